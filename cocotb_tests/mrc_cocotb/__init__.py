@@ -1,0 +1,1 @@
+"""The cocotb bench for the exported Verilog."""

@@ -1,0 +1,1 @@
+"""The contract with the host, and the driver that keeps it."""

@@ -1,0 +1,161 @@
+"""Build parameters of a NIC, and the presets."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+
+MTUS = (256, 512, 1024, 2048, 4096)
+MAX_MTU = MTUS[-1]
+MAX_MESSAGE = 1 << 31
+MAX_SGES = 3
+MPR_UNIT = 128
+TICK_NS = 128
+FIRST_QP = 3
+"""The QP number of context 0. QPs 0 and 1 are reserved, and 2 takes endpoint operations."""
+
+MIN_FRAME = 60
+MAX_FRAME = 4288
+"""The longest frame received, without FCS: an MTU of 4096 under VLAN, SRv6 and an SRH fits."""
+
+PAGE = 32
+"""PSNs per page of the requestor's record pool."""
+
+
+class ConfigError(ValueError):
+    """A parameter that cannot be built."""
+
+
+# Inclusive ranges of the parameters that must be powers of two.
+_POWERS_OF_TWO = {
+    "planes": (1, 8),
+    "data_width": (64, 512),
+    "qps": (4, 1 << 14),
+    "mpr": (MPR_UNIT, 32 * MPR_UNIT),
+    "evs": (2, 256),
+    "profiles": (2, 1 << 12),
+    "mrs": (2, 1 << 14),
+    "cqs": (2, 1 << 14),
+    "wqes": (8, 1 << 14),
+    "pages": (16, 1 << 14),
+    "stash": (32, 1 << 14),
+    "tx_buffer": (1 << 14, 1 << 17),
+    "rx_buffer": (1 << 14, 1 << 17),
+}
+
+
+@dataclass(frozen=True)
+class NicConfig:
+    """What is fixed when the Verilog is generated. The defaults are the `800g` preset."""
+
+    planes: int = 8
+    data_width: int = 512
+    link_gbps: int = 100
+    clock_mhz: int = 250
+    qps: int = 1024
+    mpr: int = 1024
+    """The largest PSN window, in packets."""
+    evs: int = 256
+    """EVs per profile, over all planes."""
+    profiles: int = 16
+    mrs: int = 256
+    cqs: int = 256
+    wqes: int = 1024
+    """Work requests held on chip from fetch to completion, shared by all QPs."""
+    pages: int = 512
+    """Pages of per-packet records, shared by all QPs."""
+    stash: int = 2048
+    """Immediate values waiting for earlier data, shared by all QPs."""
+    tx_buffer: int = 32768
+    """Bytes per plane."""
+    rx_buffer: int = 32768
+    """Bytes per plane."""
+    trace: bool = False
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in _POWERS_OF_TWO.items():
+            value = getattr(self, name)
+            if type(value) is not int or not low <= value <= high or value & (value - 1):
+                raise ConfigError(
+                    f"{name} must be a power of two from {low} to {high}, not {value!r}"
+                )
+        for name, low, high in (("link_gbps", 1, 400), ("clock_mhz", 25, 1000)):
+            value = getattr(self, name)
+            if type(value) is not int or not low <= value <= high:
+                raise ConfigError(f"{name} must be from {low} to {high}, not {value!r}")
+        if type(self.trace) is not bool:
+            raise ConfigError(f"trace must be true or false, not {self.trace!r}")
+        if self.evs < 2 * self.planes:
+            raise ConfigError(f"evs must be at least {2 * self.planes}: two for each plane")
+        if self.data_width * self.clock_mhz < self.link_gbps * 1000:
+            raise ConfigError(
+                f"data_width {self.data_width} at {self.clock_mhz} MHz"
+                f" cannot carry link_gbps {self.link_gbps}"
+            )
+        if self.pages < 4 * self.mpr // PAGE:
+            raise ConfigError(
+                f"pages must be at least {4 * self.mpr // PAGE} for mpr {self.mpr},"
+                " or one stalled QP could hold most of the pool"
+            )
+
+    @property
+    def data_bytes(self) -> int:
+        return self.data_width // 8
+
+    @property
+    def evs_per_plane(self) -> int:
+        return self.evs // self.planes
+
+    def with_settings(self, settings: Mapping[str, str]) -> NicConfig:
+        """A copy with parameters given as text, as in `--set NAME=VALUE`."""
+        known = [field.name for field in fields(self)]
+        changes: dict[str, int | bool] = {}
+        for given, text in settings.items():
+            name, value = given.strip().lower(), text.strip().lower()
+            if name not in known:
+                nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
+                raise ConfigError(f"unknown parameter {given!r}; the nearest is {nearest!r}")
+            try:
+                changes[name] = _TRUTH[value] if name == "trace" else int(value, 0)
+            except (KeyError, ValueError):
+                wanted = "true or false" if name == "trace" else "a whole number"
+                raise ConfigError(f"{name} must be {wanted}, not {text!r}") from None
+        if "mpr" in changes and "pages" not in changes:
+            changes["pages"] = max(self.pages, 4 * changes["mpr"] // PAGE)
+        return replace(self, **changes)  # type: ignore[arg-type]
+
+
+_TRUTH = {"true": True, "1": True, "false": False, "0": False}
+
+PRESETS = {
+    "tiny": NicConfig(
+        planes=2,
+        data_width=64,
+        link_gbps=10,
+        clock_mhz=200,
+        qps=16,
+        mpr=128,
+        evs=16,
+        profiles=8,
+        mrs=64,
+        cqs=16,
+        wqes=64,
+        pages=32,
+        stash=512,
+        tx_buffer=16384,
+        rx_buffer=16384,
+    ),
+    "100g": NicConfig(planes=1),
+    "200g": NicConfig(planes=2),
+    "400g": NicConfig(planes=4),
+    "800g": NicConfig(planes=8),
+}
+
+
+def preset(name: str) -> NicConfig:
+    """The preset of that name, in any letter case."""
+    try:
+        return PRESETS[name.strip().lower()]
+    except KeyError:
+        raise ConfigError(f"unknown preset {name!r}; choose from {', '.join(PRESETS)}") from None

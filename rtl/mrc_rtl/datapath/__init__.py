@@ -1,0 +1,1 @@
+"""Lanes: payload between host memory and the MACs."""

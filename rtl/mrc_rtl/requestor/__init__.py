@@ -1,0 +1,1 @@
+"""The engine that sends writes and repairs loss."""

@@ -1,0 +1,1 @@
+"""The engine that admits writes and acknowledges them."""

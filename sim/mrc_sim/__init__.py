@@ -1,0 +1,1 @@
+"""Scenarios, fabric, hosts, captures and the trace checker."""
