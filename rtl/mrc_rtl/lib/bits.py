@@ -1,0 +1,59 @@
+"""Combinational helpers, built as trees so that their depth is logarithmic."""
+
+from collections.abc import Callable, Sequence
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value, ValueLike
+
+
+def named(m: Module, value: ValueLike, width: int | None = None) -> Signal:
+    """`value` as a signal: Amaranth walks a bare expression again at each use."""
+    signal = Signal(Value.cast(value).shape() if width is None else width, src_loc_at=1)
+    m.d.comb += signal.eq(value)
+    return signal
+
+
+def tree(combine: Callable[[Value, Value], Value], values: Sequence[Value]) -> Value:
+    if len(values) == 1:
+        return values[0]
+    half = len(values) // 2
+    return combine(tree(combine, values[:half]), tree(combine, values[half:]))
+
+
+def select(one_hot: Value, values: Sequence[ValueLike]) -> Value:
+    """The value whose bit is set, or 0."""
+    return tree(lambda a, b: a | b, [Mux(one_hot[n], v, 0) for n, v in enumerate(values)])
+
+
+def count_ones(bits: Value) -> Value:
+    return tree(lambda a, b: a + b, [bits[n] for n in range(len(bits))])
+
+
+def first_set(m: Module, bits: Value) -> Signal:
+    """The index of the lowest set bit of a power-of-two word; undefined if there is none."""
+    word = named(m, bits)
+
+    def search(part: Value) -> Value:
+        if len(part) == 1:
+            return Const(0, 0)
+        low, high = part[: len(part) // 2], part[len(part) // 2 :]
+        empty = named(m, low == 0)
+        return Cat(Mux(empty, search(high), search(low)), empty) if len(low) > 1 else empty
+
+    index = Signal(range(len(bits)), src_loc_at=1)
+    m.d.comb += index.eq(search(word))
+    return index
+
+
+def from_bit(index: Value, width: int) -> Value:
+    """A word with bit `index` and all above it set."""
+    return (Const((1 << width) - 1, width) << index)[:width]
+
+
+def round_robin(m: Module, offers: Value, last: Value) -> Signal:
+    """One-hot: the first of `offers` after the one-hot `last`, going round."""
+    count = len(offers)
+    later = named(m, Cat(offers[n] & last[:n].any() if n else 0 for n in range(count)))
+    pool = named(m, Mux(later.any(), later, offers))
+    grant = Signal(count, src_loc_at=1)
+    m.d.comb += grant.eq(Cat(pool[n] & ~pool[:n].any() if n else pool[0] for n in range(count)))
+    return grant
