@@ -1,0 +1,102 @@
+"""A host's memory: a sparse 64-bit address space that the driver and the NIC share."""
+
+from __future__ import annotations
+
+import mmap
+from bisect import bisect_right
+from collections.abc import Callable
+
+PAGE_BYTES = 4096
+# Just below a multiple of 4 GiB, so that upper address bits and the carry into them matter.
+FIRST_ADDRESS = 0x0012_34AB_FFF0_0000
+# Larger allocations are mapped, so that pages never written cost nothing.
+_MAP_FROM_BYTES = 1 << 18
+
+Watcher = Callable[[int, int], object]
+
+
+class BusError(Exception):
+    """An access that no memory answers."""
+
+    def __init__(self, address: int, length: int, *, mapped: bool) -> None:
+        reason = "is marked as failing" if mapped else "is outside every allocation"
+        super().__init__(f"the access of {length} bytes at {address:#x} {reason}")
+        self.mapped = mapped
+        """True for a range marked as failing (SLVERR), false for a hole (DECERR)."""
+
+
+class _Allocation:
+    __slots__ = ("base", "data", "failing", "size", "watchers")
+
+    def __init__(self, base: int, size: int) -> None:
+        self.base = base
+        self.size = size
+        self.data: bytearray | mmap.mmap = (
+            bytearray(size)
+            if size < _MAP_FROM_BYTES
+            else mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        )
+        self.failing: list[tuple[int, int]] = []
+        self.watchers: list[tuple[int, int, Watcher]] = []
+
+
+class HostMemory:
+    """Zero-filled allocations of whole pages, with an unmapped page after each."""
+
+    def __init__(self) -> None:
+        self._bases: list[int] = []
+        self._allocations: list[_Allocation] = []
+        self._next = FIRST_ADDRESS
+
+    def alloc(self, size: int) -> int:
+        """The address of `size` new bytes, 4 KiB aligned."""
+        base, size = self._next, max(1, -(-size // PAGE_BYTES)) * PAGE_BYTES
+        self._bases.append(base)
+        self._allocations.append(_Allocation(base, size))
+        self._next += size + PAGE_BYTES
+        return base
+
+    def read(self, address: int, length: int) -> bytes:
+        if not length:
+            return b""
+        allocation = self._access(address, length)
+        offset = address - allocation.base
+        return bytes(allocation.data[offset : offset + length])
+
+    def write(self, address: int, data: bytes) -> None:
+        length = len(data)
+        if not length:
+            return
+        allocation = self._access(address, length)
+        offset = address - allocation.base
+        allocation.data[offset : offset + length] = data
+        for start, end, watcher in allocation.watchers:
+            if address < end and start < address + length:
+                watcher(address, length)
+
+    def watch(self, address: int, length: int, watcher: Watcher) -> None:
+        """Call `watcher(address, length)` after each write that touches the range."""
+        self._find(address, length).watchers.append((address, address + length, watcher))
+
+    def fail(self, address: int, length: int) -> None:
+        """Make every access that touches the range raise BusError, until `heal`."""
+        self._find(address, length).failing.append((address, address + length))
+
+    def heal(self, address: int, length: int) -> None:
+        """Undo the `fail` of the same range."""
+        self._find(address, length).failing.remove((address, address + length))
+
+    def _find(self, address: int, length: int) -> _Allocation:
+        index = bisect_right(self._bases, address)
+        if index:
+            allocation = self._allocations[index - 1]
+            if address + length <= allocation.base + allocation.size:
+                return allocation
+        raise BusError(address, length, mapped=False)
+
+    def _access(self, address: int, length: int) -> _Allocation:
+        allocation = self._find(address, length)
+        for start, end in allocation.failing:
+            if address < end and start < address + length:
+                raise BusError(address, length, mapped=True)
+        return allocation
