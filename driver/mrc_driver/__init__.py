@@ -1,1 +1,48 @@
 """The contract with the host, and the driver that keeps it."""
+
+from mrc_driver.config import PRESETS, ConfigError, NicConfig, preset
+from mrc_driver.congestion import FixedWindow, Nscc
+from mrc_driver.controller import EvChanged, PortsChanged, ProbeAnswered, QpFailed
+from mrc_driver.cq import Completion, CompletionOp, CompletionQueue
+from mrc_driver.device import Device, DriverError, read_config
+from mrc_driver.entropy import Ev, EvField, EvMode, auto_evs, expand, generated_evs
+from mrc_driver.memory import MemoryRegion, Sge
+from mrc_driver.nic import Nic
+from mrc_driver.profile import EvProfile, EvState
+from mrc_driver.qp import QpAddress, QpOptions, QueuePair, State
+from mrc_driver.rings import Status
+
+__all__ = [
+    "PRESETS",
+    "Completion",
+    "CompletionOp",
+    "CompletionQueue",
+    "ConfigError",
+    "Device",
+    "DriverError",
+    "Ev",
+    "EvChanged",
+    "EvField",
+    "EvMode",
+    "EvProfile",
+    "EvState",
+    "FixedWindow",
+    "MemoryRegion",
+    "Nic",
+    "NicConfig",
+    "Nscc",
+    "PortsChanged",
+    "ProbeAnswered",
+    "QpAddress",
+    "QpFailed",
+    "QpOptions",
+    "QueuePair",
+    "Sge",
+    "State",
+    "Status",
+    "auto_evs",
+    "expand",
+    "generated_evs",
+    "preset",
+    "read_config",
+]

@@ -10,6 +10,7 @@ MTUS = (256, 512, 1024, 2048, 4096)
 MAX_MTU = MTUS[-1]
 MAX_MESSAGE = 1 << 31
 MAX_SGES = 3
+MAX_WIMM = 32
 MPR_UNIT = 128
 TICK_NS = 128
 FIRST_QP = 3
@@ -106,6 +107,19 @@ class NicConfig:
     @property
     def evs_per_plane(self) -> int:
         return self.evs // self.planes
+
+    @property
+    def row_size(self) -> int:
+        """EVs per row. The NIC picks within a row in one step; a row belongs to one plane."""
+        return min(32, self.evs_per_plane)
+
+    @property
+    def rows(self) -> int:
+        return self.evs // self.row_size
+
+    @property
+    def rows_per_plane(self) -> int:
+        return self.rows // self.planes
 
     def with_settings(self, settings: Mapping[str, str]) -> NicConfig:
         """A copy with parameters given as text, as in `--set NAME=VALUE`."""

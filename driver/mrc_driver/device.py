@@ -1,0 +1,104 @@
+"""What the driver needs of a NIC, and register access on top of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Protocol
+
+from mrc_driver import registers
+from mrc_driver.commands import ARGUMENTS, Op
+from mrc_driver.config import NicConfig
+from mrc_driver.registers import Register
+
+
+class DriverError(Exception):
+    """A call that cannot be carried out. Nothing has changed."""
+
+
+class Device(Protocol):
+    """A NIC's registers, and the memory that it can reach.
+
+    Register writes may be posted but stay in order, and a read waits for earlier writes.
+    """
+
+    def read32(self, offset: int) -> int: ...
+
+    def write32(self, offset: int, value: int) -> None: ...
+
+    def alloc(self, size: int) -> int:
+        """The bus address of new memory: contiguous, zeroed and aligned to 4 KiB."""
+
+    def read(self, address: int, length: int) -> bytes: ...
+
+    def write(self, address: int, data: bytes) -> None: ...
+
+
+def read_config(read32: Callable[[int], int]) -> NicConfig:
+    """The parameters that a NIC was built with."""
+    found = read32(registers.ID.offset)
+    if found != registers.MAGIC:
+        raise DriverError(f"not an MRC NIC: its ID register reads {found:#010x}")
+    values = {name: read32(r.offset) for name, r in registers.PARAMETERS.items()}
+    return NicConfig(trace=bool(values.pop("trace")), **values)
+
+
+class Control:
+    """Registers and commands of one device."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.config = read_config(device.read32)
+        self._mailbox: dict[int, int] = {}
+
+    def set(self, register: Register, value: int) -> None:
+        if not 0 <= value < 1 << register.bits:
+            limit = (1 << register.bits) - 1
+            raise DriverError(f"{register.name} must be from 0 to {limit}, not {value}")
+        for word in range(register.words):
+            self.device.write32(register.offset + 4 * word, value >> 32 * word & 0xFFFFFFFF)
+
+    def get(self, register: Register) -> int:
+        return self.device.read32(register.offset)
+
+    def ring(self, doorbell: Register, queue: int, index: int, arm: bool = False) -> None:
+        word = registers.DOORBELL.pack(queue=queue, index=index & 0xFFFF, arm=arm)
+        self.device.write32(doorbell.offset, word)
+
+    def command(self, op: Op, index: int, /, **fields: int) -> None:
+        layout = ARGUMENTS[op]
+        try:
+            argument = layout.pack(**fields)
+        except ValueError as error:
+            raise DriverError(str(error)) from None
+        for word in range((layout.bits + 31) // 32):
+            value = argument >> 32 * word & 0xFFFFFFFF
+            # The mailbox keeps its words, and table entries in a row differ in few of them.
+            if self._mailbox.get(word) != value:
+                self._mailbox[word] = value
+                self.device.write32(registers.MAILBOX.offset + 4 * word, value)
+        self.set(registers.COMMAND, registers.COMMAND_WORD.pack(op=op, index=index))
+
+    def fence(self) -> None:
+        """Wait until every command so far has ended."""
+        self.get(registers.ID)
+
+
+class Numbers:
+    """Hands out the indices of one table, the longest unused first."""
+
+    def __init__(self, what: str, indices: range) -> None:
+        self._what = what
+        self._count = len(indices)
+        self._fresh = iter(indices)
+        self._returned: list[int] = []
+
+    def take(self) -> int:
+        index = next(self._fresh, None)
+        if index is not None:
+            return index
+        if not self._returned:
+            raise DriverError(f"all {self._count} {self._what} of this NIC are in use")
+        return self._returned.pop(0)
+
+    def give_back(self, index: int) -> None:
+        self._returned.append(index)

@@ -1,0 +1,388 @@
+"""Queue pairs."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+from ipaddress import IPv4Address, IPv6Address
+from typing import TYPE_CHECKING, NamedTuple
+
+from mrc_driver import registers
+from mrc_driver.commands import Op
+from mrc_driver.config import FIRST_QP, MAX_MESSAGE, MAX_SGES, MAX_WIMM, MPR_UNIT, MTUS, NicConfig
+from mrc_driver.congestion import CongestionProfile, Nscc, ticks
+from mrc_driver.cq import Completion, CompletionOp, CompletionQueue
+from mrc_driver.device import DriverError
+from mrc_driver.memory import MemoryRegion, Sge
+from mrc_driver.profile import EvProfile, EvState
+from mrc_driver.rings import INDEX_MODULUS, WQE, WQE_BYTES, CqeKind, Status, WqeOp
+
+if TYPE_CHECKING:
+    from mrc_driver.nic import Nic
+
+
+class State(Enum):
+    INIT = "INIT"
+    RTS = "RTS"
+    ERROR = "ERROR"
+    CLOSED = "CLOSED"
+
+
+@dataclass(frozen=True)
+class QpOptions:
+    """How one end of a connection behaves. The first group is negotiated with the peer."""
+
+    mtu: int = 4096
+    first_psn: int = 0
+    mpr: int | None = None
+    """Our window as a responder, in packets; the NIC's largest by default."""
+    max_wimm: int = 0
+    """Writes with Immediate that we take at once."""
+    sack_threshold: int = 16384
+    dynamic_mpr: bool = False
+    trim_nack: bool = True
+    service_time: bool = True
+
+    base_rtt_ns: float = 12_000
+    """The unloaded RTT. The times left as None follow from it."""
+    timeout_ns: float | None = None
+    """Rounded up to 1.024 us times a power of two."""
+    reorder_ns: float | None = None
+    tail_probe_ns: float | None = None
+    probe_interval_ns: float | None = None
+    retry_linear: int = 7
+    retry_exponential: int = 3
+    congestion: CongestionProfile | None = None
+    """NSCC at the NIC's full rate by default."""
+    trimming: bool = False
+    penalty: bool = True
+    check_length: bool = False
+    ev_events: bool = False
+
+    @property
+    def timeout(self) -> int:
+        """The specification's exponent."""
+        wanted = 2.5 * self.base_rtt_ns if self.timeout_ns is None else self.timeout_ns
+        return max(0, -int(-wanted // 1024) - 1).bit_length()
+
+    def check(self, config: NicConfig) -> None:
+        if self.mtu not in MTUS:
+            raise DriverError(f"mtu must be one of {', '.join(map(str, MTUS))}, not {self.mtu}")
+        if self.mpr is not None and self.mpr not in range(MPR_UNIT, config.mpr + 1, MPR_UNIT):
+            raise DriverError(f"mpr must be a multiple of 128 up to {config.mpr}, not {self.mpr}")
+        for name, most in (
+            ("first_psn", (1 << 24) - 1),
+            ("max_wimm", MAX_WIMM),
+            ("sack_threshold", (1 << 20) - 1),
+            ("retry_linear", 7),
+            ("retry_exponential", 25),
+            ("timeout", 24),
+        ):
+            if not 0 <= getattr(self, name) <= most:
+                raise DriverError(f"{name} must be from 0 to {most}, not {getattr(self, name)}")
+
+
+@dataclass(frozen=True)
+class QpAddress:
+    """What the two ends exchange out of band."""
+
+    mac: int
+    ip: IPv4Address | IPv6Address
+    qp: int
+    first_psn: int
+    mtu: int
+    mpr: int
+    max_wimm: int
+    sack_threshold: int
+    dynamic_mpr: bool
+    trim_nack: bool
+    service_time: bool
+
+
+class _Posted(NamedTuple):
+    index: int  # type: ignore[assignment]
+    wr_id: int
+    length: int
+    regions: list[MemoryRegion]
+
+
+class QueuePair:
+    """Made by `Nic.create_qp`, in INIT. `connect` takes it through RTR to RTS."""
+
+    def __init__(
+        self,
+        nic: Nic,
+        context: int,
+        cqs: tuple[CompletionQueue, CompletionQueue],
+        log_size: int,
+        recv_depth: int,
+        pd: int,
+        options: QpOptions,
+        stash_base: int,
+    ) -> None:
+        self._nic, self._control, self._context = nic, nic.control, context
+        self._log_size = log_size
+        self._ring = nic.device.alloc(WQE_BYTES << log_size)
+        self.number = context + FIRST_QP
+        self.send_cq, self.recv_cq = cqs
+        self.send_depth, self.recv_depth = 1 << log_size, recv_depth
+        self.pd, self.options, self.stash_base = pd, options, stash_base
+        self._sends: deque[_Posted] = deque()
+        self._receives: deque[int] = deque()
+        self._begin_life()
+
+    def _begin_life(self) -> None:
+        self.state = State.INIT
+        self.peer: QpAddress | None = None
+        self.profile: EvProfile | None = None
+        self.bad_evs: set[int] = set()
+        self.generation = self._nic.next_generation(self._context)
+        self._posted = self._receives_posted = 0
+        self._receives_flushed = False
+
+    def address(self, ip: int = 6) -> QpAddress:
+        """What to give the peer's `connect`, for IP version 4 or 6."""
+        o = self.options
+        return QpAddress(
+            self._nic.mac,
+            self._nic.ip(ip),
+            self.number,
+            o.first_psn,
+            o.mtu,
+            o.mpr or self._control.config.mpr,
+            o.max_wimm,
+            o.sack_threshold,
+            o.dynamic_mpr,
+            o.trim_nack,
+            o.service_time,
+        )
+
+    def connect(self, peer: QpAddress, profile: EvProfile | None = None) -> None:
+        """Start both halves. A feature is on only if both ends offer it.
+
+        Behind a router, replace `peer.mac` with the gateway's. With no profile, AUTO is used.
+        """
+        if self.state is not State.INIT:
+            raise DriverError(f"QP {self.number} is in {self.state.value}; connect needs INIT")
+        o, config = self.options, self._control.config
+        self._nic.ip(peer.ip.version)
+        QpOptions(peer.mtu, peer.first_psn, None, 0, peer.sack_threshold).check(config)
+        if peer.mpr < MPR_UNIT or not 0 <= peer.qp < 1 << 24 or not 0 <= peer.mac < 1 << 48:
+            raise DriverError(f"the peer's mpr, QP number or MAC is out of range in {peer}")
+        mtu, rtt = min(o.mtu, peer.mtu), o.base_rtt_ns
+        congestion = o.congestion or Nscc(
+            rtt,
+            config.planes * config.link_gbps,
+            mtu,
+            o.trimming,
+            sack_bytes=o.sack_threshold + mtu,
+        )
+        cc = self._nic.cc_profile(congestion)
+        self.profile = profile or self._nic.auto_profile()
+        self.peer = peer
+        self.update_path()
+        self._set_responder()
+        self._control.command(
+            Op.SET_REQUESTOR,
+            self._context,
+            sq_base=self._ring,
+            sq_log_size=self._log_size,
+            cq=self.send_cq.number,
+            cc=cc,
+            mpr=min(peer.mpr, config.mpr) // MPR_UNIT,
+            dynamic_mpr=o.dynamic_mpr and peer.dynamic_mpr,
+            trimming=o.trimming,
+            ev_events=o.ev_events,
+            max_wimm=min(peer.max_wimm, MAX_WIMM),
+            timeout=o.timeout,
+            retry_linear=o.retry_linear,
+            retry_exponential=o.retry_exponential,
+            reorder=ticks(o.reorder_ns or rtt / 3),
+            tail_probe=ticks(o.tail_probe_ns or 1.25 * rtt),
+            probe_interval=ticks(o.probe_interval_ns or 1.5 * rtt),
+            sack_threshold=peer.sack_threshold,
+        )
+        self._control.command(Op.START_RESPONDER, self._context, psn=peer.first_psn)
+        self._control.command(Op.START_REQUESTOR, self._context, psn=o.first_psn)
+        self.state = State.RTS
+        if self._receives_posted:
+            self._control.ring(registers.RQ_DOORBELL, self._context, self._receives_posted)
+        # The peer may be told to send as soon as this returns.
+        self._control.fence()
+
+    def update_path(self) -> None:
+        assert self.peer and self.profile
+        self._control.command(
+            Op.SET_PATH,
+            self._context,
+            dest_ip=int(self.peer.ip),
+            dest_mac=self.peer.mac,
+            dest_qp=self.peer.qp,
+            ipv6=self.peer.ip.version == 6,
+            profile=self.profile.number,
+            peer_ports=self._nic.controller.peer_ports(self.peer.ip),
+            log_mtu=MTUS.index(min(self.options.mtu, self.peer.mtu)),
+            pd=self.pd,
+            generation=self.generation,
+        )
+
+    def _set_responder(self) -> None:
+        assert self.peer
+        o = self.options
+        self._control.command(
+            Op.SET_RESPONDER,
+            self._context,
+            mpr=(o.mpr or self._control.config.mpr) // MPR_UNIT,
+            dynamic_mpr=o.dynamic_mpr and self.peer.dynamic_mpr,
+            trim_nack=o.trim_nack and self.peer.trim_nack,
+            service_time=o.service_time and self.peer.service_time,
+            penalty=o.penalty,
+            check_length=o.check_length,
+            sack_threshold=o.sack_threshold,
+            max_wimm=o.max_wimm,
+            stash_base=self.stash_base,
+            stash_mask=max(0, stash_share(o.max_wimm) - 1),
+            cq=self.recv_cq.number,
+        )
+
+    def set_mpr(self, packets: int) -> None:
+        """Change our window as a responder. The next SACK tells the peer."""
+        if not (self.peer and self.peer.dynamic_mpr and self.options.dynamic_mpr):
+            raise DriverError("set_mpr needs a connection on which both ends offered dynamic_mpr")
+        options = replace(self.options, mpr=packets)
+        options.check(self._control.config)
+        self.options = options
+        self._set_responder()
+
+    @property
+    def send_room(self) -> int:
+        """How many more work requests the ring takes now."""
+        return self.send_depth - len(self._sends)
+
+    def post_write(
+        self,
+        source: Sge | Sequence[Sge],
+        remote_address: int,
+        r_key: int,
+        *,
+        wr_id: int = 0,
+        immediate: int | None = None,
+        signalled: bool = True,
+    ) -> None:
+        """Post an RDMA Write, with Immediate if one is given.
+
+        An unsignalled request keeps its place in the ring until a later one completes.
+        """
+        sges = [source] if isinstance(source, Sge) else list(source)
+        length = sum(sge.length for sge in sges)
+        if not self.peer:
+            raise DriverError(f"QP {self.number} is in {self.state.value}; connect it first")
+        if not self.send_room:
+            raise DriverError(f"the send queue of QP {self.number} is full; poll its completions")
+        if len(sges) > MAX_SGES:
+            raise DriverError(f"a gather list has at most {MAX_SGES} entries, not {len(sges)}")
+        if length > MAX_MESSAGE:
+            raise DriverError(f"a message has at most {MAX_MESSAGE} bytes, not {length}")
+        if immediate is not None and not self.peer.max_wimm:
+            raise DriverError("the peer takes no Write with Immediate: its max_wimm is 0")
+        gather: dict[str, int] = {}
+        for n, sge in enumerate(sges):
+            gather |= {f"address{n}": sge.address, f"length{n}": sge.length, f"l_key{n}": sge.l_key}
+        try:
+            entry = WQE.pack(
+                op=WqeOp.WRITE if immediate is None else WqeOp.WRITE_IMM,
+                remote_address=remote_address,
+                r_key=r_key,
+                immediate=immediate or 0,
+                signalled=signalled,
+                **gather,
+            )
+        except ValueError as error:
+            raise DriverError(str(error)) from None
+        address = self._ring + self._posted % self.send_depth * WQE_BYTES
+        self._nic.device.write(address, entry.to_bytes(WQE_BYTES, "little"))
+        regions = [mr for sge in sges if (mr := self._nic.regions.get(sge.l_key))]
+        for region in regions:
+            region.users += 1
+        self._sends.append(_Posted(self._posted % INDEX_MODULUS, wr_id, length, regions))
+        self._posted += 1
+        self._control.ring(registers.SQ_DOORBELL, self._context, self._posted)
+
+    def post_receive(self, wr_id: int = 0) -> None:
+        """Allow one Write with Immediate. It needs no buffer: the sender names the memory."""
+        if self.state is State.CLOSED:
+            raise DriverError(f"QP {self.number} is closed")
+        if len(self._receives) == self.recv_depth:
+            raise DriverError(f"QP {self.number} takes {self.recv_depth} receives: see recv_depth")
+        self._receives.append(wr_id)
+        self._receives_posted += 1
+        if self._receives_flushed:
+            self.recv_cq.ready.extend(self._flush_receives())
+        elif self.peer:
+            self._control.ring(registers.RQ_DOORBELL, self._context, self._receives_posted)
+
+    def complete(self, cqe: dict[str, int]) -> Iterator[Completion]:
+        """The completions that one entry of a ring stands for."""
+        if cqe["kind"] == CqeKind.RECEIVES_FLUSHED:
+            self.state, self._receives_flushed = State.ERROR, True
+            yield from self._flush_receives()
+        elif cqe["kind"] == CqeKind.RECEIVE:
+            wr_id, op = self._receives.popleft(), CompletionOp.RECEIVE
+            yield Completion(wr_id, Status.SUCCESS, self.number, op, cqe["length"], cqe["value"])
+        else:
+            while (posted := self._retire()).index != cqe["index"]:
+                pass
+            if cqe["status"] != Status.SUCCESS:
+                self.state = State.ERROR
+            yield Completion(posted.wr_id, Status(cqe["status"]), self.number, length=posted.length)
+
+    def _retire(self) -> _Posted:
+        posted = self._sends.popleft()
+        for region in posted.regions:
+            region.users -= 1
+        return posted
+
+    def _flush_receives(self) -> Iterator[Completion]:
+        while self._receives:
+            wr_id = self._receives.popleft()
+            yield Completion(wr_id, Status.WR_FLUSH_ERR, self.number, CompletionOp.RECEIVE)
+
+    def ev_state(self, ev: int) -> EvState:
+        """As of the last `Nic.poll_events`. Needs `ev_events`."""
+        if not self.profile or not self.options.ev_events:
+            raise DriverError("ev_state needs a connected QP with the ev_events option")
+        self.profile.check(ev)
+        if ev in self.profile.denied:
+            return EvState.DENIED
+        return EvState.ASSUMED_BAD if ev in self.bad_evs else EvState.GOOD
+
+    def fail(self) -> None:
+        """Move to ERROR: unfinished work completes with WR_FLUSH_ERR."""
+        if self.state is State.RTS:
+            self._control.command(Op.FAIL_QP, self._context)
+            self.state = State.ERROR
+
+    def reset(self, first_psn: int | None = None) -> None:
+        """Go through RESET to INIT. Unfinished work is forgotten, without completions.
+
+        Packets of the old connection may still be in the network: choose a distant `first_psn`.
+        """
+        if self.state is State.CLOSED:
+            raise DriverError(f"QP {self.number} is closed")
+        if first_psn is not None:
+            options = replace(self.options, first_psn=first_psn)
+            options.check(self._control.config)
+            self.options = options
+        self._control.command(Op.RESET_QP, self._context)
+        self._control.fence()
+        while self._sends:
+            self._retire()
+        self._receives.clear()
+        self._begin_life()
+
+
+def stash_share(max_wimm: int) -> int:
+    """Stash entries that a QP needs: a power of two, so that the RQMSN can index them."""
+    return 1 << (max_wimm - 1).bit_length() if max_wimm else 0
