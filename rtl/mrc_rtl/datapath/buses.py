@@ -12,26 +12,26 @@ CACHE_BUFFERABLE_MODIFIABLE = 0b0011
 PROT_NONSECURE_DATA = 0b010
 
 
-def axi4_signature(data_width: int) -> wiring.Signature:
-    """AXI4 as its master sees it. There is one ID, 0, so responses come in order."""
+def _address_channel(channel: str) -> dict[str, wiring.Member]:
+    return {
+        f"{channel}id": Out(1),
+        f"{channel}addr": Out(ADDRESS_WIDTH),
+        f"{channel}len": Out(8),
+        f"{channel}size": Out(3),
+        f"{channel}burst": Out(2),
+        f"{channel}lock": Out(1),
+        f"{channel}cache": Out(4),
+        f"{channel}prot": Out(3),
+        f"{channel}valid": Out(1),
+        f"{channel}ready": In(1),
+    }
 
-    def address(channel: str) -> dict[str, wiring.Member]:
-        return {
-            f"{channel}id": Out(1),
-            f"{channel}addr": Out(ADDRESS_WIDTH),
-            f"{channel}len": Out(8),
-            f"{channel}size": Out(3),
-            f"{channel}burst": Out(2),
-            f"{channel}lock": Out(1),
-            f"{channel}cache": Out(4),
-            f"{channel}prot": Out(3),
-            f"{channel}valid": Out(1),
-            f"{channel}ready": In(1),
-        }
 
+def axi4_write_signature(data_width: int) -> wiring.Signature:
+    """The AW, W and B channels of `axi4_signature`."""
     return wiring.Signature(
         {
-            **address("aw"),
+            **_address_channel("aw"),
             "wdata": Out(data_width),
             "wstrb": Out(data_width // 8),
             "wlast": Out(1),
@@ -41,7 +41,15 @@ def axi4_signature(data_width: int) -> wiring.Signature:
             "bresp": In(2),
             "bvalid": In(1),
             "bready": Out(1),
-            **address("ar"),
+        }
+    )
+
+
+def axi4_read_signature(data_width: int) -> wiring.Signature:
+    """The AR and R channels of `axi4_signature`."""
+    return wiring.Signature(
+        {
+            **_address_channel("ar"),
             "rid": In(1),
             "rdata": In(data_width),
             "rresp": In(2),
@@ -50,6 +58,12 @@ def axi4_signature(data_width: int) -> wiring.Signature:
             "rready": Out(1),
         }
     )
+
+
+def axi4_signature(data_width: int) -> wiring.Signature:
+    """AXI4 as its master sees it. There is one ID, 0, so responses come in order."""
+    halves = axi4_write_signature(data_width), axi4_read_signature(data_width)
+    return wiring.Signature({**halves[0].members, **halves[1].members})
 
 
 def axis_signature(data_width: int) -> wiring.Signature:

@@ -1,0 +1,67 @@
+"""Make Yosys's Verilog short and readable, without changing what it means."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+
+_HEADER = "// Generated from Amaranth by mrc-nic.\n`timescale 1ns / 1ps\n"
+_MODULE = re.compile(r"^module (\\\S+ |\w+)\s*(\(.*?^endmodule\n)", re.MULTILINE | re.DOTALL)
+_INSTANCE = re.compile(r"^  (\\\S+ |\w+)(?= +(?:\\\S+ |\w+) +\($)", re.MULTILINE)
+_ZERO_ROWS = re.compile(
+    r"^  initial begin\n(?:    (\\\S+ |\w+)\[(\d+)\] = (\d+)'[hd]0+;\n)++  end\n", re.MULTILINE
+)
+
+
+def tidy(verilog: str, top: str) -> str:
+    """Merge equal modules, name them `top_...`, and clear memories by loops."""
+    bodies = {_plain(name): body for name, body in _MODULE.findall(verilog)}
+    kept: dict[str, str] = {}  # by path
+    path_of_body: dict[str, str] = {}
+
+    def visit(path: str) -> str:
+        """The path of the first module equal to this one, once its children are merged."""
+        body = _replace_children(_ZERO_ROWS.sub(_zero_loop, bodies[path]), merged)
+        first = path_of_body.setdefault(body, path)
+        kept.setdefault(first, body)
+        return first
+
+    def merged(path: str) -> str:
+        return f"\\{visit(path)} " if path in bodies else path
+
+    visit(top)
+    names = _names(sorted(kept), top)
+    modules = (
+        f"module {names[path]}{_replace_children(kept[path], lambda p: names.get(p, p))}"
+        for path in sorted(kept)
+    )
+    return "\n".join([_HEADER, *modules])
+
+
+def _plain(identifier: str) -> str:
+    return identifier.removeprefix("\\").strip()
+
+
+def _replace_children(body: str, rename: Callable[[str], str]) -> str:
+    return _INSTANCE.sub(lambda match: f"  {rename(_plain(match[1]))}", body)
+
+
+def _zero_loop(match: re.Match[str]) -> str:
+    memory, last_row, width = match.groups()
+    block = re.sub(r"\W", "_", _plain(memory))
+    return (
+        f"  initial begin : clear_{block}\n"
+        f"    integer row_;\n"
+        f"    for (row_ = 0; row_ <= {last_row}; row_ = row_ + 1) {memory}[row_] = {width}'h0;\n"
+        f"  end\n"
+    )
+
+
+def _names(paths: list[str], top: str) -> dict[str, str]:
+    """Plain identifiers from hierarchical paths, numbered where two would be the same."""
+    names = {}
+    uses: Counter[str] = Counter()
+    for path in paths:
+        name = re.sub(r"\W+", "_", path) if path != top else top
+        uses[name] += 1
+        names[path] = name if uses[name] == 1 else f"{name}__{uses[name]}"
+    return names

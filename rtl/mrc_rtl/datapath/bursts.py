@@ -1,0 +1,83 @@
+"""From byte ranges to AXI bursts."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from mrc_rtl.datapath import buses
+from mrc_rtl.descriptors import SEGMENT
+from mrc_rtl.lib.bits import named
+
+BURST = data.StructLayout({"address": buses.ADDRESS_WIDTH, "len": 8, "last": 1})
+
+
+def burst_boundary(width: int) -> int:
+    """Bursts end at multiples of this many bytes, which keeps both of AXI's limits."""
+    return min(buses.BOUNDARY, buses.MAX_BURST_BEATS * width // 8)
+
+
+def drive_address(m: Module, axi: Any, channel: str, burst: Any, width: int) -> None:
+    """Drive all of the "ar" or "aw" channel but its handshake."""
+    values = {
+        "addr": burst.address,
+        "len": burst.len,
+        "size": exact_log2(width // 8),
+        "burst": buses.BURST_INCR,
+        "cache": buses.CACHE_BUFFERABLE_MODIFIABLE,
+        "prot": buses.PROT_NONSECURE_DATA,
+    }
+    m.d.comb += [getattr(axi, channel + name).eq(value) for name, value in values.items()]
+
+
+class BurstSplitter(wiring.Component):
+    """Cover each segment, which must not be empty, with bursts of whole beats.
+
+    Latency: 2 cycles. Throughput: 1 burst per cycle, and 1 more cycle per segment.
+    """
+
+    i: Any
+    o: Any
+
+    def __init__(self, width: int) -> None:
+        self._width = width
+        super().__init__({"i": In(stream.Signature(SEGMENT)), "o": Out(stream.Signature(BURST))})
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        low, high = exact_log2(self._width // 8), exact_log2(burst_boundary(self._width))
+        segment = self.i.payload
+
+        busy = Signal()
+        block = Signal(buses.ADDRESS_WIDTH - high, reset_less=True)
+        first_beat = Signal(high - low, reset_less=True)
+        # Counted from the start of `block`, so its upper part is the number of bursts to come.
+        last_beat = Signal(14 - low, reset_less=True)
+        further = last_beat[high - low :]
+        last = named(m, further == 0)
+
+        m.d.comb += self.i.ready.eq(~busy)
+        with m.If(self.o.ready):
+            m.d.sync += self.o.valid.eq(0)
+        with m.If(~busy):
+            m.d.sync += [
+                busy.eq(self.i.valid),
+                Cat(first_beat, block).eq(segment.address[low:]),
+                last_beat.eq((segment.address[:high] + segment.length - 1)[low:]),
+            ]
+        with m.Elif(self.o.ready | ~self.o.valid):
+            m.d.sync += [
+                self.o.valid.eq(1),
+                self.o.payload.address.eq(Cat(Const(0, low), first_beat, block)),
+                self.o.payload.len.eq(
+                    (Mux(last, last_beat, -1)[: high - low] - first_beat)[: high - low]
+                ),
+                self.o.payload.last.eq(last),
+                busy.eq(~last),
+                block.eq(block + 1),
+                first_beat.eq(0),
+                further.eq(further - 1),
+            ]
+        return m

@@ -1,0 +1,129 @@
+"""All that touches payload: a lane per plane, and the header logic that they share."""
+
+from typing import Any
+
+from amaranth.hdl import Module, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from mrc_driver.config import NicConfig
+from mrc_rtl.datapath.buses import axi4_signature, axis_signature
+from mrc_rtl.datapath.rx_decoder import ARRIVAL, PacketDecoder
+from mrc_rtl.datapath.rx_lane import RxLane
+from mrc_rtl.datapath.tx_headers import HeaderBuilder
+from mrc_rtl.datapath.tx_lane import TxLane
+from mrc_rtl.datapath.words import registered
+from mrc_rtl.descriptors import READ_FAULT, DatapathSignature
+from mrc_rtl.lib.streams import Merge
+
+
+class Datapath(wiring.Component):
+    """Turn descriptors into frames and frames into descriptors, moving payload by DMA.
+
+    Throughput: 1 beat per cycle in each direction of each lane. `core.tx` takes a cycle per
+    header beat; `core.requests` and `core.responses` each give up to 1 packet per cycle.
+    """
+
+    core: Any
+    axi: Any
+    tx: Any
+    rx: Any
+
+    def __init__(self, config: NicConfig) -> None:
+        self._config = config
+        width, planes = config.data_width, config.planes
+        super().__init__(
+            {
+                "core": In(DatapathSignature(config)),
+                "axi": Out(axi4_signature(width)).array(planes),
+                "tx": Out(axis_signature(width)).array(planes),
+                "rx": In(axis_signature(width)).array(planes),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        self._transmit(m, platform)
+        self._receive(m, platform)
+        return m
+
+    def _transmit(self, m: Module, platform: Any) -> None:
+        config, core = self._config, self.core
+        m.submodules.builder = builder = HeaderBuilder(config.data_width, config.planes)
+        m.submodules.faults = faults = Merge(READ_FAULT, config.planes)
+        m.d.comb += builder.settings.eq(core.settings)
+        wiring.connect(m, wiring.flipped(core.tx), builder.i)
+        wiring.connect(m, faults.o, wiring.flipped(core.read_fault))
+
+        for plane in range(config.planes):
+            lane = TxLane(config.data_width, config.tx_buffer)
+            m.submodules[f"tx_lane{plane}"] = _repeated(platform, "tx_lane", lane)
+            _join_axi(m, lane.axi, self.axi[plane])
+            wiring.connect(m, lane.tx, wiring.flipped(self.tx[plane]))
+            fault = faults.i[plane]
+            _forward(m, lane.read_fault, fault, plane)
+            m.d.comb += [
+                fault.payload.source_qp.eq(lane.read_fault.payload.source_qp),
+                fault.payload.psn.eq(lane.read_fault.payload.psn),
+                lane.order.eq(builder.order),
+                lane.gather_valid.eq(builder.gather_valid[plane]),
+                lane.header_valid.eq(builder.header_valid[plane]),
+                core.data_done[plane].eq(lane.data_done),
+                core.control_done[plane].eq(lane.control_done),
+            ]
+
+    def _receive(self, m: Module, platform: Any) -> None:
+        config, core = self._config, self.core
+        placed = Signal(config.planes)
+        m.d.sync += placed.eq(0)
+        with m.If(core.placement.valid):
+            m.d.sync += placed.eq(1 << core.placement.payload.plane)
+        placement = registered(m, core.placement.payload, "placement")
+
+        lanes = [RxLane(config.data_width, config.rx_buffer) for _ in range(config.planes)]
+        for plane, lane in enumerate(lanes):
+            m.submodules[f"rx_lane{plane}"] = _repeated(platform, "rx_lane", lane)
+            _join_axi(m, lane.axi, self.axi[plane])
+            wiring.connect(m, wiring.flipped(self.rx[plane]), lane.rx)
+            m.d.comb += [
+                lane.settings.eq(core.settings),
+                lane.destination.valid.eq(placed[plane]),
+                lane.destination.payload.write.eq(placement.write),
+                lane.destination.payload.address.eq(placement.address),
+                core.verdict[plane].eq(lane.verdict),
+                core.written[plane].eq(lane.written),
+            ]
+
+        for kind in ("requests", "responses"):
+            m.submodules[f"merge_{kind}"] = merge = Merge(ARRIVAL, config.planes)
+            m.submodules[f"decode_{kind}"] = decoder = PacketDecoder(responses=kind == "responses")
+            for plane, lane in enumerate(lanes):
+                source = getattr(lane, kind)
+                _forward(m, source, merge.i[plane], plane)
+                m.d.comb += merge.i[plane].payload.parsed.eq(source.payload)
+            m.d.comb += decoder.ev_swap.eq(core.settings.ev_swap)
+            wiring.connect(m, merge.o, decoder.i)
+            wiring.connect(m, decoder.o, wiring.flipped(getattr(core, kind)))
+
+
+def _repeated(platform: Any, name: str, lane: wiring.Component) -> Any:
+    """Let a platform that can do so elaborate only one of the equal lanes of this name."""
+    if hasattr(platform, "get_repeated"):
+        return platform.get_repeated(name, lane)
+    return lane
+
+
+def _forward(m: Module, source: Any, sink: Any, plane: int) -> None:
+    """Join the handshakes, and add the plane number, which a lane does not know."""
+    m.d.comb += [
+        sink.valid.eq(source.valid),
+        source.ready.eq(sink.ready),
+        sink.payload.plane.eq(plane),
+    ]
+
+
+def _join_axi(m: Module, half: Any, port: Any) -> None:
+    """Connect the read or the write channels."""
+    for name, member in half.signature.members.items():
+        inner, outer = getattr(half, name), getattr(port, name)
+        m.d.comb += outer.eq(inner) if member.flow == Out else inner.eq(outer)

@@ -1,0 +1,108 @@
+"""The invariant CRC of a frame, as it passes beat by beat."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from mrc_rtl.datapath import crc
+from mrc_rtl.datapath.headers import BTH, IPV4, IPV6, UDP, join, pack
+from mrc_rtl.datapath.words import choose, delayed, ones_below, registered, split
+from mrc_rtl.lib.bits import named
+
+# The iCRC starts from all ones and then covers eight bytes of ones. The first four cancel the
+# start value, which leaves a CRC from zero over four bytes of ones; zeros before them are free.
+_PREAMBLE = Const(-1, 32)
+_VARIANT_TRANSPORT = join(pack(UDP, checksum=-1), pack(BTH, congestion=-1))
+_VARIANT_IPV4 = pack(IPV4, dscp=-1, ecn=-1, ttl=-1, checksum=-1)
+_VARIANT_IPV6 = pack(IPV6, dscp=-1, ecn=-1, label_high=-1, label=-1, hop_limit=-1)
+
+
+class Icrc(wiring.Component):
+    """Mask the variant fields of each beat and add it to the CRC.
+
+    A beat's `data` comes one cycle after its other inputs. Only its first `halfwords` count.
+    Every header but Ethernet's is whole words, so the covered bytes end two bytes into a word of
+    the beat: `state` is the CRC after them and the zeros of the beat's remaining *whole* words.
+    A beat that starts before the IP header restarts the CRC, so `ip_start` may grow as a
+    receiver learns more of the frame.
+
+    Latency: 4 cycles from `valid` to `state`, which then holds. Throughput: 1 beat per cycle.
+    """
+
+    LATENCY = 4
+
+    valid: Signal
+    beat: Signal
+    ip_start: Signal
+    ipv6: Signal
+    halfwords: Signal
+    data: Signal
+    state: Signal
+
+    def __init__(self, width: int, beat_bits: int) -> None:
+        self._bytes = width // 8
+        super().__init__(
+            {
+                "valid": In(1),
+                "beat": In(beat_bits),
+                "ip_start": In(7),
+                "ipv6": In(1),
+                "halfwords": In(range(self._bytes // 2 + 1)),
+                "data": In(width),
+                "state": Out(32),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        width, words = len(self.data), self._bytes // 4
+
+        # Where the beat lies, in words, over an image of zeros, the preamble and the variant
+        # fields. At 0 it sees only the zeros, and at 31 it is past the last field.
+        exact = named(m, (self.beat * words + (words + 1) - self.ip_start[2:]).as_signed())
+        place = registered(m, Mux(exact < 0, 0, Mux(exact[5:].any(), 31, exact[:5])), "place")
+        ipv6 = registered(m, self.ipv6, "is_ipv6")
+        covered = registered(m, ones_below(self.halfwords, 2 * words), "covered")
+
+        image = Mux(ipv6, self._image(_VARIANT_IPV6), self._image(_VARIANT_IPV4))
+        ones = named(m, image >> Cat(Const(0, 5), place), width)
+        early = Const((2 << 2 * words) - 1) >> Cat(Const(0, 1), place)
+        counted = named(m, covered & ~early[: 2 * words])
+        forced = named(m, self.data | ones)
+        # A multiplexer to zero becomes the register's own reset input.
+        halves = (Mux(counted[n], half, 0) for n, half in enumerate(split(forced, 16)))
+        masked = registered(m, Cat(halves), "masked")
+
+        partial = registered(m, crc.absorbed(m, masked, -16), "partial")
+        restart = delayed(m, place <= words, 2, "restart")
+        state = Signal(32, reset_less=True, name="remainder")
+        with m.If(delayed(m, self.valid, 3, "valid")):
+            m.d.sync += state.eq(partial ^ Mux(restart, 0, crc.advanced(state, width)))
+        m.d.comb += self.state.eq(state)
+        return m
+
+    def _image(self, ip: Value) -> Const:
+        fields = Const.cast(join(_PREAMBLE, ip, _VARIANT_TRANSPORT))
+        wire = bytes(self._bytes + 2) + fields.value.to_bytes(len(fields) // 8, "big")
+        return Const(int.from_bytes(wire, "little"), 8 * len(wire))
+
+
+def expected_state(word: Value, width: int) -> Value:
+    """`Icrc.state` of a good frame whose iCRC ends in that word of its beat."""
+    words = width // 32
+    return choose(
+        word, [Const(crc.advance(crc.RESIDUE, 32 * n), 32) for n in reversed(range(words))]
+    )
+
+
+def icrc_from_state(m: Module, state: Value, word: Value, width: int) -> Value:
+    """The iCRC, a cycle later, of a frame whose covered bytes end in that word of their beat."""
+    steps = exact_log2(width // 32)
+    for step in range(steps):
+        state = named(m, Mux(word[step], state, crc.advanced(state, -32 << step)))
+        if step == (steps - 1) // 2:
+            state, word = registered(m, state, "unwound"), registered(m, word, "unwound_word")
+    return ~state

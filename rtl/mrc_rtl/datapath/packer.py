@@ -1,0 +1,162 @@
+"""The byte shifter between host memory's alignment and a frame's."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from mrc_rtl.datapath.words import ones_below, registered, rotate_bytes, split
+from mrc_rtl.lib.bits import named
+
+
+def span_layout(width: int, position_bits: int) -> data.StructLayout:
+    """Some bytes, at least one, in consecutive source beats. Spans make up packets."""
+    return data.StructLayout(
+        {
+            "offset": exact_log2(width // 8),  # in the first beat
+            "length": 13,
+            "first": 1,
+            "last": 1,
+            "position": position_bits,  # with `first`: the byte address that the packet goes to
+        }
+    )
+
+
+class Packer(wiring.Component):
+    """Move the spans of a packet end to end into rows, from any byte address on.
+
+    While `hungry`, the user may `take` a source beat, and gives its `data` a cycle later. With
+    `take`, `bad` spoils the packet. Without `gather` each packet must be one span.
+
+    Latency: 2 cycles from `take` to `row`, which cannot be stalled.
+    Throughput: 1 beat per cycle, and 1 more cycle if a packet's last beat makes two rows.
+    """
+
+    ROWS_IN_FLIGHT = 4
+    """No more rows than this follow the last cycle in which the user chose to `take`."""
+
+    spans: Any
+    hungry: Signal
+    take: Signal
+    bad: Signal
+    data: Signal
+    row: Any
+
+    def __init__(self, width: int, position_bits: int, *, gather: bool) -> None:
+        self._gather = gather
+        self._bits = bits = exact_log2(width // 8)
+        self._step = data.StructLayout(
+            {
+                "index": position_bits - bits,
+                "low": bits,  # the packet's bytes in this row are `low` up to but not `high`
+                "high": bits + 1,
+                "last": 1,
+                "bad": 1,
+            }
+        )
+        super().__init__(
+            {
+                "spans": In(stream.Signature(span_layout(width, position_bits))),
+                "hungry": Out(1),
+                "take": In(1),
+                "bad": In(1),
+                "data": In(width),
+                "row": Out(data.StructLayout({"valid": 1, "data": width, "at": self._step})),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        bits, size = self._bits, 1 << self._bits
+        span = self.spans.payload
+
+        # Stage 0: walk the source beats of a span.
+        busy = Signal()
+        flush = Signal()
+        offset = Signal(bits, reset_less=True)
+        last_byte = Signal(14, reset_less=True)  # from the start of the present beat
+        closes_packet = Signal(reset_less=True)
+        position = Signal.like(span.position, reset_less=True)
+        low = Signal(bits, reset_less=True)
+        spoilt = Signal()
+
+        fill, index = position[:bits], position[bits:]
+        final = named(m, last_byte[bits:] == 0)
+        last = named(m, final & closes_packet)
+        # The place in the row, or in the next one, of the last byte of this beat.
+        reach = named(m, fill + Mux(final, last_byte[:bits], size - 1) - offset, bits + 1)
+        spills = reach[bits]
+        full = named(m, spills | reach[:bits].all())
+        next_fill = named(m, reach + 1, bits)
+
+        m.d.comb += [
+            self.hungry.eq(busy & ~flush),
+            self.spans.ready.eq(~busy | self.take & final),
+        ]
+        with m.If(self.take):
+            m.d.sync += [
+                offset.eq(0),
+                last_byte[bits:].eq(last_byte[bits:] - 1),
+                fill.eq(next_fill),
+                spoilt.eq((spoilt | self.bad) & ~last),
+            ]
+            with m.If(full):
+                m.d.sync += [index.eq(index + 1), low.eq(0)]
+        with m.If(self.spans.ready):
+            m.d.sync += [
+                busy.eq(self.spans.valid),
+                offset.eq(span.offset),
+                last_byte.eq(span.offset + span.length - 1),
+                closes_packet.eq(span.last),
+            ]
+            with m.If(self.spans.valid & span.first):
+                m.d.sync += [position.eq(span.position), low.eq(span.position)]
+
+        # Stage 1: rotate.
+        step: Any = Signal(self._step, reset_less=True)
+        emit = Signal()
+        kept = Signal(bits, reset_less=True)  # bytes of the row that earlier beats gave
+        spilt = registered(m, next_fill, "spilt")
+        m.d.sync += flush.eq(self.take & last & spills)
+        with m.If(flush):
+            m.d.sync += [
+                emit.eq(1),
+                kept.eq(spilt),
+                step.index.eq(step.index + 1),
+                step.low.eq(0),
+                step.high.eq(spilt),
+                step.last.eq(1),
+            ]
+        with m.Else():
+            m.d.sync += [
+                emit.eq(self.take & (full | last)),
+                kept.eq(fill),
+                step.index.eq(index),
+                step.low.eq(low),
+                step.high.eq(Mux(full, size, next_fill)),
+                step.last.eq(last & ~spills),
+                step.bad.eq(spoilt | self.take & self.bad),
+            ]
+        taken = registered(m, self.take, "taken")
+        rotation = registered(m, (fill - offset)[:bits], "rotation")
+        rotated = registered(m, rotate_bytes(m, self.data, rotation), "rotated")
+
+        # Stage 2: complete the row from what earlier beats left.
+        held = Signal.like(self.data, reset_less=True)
+        old = registered(m, ones_below(kept, size), "old")
+        pairs = list(zip(split(held, 8), split(rotated, 8), strict=True))
+        m.d.comb += [
+            self.row.valid.eq(registered(m, emit, "row_valid", reset=True)),
+            self.row.at.eq(registered(m, step, "row_at")),
+            self.row.data.eq(Cat(Mux(old[n], *pair) for n, pair in enumerate(pairs))),
+        ]
+        if self._gather:
+            stays = Mux(taken, Mux(emit, 0, ones_below(kept, size)), (1 << size) - 1)
+            stay = registered(m, stays, "stay")
+            m.d.sync += held.eq(Cat(Mux(stay[n], *pair) for n, pair in enumerate(pairs)))
+        else:
+            with m.If(registered(m, taken, "rotated_valid")):
+                m.d.sync += held.eq(rotated)
+        return m

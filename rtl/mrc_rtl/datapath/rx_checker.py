@@ -1,0 +1,138 @@
+"""The start of a receive lane: judge each frame as it passes."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from mrc_driver.config import MAX_FRAME, MIN_FRAME
+from mrc_driver.verdict import Verdict
+from mrc_rtl.datapath.buses import axis_signature
+from mrc_rtl.datapath.icrc import Icrc, expected_state
+from mrc_rtl.datapath.rx_parser import FIELDS, HeaderParser
+from mrc_rtl.datapath.words import count_in_beat, delayed, delayed_in_ram, registered, split
+from mrc_rtl.descriptors import PORT_SETTINGS
+from mrc_rtl.lib.bits import named
+
+PARSED = data.StructLayout({"fields": FIELDS, "trim": 2, "payload_length": 13})
+
+
+class FrameChecker(wiring.Component):
+    """Delay the beats so that a frame's last one comes out with its verdict and its headers.
+
+    Latency: 9 cycles. Throughput: 1 beat per cycle, even if each is a frame. It never stalls.
+    """
+
+    settings: Any
+    rx: Any
+    valid: Signal
+    last: Signal
+    data: Signal
+    verdict: Signal
+    packet: Any
+    payload_start: Signal
+
+    def __init__(self, width: int) -> None:
+        super().__init__(
+            {
+                "settings": In(PORT_SETTINGS),
+                "rx": In(axis_signature(width)),
+                "valid": Out(1),
+                "last": Out(1),
+                "data": Out(width),
+                "verdict": Out(4),
+                "packet": Out(PARSED),
+                "payload_start": Out(8),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        rx, width = self.rx, len(self.data)
+        size = width // 8
+        bits = exact_log2(size)
+        # Cycles after the input register.
+        located = HeaderParser.FIELDS_LATENCY
+        summed = located + Icrc.LATENCY
+        judged = summed + 1
+
+        m.d.comb += rx.tready.eq(1)
+        valid = registered(m, rx.tvalid, "in_valid", reset=True)
+        last = Signal(reset_less=True, name="in_last")
+        error = Signal(reset_less=True, name="in_error")
+        count = Signal(bits + 1, reset_less=True, name="in_count")
+        word = Signal(width, reset_less=True, name="in_data")
+        with m.If(rx.tvalid):
+            m.d.sync += [last.eq(rx.tlast), error.eq(rx.tuser), count.eq(_kept(m, rx.tkeep))]
+        keep = named(m, Mux(rx.tvalid, rx.tkeep, 0))
+        m.d.sync += word.eq(Cat(Mux(keep[n], byte, 0) for n, byte in enumerate(split(rx.tdata, 8))))
+
+        # Stops well past MAX_FRAME, so that an endless frame stays oversize.
+        beat = Signal(13 - bits)
+        with m.If(valid):
+            m.d.sync += beat.eq(Mux(last, 0, beat + ~beat.all()))
+        length = named(m, Cat(Const(0, bits), beat) + count)
+
+        m.submodules.parser = parser = HeaderParser(width, len(beat))
+        m.d.comb += [
+            parser.settings.eq(self.settings),
+            parser.valid.eq(valid),
+            parser.beat.eq(beat),
+            parser.data.eq(word),
+            parser.length.eq(length),
+        ]
+
+        m.submodules.icrc = icrc = Icrc(width, len(beat))
+        extent = parser.extent
+        valid = delayed(m, valid, located, "valid", reset=True)
+        beat = delayed(m, beat, located, "beat")
+        word = delayed_in_ram(m, word, located + 1, "to_icrc")
+        in_packet = count_in_beat(beat, extent.end[1:], size // 2)
+        m.d.comb += [
+            icrc.halfwords.eq(Mux(extent.end_known, in_packet, size // 2)),
+            icrc.valid.eq(valid & icrc.halfwords.any()),
+            icrc.beat.eq(beat),
+            icrc.ip_start.eq(extent.ip_start),
+            icrc.ipv6.eq(extent.ipv6),
+            icrc.data.eq(word),
+        ]
+        end_word = delayed(m, extent.end[2:bits], Icrc.LATENCY - 1, "end_word")
+        expected = registered(m, expected_state(end_word, width), "expected")
+
+        checks = delayed(m, parser.checks, summed - HeaderParser.CHECKS_LATENCY, "checks")
+        framing = Cat(error, length < MIN_FRAME, length > MAX_FRAME)
+        mac_error, runt, oversize = delayed(m, framing, summed, "framing")
+        drops = {
+            Verdict.MAC_ERROR: mac_error,
+            Verdict.RUNT: runt,
+            Verdict.OVERSIZE: oversize,
+            Verdict.FOREIGN: checks.foreign,
+            Verdict.MALFORMED: checks.malformed,
+            Verdict.ICRC: (icrc.state != expected) & ~checks.trim.any(),
+        }
+        verdict = Mux(checks.response, Verdict.RESPONSE, Verdict.REQUEST)
+        for reason, applies in reversed(drops.items()):
+            verdict = Mux(applies, reason, verdict)
+
+        final = registered(m, checks, "final_checks")
+        m.d.comb += [
+            self.valid.eq(delayed(m, valid, judged - located, "located_valid", reset=True)),
+            self.last.eq(delayed(m, last, judged, "last")),
+            self.data.eq(delayed_in_ram(m, word, judged - located - 1, "to_buffer")),
+            self.verdict.eq(registered(m, verdict, "judgement")),
+            self.packet.fields.eq(delayed_in_ram(m, parser.fields, judged - located, "to_queue")),
+            self.packet.trim.eq(final.trim),
+            self.packet.payload_length.eq(final.payload_length),
+            self.payload_start.eq(final.payload_start),
+        ]
+        return m
+
+
+def _kept(m: Module, tkeep: Value) -> Value:
+    """The number of bytes in a beat whose `tkeep` is contiguous from byte 0."""
+    top = named(m, tkeep & ~(tkeep >> 1))
+    size = len(tkeep)
+    masks = (sum((n + 1 >> bit & 1) << n for n in range(size)) for bit in range(size.bit_length()))
+    return Cat((top & mask).any() for mask in masks)

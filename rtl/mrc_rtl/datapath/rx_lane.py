@@ -1,0 +1,127 @@
+"""One plane's receive path."""
+
+from typing import Any
+
+from amaranth.hdl import Module, Mux, Signal
+from amaranth.lib import stream, wiring
+from amaranth.lib.memory import Memory
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from mrc_driver.verdict import Verdict
+from mrc_rtl.datapath.buses import axi4_write_signature, axis_signature
+from mrc_rtl.datapath.rx_checker import PARSED, FrameChecker
+from mrc_rtl.datapath.rx_writer import DESTINATION, STORED, PayloadWriter
+from mrc_rtl.descriptors import PORT_SETTINGS, RX_VERDICT, WRITTEN
+from mrc_rtl.lib.bits import named
+from mrc_rtl.lib.streams import Fifo
+
+REQUESTS_QUEUED = 32
+RESPONSES_QUEUED = 32
+REQUESTS_STORED = 64
+"""From arrival until the payload starts to leave, so including those that the responder has."""
+
+
+class RxLane(wiring.Component):
+    """Check frames, queue their headers, and keep payloads until the responder places them.
+
+    Every frame is written to the buffer as it comes, but only a good write's payload stays. So a
+    frame without one gets through when the buffer is full.
+
+    Latency: 10 cycles from a frame's last beat to its verdict, 11 to its packet.
+    Throughput: 1 beat per cycle.
+    """
+
+    settings: Any
+    rx: Any
+    verdict: Any
+    requests: Any
+    responses: Any
+    destination: Any
+    axi: Any
+    written: Any
+
+    def __init__(self, width: int, buffer_bytes: int) -> None:
+        self._width, self._buffer_bytes = width, buffer_bytes
+        super().__init__(
+            {
+                "settings": In(PORT_SETTINGS),
+                "rx": In(axis_signature(width)),
+                "verdict": Out(RX_VERDICT),
+                "requests": Out(stream.Signature(PARSED)),
+                "responses": Out(stream.Signature(PARSED)),
+                "destination": In(stream.Signature(DESTINATION, always_ready=True)),
+                "axi": Out(axi4_write_signature(width)),
+                "written": Out(WRITTEN),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        width = self._width
+        bits = exact_log2(width // 8)
+        depth = self._buffer_bytes >> bits
+
+        m.submodules.checker = checker = FrameChecker(width)
+        m.submodules.buffer = buffer = Memory(shape=width, depth=depth, init=[])
+        m.submodules.request_queue = requests = Fifo(PARSED, REQUESTS_QUEUED)
+        m.submodules.response_queue = responses = Fifo(PARSED, RESPONSES_QUEUED)
+        m.submodules.stored = stored = Fifo(STORED, REQUESTS_STORED)
+        m.submodules.destinations = destinations = Fifo(DESTINATION, REQUESTS_STORED)
+        m.submodules.writer = writer = PayloadWriter(width, depth)
+        write, read = buffer.write_port(), buffer.read_port()
+        wiring.connect(m, wiring.flipped(self.rx), checker.rx)
+        wiring.connect(m, requests.o, wiring.flipped(self.requests))
+        wiring.connect(m, responses.o, wiring.flipped(self.responses))
+        wiring.connect(m, stored.o, writer.stored)
+        wiring.connect(m, destinations.o, writer.destinations)
+        wiring.connect(m, writer.axi, wiring.flipped(self.axi))
+
+        frame_start = Signal.like(writer.head)
+        tail = Signal.like(writer.head)
+        lost_beat = Signal()
+        lost = named(m, lost_beat | ((tail ^ writer.head) == depth))
+
+        ends = named(m, checker.valid & checker.last)
+        has_payload = named(m, checker.packet.payload_length != 0)
+        reach = checker.payload_start + checker.packet.payload_length + ((1 << bits) - 1)
+        rows = named(m, Mux(has_payload, reach[bits:], 0))
+        is_request = named(m, checker.verdict == Verdict.REQUEST)
+        is_response = named(m, checker.verdict == Verdict.RESPONSE)
+        request_fits = named(m, requests.i.ready & stored.i.ready & ~(has_payload & lost))
+        overflow = is_request & ~request_fits | is_response & ~responses.i.ready
+        accept = named(m, ends & is_request & request_fits)
+
+        with m.If(accept):
+            m.d.sync += [frame_start.eq(frame_start + rows), tail.eq(frame_start + rows)]
+        with m.Elif(ends):
+            m.d.sync += tail.eq(frame_start)
+        with m.Elif(write.en):
+            m.d.sync += tail.eq(tail + 1)
+        with m.If(checker.valid):
+            m.d.sync += lost_beat.eq(lost & ~checker.last)
+        m.d.sync += [
+            self.verdict.valid.eq(ends),
+            self.verdict.verdict.eq(Mux(overflow, Verdict.OVERFLOW, checker.verdict)),
+        ]
+        m.d.comb += [
+            checker.settings.eq(self.settings),
+            write.en.eq(checker.valid & ~lost),
+            write.addr.eq(tail),
+            write.data.eq(checker.data),
+            requests.i.valid.eq(accept),
+            requests.i.payload.eq(checker.packet),
+            responses.i.valid.eq(ends & is_response),
+            responses.i.payload.eq(checker.packet),
+            stored.i.valid.eq(accept),
+            stored.i.payload.payload_start.eq(checker.payload_start),
+            stored.i.payload.payload_length.eq(checker.packet.payload_length),
+            stored.i.payload.rows.eq(rows),
+            # There is room: each destination answers an entry of `stored`, which is as deep.
+            destinations.i.valid.eq(self.destination.valid),
+            destinations.i.payload.eq(self.destination.payload),
+            read.addr.eq(writer.head),
+            writer.row.eq(read.data),
+            self.written.eq(writer.written),
+        ]
+        return m

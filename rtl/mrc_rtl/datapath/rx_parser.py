@@ -1,0 +1,260 @@
+"""Find and check the headers of a frame as it arrives."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from mrc_rtl.datapath import headers as h
+from mrc_rtl.datapath.headers import cut, size, view
+from mrc_rtl.datapath.words import choose, registered, swap_bytes
+from mrc_rtl.descriptors import PORT_SETTINGS, Opcode, Trim
+from mrc_rtl.lib.bits import named
+
+_TRANSPORT_BYTES = size(h.UDP, h.BTH) + h.MAX_EXTENSION
+_INNER_BYTES = size(h.VLAN, h.IPV6) + _TRANSPORT_BYTES
+_HEADER_BYTES = size(h.ETHERNET) + h.TUNNEL_SIZES[-1] + _INNER_BYTES
+_TRIMMED_BYTES = size(h.UDP, h.BTH, h.METH, h.TSETH)
+
+FIELDS = data.StructLayout(
+    {
+        "source_mac": 48,
+        "ipv6": 1,
+        "source_ip": 128,
+        "label": 16,
+        "source_port": 16,
+        "ce": 1,
+        "udp_length": 16,
+        "opcode": 8,
+        "dest_qp": 24,
+        "psn": 24,
+        "ack_req": 1,
+        "rtx": 1,
+        "ts": 1,
+        "extension": 8 * h.MAX_EXTENSION,  # as on the wire; decoded after the lanes merge
+    }
+)
+
+EXTENT = data.StructLayout({"ipv6": 1, "ip_start": 7, "end": 17, "end_known": 1})
+"""Where the inner IP packet lies in the frame."""
+
+CHECKS = data.StructLayout(
+    {
+        "foreign": 1,
+        "malformed": 1,
+        "response": 1,
+        "trim": 2,
+        "payload_start": 8,
+        "payload_length": 13,
+    }
+)
+
+
+class HeaderParser(wiring.Component):
+    """Parse what has arrived of the present frame, with zeros for what has not.
+
+    Each output describes the frame up to the beat that was given its latency before, so all is
+    final for a frame's last beat. `length`, in bytes, matters only with that beat.
+
+    Latency: 3 cycles to `fields` and `extent`, 5 to `checks`. Throughput: 1 frame per cycle.
+    """
+
+    FIELDS_LATENCY = 3
+    CHECKS_LATENCY = 5
+
+    settings: Any
+    valid: Signal
+    beat: Signal
+    data: Signal
+    length: Signal
+    fields: Any
+    extent: Any
+    checks: Any
+
+    def __init__(self, width: int, beat_bits: int) -> None:
+        super().__init__(
+            {
+                "settings": In(PORT_SETTINGS),
+                "valid": In(1),
+                "beat": In(beat_bits),
+                "data": In(width),
+                "length": In(14),
+                "fields": Out(FIELDS),
+                "extent": Out(EXTENT),
+                "checks": Out(CHECKS),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        settings = self.settings
+        wire = self._capture(m)
+
+        # Stage 2: Ethernet and the tunnel. The VLAN tag's four bytes are skipped in stage 3.
+        ethernet = view(h.ETHERNET, wire)
+        tagged = named(m, ethernet.ethertype == h.ETHERTYPE_VLAN)
+
+        def either(test: Any) -> Value:
+            """Test both places and then choose, which is shallower than the reverse."""
+            places = (size(h.ETHERNET, h.VLAN), size(h.ETHERNET))
+            return named(m, Mux(tagged, *(test(place) for place in places)))
+
+        def outer(at: int) -> Any:
+            return view(h.IPV6, wire, at)
+
+        def srh(at: int) -> Any:
+            return view(h.SRH, wire, at + size(h.IPV6))
+
+        def srh_is_good(at: int) -> Any:
+            return (
+                (srh(at).length == h.SRH_LENGTH)
+                & (srh(at).type == h.SRH_TYPE)
+                & (srh(at).segments_left == 0)
+            )
+
+        def first_is(ethertype: int) -> Value:
+            return either(lambda at: cut(wire, at - 2, 2) == ethertype)
+
+        def outer_next(protocol: int) -> Value:
+            return named(m, first_ipv6 & either(lambda at: outer(at).next_header == protocol))
+
+        first_ipv6 = first_is(h.ETHERTYPE_IPV6)
+        routed = outer_next(h.PROTOCOL_ROUTING)
+        over_ipv4, over_ipv6 = outer_next(h.PROTOCOL_IPV4), outer_next(h.PROTOCOL_IPV6)
+        srh_ipv4 = either(lambda at: srh(at).next_header == h.PROTOCOL_IPV4)
+        srh_ipv6 = either(lambda at: srh(at).next_header == h.PROTOCOL_IPV6)
+        tunnel_now = named(m, Cat(over_ipv4 | over_ipv6, routed))
+        link_is_ours = (
+            (ethernet.dest == settings.mac)
+            & (first_ipv6 & either(lambda at: outer(at).version == 6) | first_is(h.ETHERTYPE_IPV4))
+            & (~routed | either(srh_is_good) & (srh_ipv4 | srh_ipv6))
+        )
+        first_class = Mux(
+            first_ipv6,
+            either(lambda at: Cat(outer(at).ecn, outer(at).dscp)),
+            either(lambda at: cut(wire, at + 1, 1)),
+        )
+        starts = [size(h.ETHERNET) + length for length in h.TUNNEL_SIZES]
+
+        inner = registered(
+            m, choose(tunnel_now, [cut(wire, at, _INNER_BYTES) for at in starts]), "inner"
+        )
+        vlan = registered(m, tagged, "vlan")
+        tunnel = registered(m, tunnel_now, "tunnel")
+        ipv6 = registered(m, Mux(routed, srh_ipv6, first_ipv6 & ~over_ipv4), "ipv6")
+        link_ok = registered(m, link_is_ours, "link_ok")
+        outermost = registered(m, first_class, "outermost_class")
+        source_mac = registered(m, ethernet.source, "source_mac")
+
+        # Stage 3: the inner IP header and what follows it.
+        def after(skipped: int, count: int) -> Value:
+            return Mux(vlan, cut(inner, skipped + size(h.VLAN), count), cut(inner, skipped, count))
+
+        def offset(extra: int) -> Value:
+            return Mux(
+                vlan,
+                choose(tunnel, [Const(at + extra + size(h.VLAN), 7) for at in starts]),
+                choose(tunnel, [Const(at + extra, 7) for at in starts]),
+            )
+
+        ip = named(m, after(0, size(h.IPV6)))
+        v4, v6 = view(h.IPV4, ip), view(h.IPV6, ip)
+        transport = named(
+            m,
+            Mux(ipv6, after(size(h.IPV6), _TRANSPORT_BYTES), after(size(h.IPV4), _TRANSPORT_BYTES)),
+        )
+        udp, bth = view(h.UDP, transport), view(h.BTH, transport, size(h.UDP))
+        ipv4_is_ours = (
+            (v4.version == 4)
+            & (v4.ihl == size(h.IPV4) // 4)
+            & (Cat(v4.more_fragments, v4.fragment_offset) == 0)
+            & (v4.protocol == h.PROTOCOL_UDP)
+            & (v4.dest == settings.ipv4)
+        )
+        ipv6_is_ours = (
+            (v6.version == 6) & (v6.next_header == h.PROTOCOL_UDP) & (v6.dest == settings.ipv6)
+        )
+        ip_length = named(m, Mux(ipv6, v6.payload_length, v4.total_length))
+
+        fields: Any = Signal(FIELDS, reset_less=True, name="parsed")
+        extent: Any = Signal(EXTENT, reset_less=True, name="located")
+        m.d.sync += [
+            fields.source_mac.eq(source_mac),
+            fields.ipv6.eq(ipv6),
+            fields.source_ip.eq(Mux(ipv6, v6.source, v4.source)),
+            fields.label.eq(Mux(ipv6, v6.label, 0)),
+            fields.source_port.eq(udp.source_port),
+            fields.ce.eq((outermost[:2] == h.ECN_CE) | (Mux(ipv6, v6.ecn, v4.ecn) == h.ECN_CE)),
+            fields.udp_length.eq(udp.length),
+            *(
+                fields[name].eq(bth[name])
+                for name in ("opcode", "dest_qp", "psn", "ack_req", "rtx", "ts")
+            ),
+            fields.extension.eq(cut(transport, size(h.UDP, h.BTH), h.MAX_EXTENSION)),
+            extent.ipv6.eq(ipv6),
+            extent.ip_start.eq(offset(0)),
+            extent.end.eq(ip_length + Mux(ipv6, offset(size(h.IPV6)), offset(0))),
+            extent.end_known.eq(ip_length != 0),
+        ]
+        m.d.comb += [self.fields.eq(fields), self.extent.eq(extent)]
+        ip_ok = registered(m, link_ok & Mux(ipv6, ipv6_is_ours, ipv4_is_ours), "ip_ok")
+        port = registered(m, udp.dest_port, "dest_port")
+        pad = registered(m, bth.pad, "pad")
+        udp_start = registered(
+            m, Mux(ipv6, offset(size(h.IPV6)), offset(size(h.IPV4))), "udp_start"
+        )
+        dscp = outermost[2:]
+        marked = Mux(
+            dscp == settings.dscp_trimmed,
+            Trim.TRIMMED,
+            Mux(dscp == settings.dscp_trimmed_lasthop, Trim.LASTHOP, Trim.NONE),
+        )
+        mark = registered(m, marked, "trim_mark")
+
+        # Stage 4: what the opcode needs.
+        length: Any = self.length
+        for stage in range(self.FIELDS_LATENCY):
+            length = registered(m, length, f"length_{stage + 1}")
+        write = named(m, h.is_write(fields.opcode))
+        headers = h.size_with_extension(fields.opcode, fields.ts, size(h.UDP, h.BTH))
+        trim = registered(m, Mux(write | (fields.opcode == Opcode.PROBE), mark, 0), "trim")
+        is_write = registered(m, write, "is_write")
+        response = registered(m, h.is_response(fields.opcode), "response")
+        foreign = registered(m, ~ip_ok | (port != settings.udp_port), "foreign")
+        payload_start = registered(m, named(m, udp_start + headers, 8), "payload_start")
+        payload_end = registered(m, extent.end - h.ICRC_BYTES - Mux(write, pad, 0), "payload_end")
+        misfit = registered(
+            m, (extent.end > length) | (extent.end[:2] != udp_start[:2]), "bad_ip_length"
+        )
+        cut_short = registered(m, length < udp_start + _TRIMMED_BYTES, "cut_short")
+
+        # Stage 5.
+        checks: Any = Signal(CHECKS, reset_less=True, name="checked")
+        payload_length = named(m, payload_end - payload_start)
+        m.d.sync += [
+            checks.foreign.eq(foreign),
+            checks.malformed.eq(Mux(trim.any(), cut_short, misfit | (payload_length < 0))),
+            checks.response.eq(response),
+            checks.trim.eq(trim),
+            checks.payload_start.eq(payload_start),
+            checks.payload_length.eq(Mux(is_write & ~trim.any(), payload_length, 0)),
+        ]
+        m.d.comb += self.checks.eq(checks)
+        return m
+
+    def _capture(self, m: Module) -> Value:
+        """Stage 1: the bytes that may be headers, as one big-endian integer."""
+        swapped = named(m, swap_bytes(self.data))
+        beat_bytes = len(swapped) // 8
+        parts = []
+        for n, start in enumerate(range(0, _HEADER_BYTES, beat_bytes)):
+            count = min(beat_bytes, _HEADER_BYTES - start)
+            part = Signal(8 * count, reset_less=True, name=f"header_beat_{n}")
+            with m.If(self.valid & (self.beat == n)):
+                m.d.sync += part.eq(cut(swapped, 0, count))
+            if n:
+                with m.If(self.valid & (self.beat == 0)):
+                    m.d.sync += part.eq(0)
+            parts.append(part)
+        return named(m, h.join(*parts))

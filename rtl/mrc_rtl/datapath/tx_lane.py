@@ -1,0 +1,158 @@
+"""One plane's transmit path."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.lib import stream, wiring
+from amaranth.lib.memory import Memory
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from mrc_rtl.datapath.buses import axi4_read_signature, axis_signature
+from mrc_rtl.datapath.tx_layouts import FAULT, FRAME, HEADER_SLOT, order_layout
+from mrc_rtl.datapath.tx_reader import PayloadReader
+from mrc_rtl.datapath.tx_sender import FrameSender
+from mrc_rtl.datapath.words import count_in_beat, ones_below, registered
+from mrc_rtl.descriptors import CONTROL_DEPTH, DATA_DEPTH, DATA_DONE
+from mrc_rtl.lib.bits import named
+from mrc_rtl.lib.streams import Fifo
+
+
+class TxLane(wiring.Component):
+    """Queue headers, fetch payloads, and join them into frames, control packets first.
+
+    A write starts only when all its payload is in the buffer, so a frame has no gap and one that
+    could not be read is never begun.
+
+    Latency: 11 cycles from a control packet's last header beat to `tvalid`.
+    Throughput: 1 beat per cycle, with no cycle between frames.
+    """
+
+    order: Any
+    gather_valid: Signal
+    header_valid: Signal
+    axi: Any
+    tx: Any
+    data_done: Any
+    control_done: Signal
+    read_fault: Any
+
+    def __init__(self, width: int, buffer_bytes: int) -> None:
+        self._width, self._buffer_bytes = width, buffer_bytes
+        super().__init__(
+            {
+                "order": In(order_layout(width)),
+                "gather_valid": In(1),
+                "header_valid": In(1),
+                "axi": Out(axi4_read_signature(width)),
+                "tx": Out(axis_signature(width)),
+                "data_done": Out(DATA_DONE),
+                "control_done": Out(1),
+                "read_fault": Out(stream.Signature(FAULT)),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        width, order = self._width, self.order
+        size = width // 8
+        bits = exact_log2(size)
+
+        m.submodules.reader = reader = PayloadReader(width, self._buffer_bytes)
+        m.submodules.sender = sender = FrameSender(width)
+        m.submodules.writes = writes = Fifo(FRAME, DATA_DEPTH)
+        m.submodules.controls = controls = Fifo(FRAME, CONTROL_DEPTH)
+        m.submodules.headers = headers = Memory(
+            shape=width, depth=(DATA_DEPTH + CONTROL_DEPTH) * HEADER_SLOT // size, init=[]
+        )
+        store, fetch = headers.write_port(), headers.read_port()
+        wiring.connect(m, reader.axi, wiring.flipped(self.axi))
+        wiring.connect(m, sender.tx, wiring.flipped(self.tx))
+
+        stored = named(m, self.header_valid & order.last)
+        m.d.comb += [
+            reader.gather.valid.eq(self.gather_valid),
+            reader.gather.payload.eq(order.gather),
+            store.en.eq(self.header_valid),
+            store.addr.eq(Cat(order.beat, _slot(m, "store", order.is_write, stored))),
+            store.data.eq(order.header),
+            writes.i.valid.eq(stored & order.is_write),
+            writes.i.payload.eq(order.frame),
+            controls.i.valid.eq(stored & ~order.is_write),
+            controls.i.payload.eq(order.frame),
+        ]
+
+        busy = Signal()
+        frame: Any = Signal(FRAME, reset_less=True)
+        is_write = Signal(reset_less=True)
+        drop = Signal(reset_less=True)
+        beat = Signal.like(sender.beat, reset_less=True)
+        last_beat = Signal.like(beat, reset_less=True)
+
+        issue = named(m, busy & sender.room)
+        last = named(m, beat == last_beat)
+        in_payload = named(m, (beat >= frame.header_length[bits:]) & (frame.rows != 0))
+        with m.If(issue):
+            m.d.sync += [beat.eq(beat + 1), frame.rows.eq(frame.rows - in_payload)]
+
+        empty = named(m, writes.o.payload.rows == 0)
+        failed = named(m, ~empty & reader.landed.payload)
+        write_ready = writes.o.valid & (empty | reader.landed.valid)
+        write_next = named(m, write_ready & ~controls.o.valid & ~(failed & self.read_fault.valid))
+        with m.If(self.read_fault.ready):
+            m.d.sync += self.read_fault.valid.eq(0)
+        with m.If(~busy | issue & last):
+            chosen: Any = FRAME(
+                named(m, Mux(controls.o.valid, controls.o.payload, writes.o.payload))
+            )
+            m.d.comb += [
+                controls.o.ready.eq(1),
+                writes.o.ready.eq(write_next),
+                reader.landed.ready.eq(write_next & ~empty),
+            ]
+            m.d.sync += [
+                busy.eq(controls.o.valid | write_next),
+                frame.eq(chosen),
+                is_write.eq(write_next),
+                drop.eq(write_next & failed),
+                beat.eq(0),
+                last_beat.eq((chosen.icrc_word + 1)[bits - 2 :]),
+            ]
+            with m.If(write_next & failed):
+                m.d.sync += [
+                    self.read_fault.valid.eq(1),
+                    self.read_fault.payload.eq(writes.o.payload.fault),
+                ]
+
+        def bytes_below(limit: Value, name: str) -> Value:
+            count = registered(m, count_in_beat(beat, limit, size), name)
+            return named(m, ones_below(count, size, 8))
+
+        header_mask = bytes_below(frame.header_length, "header_bytes")
+        used_mask = bytes_below(frame.payload_end, "used_bytes")
+        slot = _slot(m, "fetch", is_write, issue & last)
+        m.d.comb += [
+            fetch.addr.eq(Cat(beat[: len(order.beat)], slot)),
+            reader.next_row.eq(issue & in_payload),
+            sender.issue.eq(issue),
+            sender.beat.eq(beat),
+            sender.last.eq(last),
+            sender.frame.eq(frame),
+            sender.is_write.eq(is_write),
+            sender.drop.eq(drop),
+            sender.data.eq(fetch.data & header_mask | reader.row & used_mask & ~header_mask),
+            self.data_done.eq(sender.data_done),
+            self.control_done.eq(sender.control_done),
+        ]
+        return m
+
+
+def _slot(m: Module, name: str, is_write: Value, finished: Value) -> Value:
+    """The present slot of the header RAM: a ring for writes, then one for control packets."""
+    write = Signal(range(DATA_DEPTH), name=f"{name}_write_slot")
+    control = Signal(range(CONTROL_DEPTH), name=f"{name}_control_slot")
+    with m.If(finished & is_write):
+        m.d.sync += write.eq(write + 1)
+    with m.If(finished & ~is_write):
+        m.d.sync += control.eq(control + 1)
+    return Mux(is_write, write, control | DATA_DEPTH)
