@@ -1,0 +1,3 @@
+from mrc_cli.main import main
+
+main()

@@ -1,0 +1,115 @@
+"""What the commands show: progress on stderr, and a summary on stdout."""
+
+from __future__ import annotations
+
+import sys
+import time
+from pathlib import Path
+from typing import Self
+
+from rich import box
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from mrc_sim.result import SUCCESS, FlowResult, Progress, Result
+
+_PLAIN_EVERY_S = 5
+_MOST_ROWS = 20
+
+
+def _console(*, stderr: bool = False) -> Console:
+    # Paths and messages hold users' text, which must never be read as markup.
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+class Activity:
+    """A bar on a terminal; elsewhere a line for each step, and one every few seconds."""
+
+    def __init__(self) -> None:
+        console = _console(stderr=True)
+        self._plain = not console.is_interactive
+        self._last_line = time.monotonic()
+        self._bar = bars.Progress(
+            bars.SpinnerColumn(),
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.TimeElapsedColumn(),
+            console=console,
+            transient=True,
+        )
+        self._task = self._bar.add_task("", total=None)
+
+    def __enter__(self) -> Self:
+        if not self._plain:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._plain:
+            self._bar.stop()
+
+    def announce(self, step: str) -> None:
+        self._bar.update(self._task, description=step)
+        if self._plain:
+            self._line(step)
+
+    def simulated(self, progress: Progress) -> None:
+        text = f"{progress.sim_time_us:,.1f} us simulated, {progress.done:.0%} of the data"
+        self._update(text, progress.done)
+
+    def checked(self, share: float) -> None:
+        self._update(f"{share:.0%} of the trace checked", share)
+
+    def _update(self, text: str, share: float) -> None:
+        self._bar.update(self._task, description=text, total=1, completed=min(share, 0.999))
+        if self._plain and time.monotonic() - self._last_line >= _PLAIN_EVERY_S:
+            self._line(text)
+
+    def _line(self, text: str) -> None:
+        self._last_line = time.monotonic()
+        print(text, file=sys.stderr, flush=True)
+
+
+def _flow_ok(flow: FlowResult) -> bool:
+    return flow.status == SUCCESS and flow.data_ok
+
+
+def _table(flows: list[FlowResult]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for name in ("flow", "status", "data"):
+        table.add_column(name, no_wrap=True)
+    for name in ("done", "Gb/s", "steady", "packets", "resent", "lost"):
+        table.add_column(name, justify="right", no_wrap=True)
+    for flow in flows:
+        table.add_row(
+            f"{flow.src} > {flow.dst}",
+            Text(flow.status, "green" if flow.status == SUCCESS else "red"),
+            Text("ok", "green") if flow.data_ok else Text("WRONG", "red"),
+            f"{flow.completed:,}",
+            f"{flow.goodput_gbps:.2f}",
+            f"{flow.steady_gbps:.2f}",
+            *(f"{count:,}" for count in (flow.packets, flow.retransmits, flow.data_lost)),
+        )
+    return table
+
+
+def show_result(result: Result, out: Path) -> None:
+    console, flows = _console(), result.flows
+    if len(flows) > _MOST_ROWS:
+        flows = sorted(flows, key=_flow_ok)[:_MOST_ROWS]
+    console.print(_table(flows))
+    if len(flows) < len(result.flows):
+        console.print(f"and {len(result.flows) - len(flows):,} more flows")
+    for error in result.errors[:_MOST_ROWS]:
+        console.print(f"\n{error}", soft_wrap=True)
+
+    facts = [f"{result.sim_time_us:,.1f} us simulated in {result.wall_s:.1f} s"]
+    facts += [f"{count:,} {what}" for what, count in result.fabric.items() if count]
+    if result.events_checked or result.mismatches:
+        found = "1 mismatch" if result.mismatches else "0 mismatches"
+        facts += [f"{result.events_checked:,} events checked", found]
+    verdict = Text("OK", "bold green") if result.ok else Text("FAILED", "bold red")
+    console.print(Text.assemble("\n", verdict, ": ", ", ".join(facts)), soft_wrap=True)
+    console.print(f"Results are in {out}", soft_wrap=True)

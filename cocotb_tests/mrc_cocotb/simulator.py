@@ -1,0 +1,116 @@
+"""The client's end of a simulator process."""
+
+from __future__ import annotations
+
+import os
+import signal
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from cocotb_tools.runner import get_runner
+
+from mrc_cocotb.build import Design
+from mrc_cocotb.jobs import CHANNEL_VARIABLE, Job, open_pipes
+from mrc_cocotb.wrapper import TOP
+from mrc_sim.errors import InputError, Violation
+from mrc_sim.result import OnProgress
+
+_POLL_S = 0.2
+_EXIT_S = 10
+
+
+class SimulatorStopped(Violation):
+    """The process ended in the middle of a job, as after `$finish` or a failed assertion."""
+
+
+class JobFailed(AssertionError):
+    """A job's task raised an exception. The message is its traceback."""
+
+
+class Simulator:
+    """Runs jobs one after the other on one compiled design, with a reset before each."""
+
+    def __init__(self, design: Design, built: Path, log: Path, waves: Path | None = None) -> None:
+        self._log = log
+        self._pid: int | None = None
+        self._folder = tempfile.TemporaryDirectory(prefix="mrc-", ignore_cleanup_errors=True)
+        self._jobs, self._replies = open_pipes(Path(self._folder.name), server=False)
+        self._failure = ""
+        # cocotb's runner blocks for as long as the simulator lives.
+        self._thread = threading.Thread(
+            target=self._serve, args=(design, built, waves), daemon=True
+        )
+        self._thread.start()
+        try:
+            _, self._pid = self._receive()
+            self._jobs.send(design.wrapper)
+        except SimulatorStopped:
+            self.close()
+            raise InputError(f"the simulator did not start: {self._failure} (see {log})") from None
+
+    @property
+    def alive(self) -> bool:
+        return self._thread.is_alive()
+
+    def run(self, job: Job, on_progress: OnProgress = lambda _: None) -> Any:
+        """What the job's task returned."""
+        self._jobs.send(job)
+        while True:
+            kind, content = self._receive()
+            if kind == "done":
+                return content
+            if kind == "refused":
+                raise InputError(content)
+            if kind == "failed":
+                raise JobFailed(content)
+            on_progress(content)
+
+    def close(self) -> None:
+        self._jobs.close()
+        self._replies.close()
+        try:
+            self._thread.join(_EXIT_S)
+        finally:
+            if self.alive and self._pid:
+                with suppress(ProcessLookupError):
+                    os.kill(self._pid, signal.SIGKILL)
+            self._folder.cleanup()
+
+    def _receive(self) -> Any:
+        while not self._replies.poll(_POLL_S):
+            if not self.alive and not self._replies.poll():
+                raise SimulatorStopped(
+                    f"the simulator stopped before the run's end (see {self._log})"
+                )
+        return self._replies.recv()
+
+    def _serve(self, design: Design, built: Path, waves: Path | None) -> None:
+        if design.simulator == "verilator":
+            arguments, plusargs = ["--trace-file", str(waves)] if waves else [], []
+        else:
+            # -n: `$stop` ends the process rather than wait at a prompt that nobody sees.
+            arguments, plusargs = ["-n"], [f"+dumpfile_path={waves}"] if waves else []
+        try:
+            runner = get_runner(design.simulator)
+            runner.log.disabled = True
+            runner.test(
+                test_module="mrc_cocotb.bench",
+                hdl_toplevel=TOP,
+                hdl_toplevel_lang="verilog",
+                build_dir=built,
+                test_dir=self._folder.name,
+                results_xml=str(Path(self._folder.name, "results.xml")),
+                test_args=arguments,
+                plusargs=plusargs,
+                waves=design.waves,
+                log_file=self._log,
+                extra_env={
+                    CHANNEL_VARIABLE: self._folder.name,
+                    "COCOTB_REWRITE_ASSERTION_FILES": "test_*.py",
+                },
+            )
+        except (Exception, SystemExit) as error:
+            self._failure = str(error)

@@ -1,0 +1,87 @@
+"""What a scenario leaves out, worked out from its fabric and its traffic."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+
+from mrc_driver import QpOptions
+from mrc_sim import tuning
+from mrc_sim.fabric import port, timing
+from mrc_sim.fabric.packet import wire_bytes
+from mrc_sim.scenario import Scenario
+
+# How much slower than the estimate a run may be before it counts as stuck.
+_PATIENCE = 10
+_RETRY_TIMEOUTS = 25
+_SLOWEST_PACKET_NS = 100
+
+
+def qp_options(scenario: Scenario) -> QpOptions:
+    nic, fabric = scenario.nic, scenario.fabric
+    network = tuning.Network(
+        links=timing.links_on_longest_path(scenario),
+        link_delay_ns=fabric.link_delay_ns,
+        host_latency_ns=nic.host_latency_ns,
+        jitter_ns=fabric.jitter_ns,
+        queue_ns=_queue_ns(scenario),
+        trimming=fabric.trimming,
+    )
+    return tuning.qp_options(
+        nic.config,
+        network,
+        mtu=nic.mtu,
+        cc=nic.cc,
+        mpr=nic.mpr,
+        timeout_us=nic.timeout_us,
+        first_psn=nic.first_psn,
+        retry_linear=nic.retry_linear,
+        retry_exponential=nic.retry_exponential,
+        cwnd=nic.cwnd,
+    )
+
+
+def _queue_ns(scenario: Scenario) -> float:
+    """The longest wait at one port, if a queue can build up at all."""
+    fabric = scenario.fabric
+    senders: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
+    for flow in scenario.flow:
+        senders["into", flow.dst // fabric.hosts_per_t0].add(flow.src)
+        senders["out of", flow.src // fabric.hosts_per_t0].add(flow.src)
+    slowed = any(fault.kind == "slow" for fault in scenario.fault)
+    if not slowed and all(len(hosts) == 1 for hosts in senders.values()):
+        return 0
+    depth = port.TRIM_RESEND_AT if fabric.trimming else port.DROP_AT
+    return depth * timing.plane_bdp_bytes(scenario) * 8 / scenario.nic.config.link_gbps
+
+
+def retries_ns(options: QpOptions) -> float:
+    """Time enough for a QP that hears nothing to give up."""
+    backed_off = 1 + options.retry_linear + (2 << min(options.retry_exponential, 10))
+    return 2.0 * max(_RETRY_TIMEOUTS, backed_off) * (1024 << options.timeout)
+
+
+def limit_us(scenario: Scenario) -> float:
+    """The scenario's own limit, or one that only a stuck run reaches."""
+    if scenario.limit_us is not None:
+        return scenario.limit_us
+    nic, fabric, config = scenario.nic, scenario.fabric, scenario.nic.config
+    options = qp_options(scenario)
+    gbps = min([config.link_gbps * config.planes, *(f.gbps for f in scenario.fault if f.gbps)])
+    gbps *= min(1, fabric.t1_per_plane / fabric.hosts_per_t0)
+    delivered = (1 - fabric.loss) * (1 - fabric.corrupt)
+    lossy = delivered < 1 or bool(scenario.fault)
+    round_ns = options.base_rtt_ns + lossy * (1024 << options.timeout)
+    window = min(nic.mpr or config.mpr, config.wqes, (nic.cwnd or 1 << 24) // nic.mtu)
+
+    busy_ns: Counter[int] = Counter()
+    for flow in scenario.flow:
+        packets = flow.qps * flow.count * max(1, -(-flow.bytes // nic.mtu))
+        frame = wire_bytes(min(flow.bytes, nic.mtu) + timing.header_bytes(scenario))
+        packet_ns = max(8 * frame / gbps, _SLOWEST_PACKET_NS, round_ns / window)
+        for host in (flow.src, flow.dst):
+            busy_ns[host] += round(packets * packet_ns + round_ns)
+    # Past one half, retries run out long before the traffic would have ended.
+    traffic_ns = _PATIENCE * max(busy_ns.values(), default=0) / max(delivered, 0.5) ** 2
+    waits_us = max((flow.start_us for flow in scenario.flow), default=0)
+    waits_us += sum(fault.for_us or 0 for fault in scenario.fault)
+    return waits_us + (traffic_ns + retries_ns(options)) / 1000

@@ -1,0 +1,61 @@
+"""What moves time forward and supplies the NICs. This one needs no simulator: all are golden."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Protocol
+
+from mrc_sim.fabric.clos import Endpoint
+from mrc_sim.golden_nic import GoldenNic
+from mrc_sim.kernel import NS, Kernel
+from mrc_sim.memory import HostMemory
+from mrc_sim.scenario import Scenario
+
+Transmit = Callable[[int, bytes], None]
+"""Called with the plane and the frame when its last bit has left the port."""
+
+
+class Card(Endpoint, Protocol):
+    """A NIC of any make, between its host and the fabric."""
+
+    def read32(self, offset: int) -> int: ...
+
+    def write32(self, offset: int, value: int) -> None: ...
+
+    def idle(self) -> bool: ...
+
+
+class Engine:
+    """Subclasses put RTL in the place of some NICs, and check it in lockstep."""
+
+    def __init__(self, scenario: Scenario, kernel: Kernel | None = None) -> None:
+        self.scenario = scenario
+        self.kernel = kernel or Kernel()
+        self.host_latency_ps = round(scenario.nic.host_latency_ns * NS)
+
+    def make_card(self, host: int, memory: HostMemory, transmit: Transmit) -> Card:
+        """Call this for every host before time moves."""
+        config = self.scenario.nic.config
+        return GoldenNic(config, self.kernel, memory, transmit, self.host_latency_ps)
+
+    def run_until(self, done: Callable[[], object], limit_ps: int) -> bool:
+        """Block until `done()` holds (True) or the kernel's time reaches `limit_ps` (False)."""
+        return self.kernel.run_until(done, limit_ps)
+
+    def writes_pending(self) -> bool:
+        """Whether a posted register write has yet to take effect."""
+        return False
+
+    def outstanding(self) -> bool:
+        """Whether the model expects anything more of an RTL NIC."""
+        return False
+
+    def finish(self, drained: bool) -> None:
+        """End the lockstep. With `drained`, anything outstanding is a mismatch."""
+
+    def abandon(self) -> None:
+        """End the lockstep after a failure, without a verdict."""
+
+    @property
+    def events_checked(self) -> int:
+        return 0

@@ -1,0 +1,66 @@
+"""The address plan: host addresses, switch uSIDs, and how an EV spells a path."""
+
+from __future__ import annotations
+
+from ipaddress import IPv4Address, IPv6Address
+
+from mrc_driver import Ev, EvField, EvMode, auto_evs, generated_evs
+from mrc_sim.scenario import FabricSpec, Scenario
+from mrc_sim.scenario.model import MAX_HOSTS
+
+USID_BLOCK = 0xFCBB_BB00
+T0_USID, T1_USID, PORT_USID = 0x1000, 0x2000, 0x3000
+"""A uSID is one of these plus the number of the switch in its plane, or of the T0's host port."""
+T1_FIELD_BITS = 9
+"""A structured EV names the T1 in its lowest bits, which IPv4 carries too."""
+
+
+def host_ip(host: int, version: int) -> IPv4Address | IPv6Address:
+    """A host has the same address on every plane."""
+    first = IPv4Address("10.0.0.1") if version == 4 else IPv6Address("fd00::1")
+    return first + host
+
+
+def host_mac(host: int) -> int:
+    return 0x02_00_00_00_00_01 + host
+
+
+def usids(fabric: FabricSpec, src: int, dst: int, t1: int) -> tuple[int, ...]:
+    """The path from `src` to `dst` through that T1, first hop first."""
+    first = src // fabric.hosts_per_t0
+    last, port = divmod(dst, fabric.hosts_per_t0)
+    if first == last:
+        return T0_USID + first, PORT_USID + port
+    return T0_USID + first, T1_USID + t1, T0_USID + last, PORT_USID + port
+
+
+def ev_format(fabric: FabricSpec, src: int, dst: int) -> tuple[EvMode, list[EvField]]:
+    """What the EVs from `src` to `dst` look like. Only under SRv6 does it depend on the two."""
+    last_t1 = fabric.t1_per_plane - 1
+    t1_mask = (1 << last_t1.bit_length()) - 1
+    if fabric.routing == "ecmp":
+        return EvMode.UDP, [EvField(16, 0xC000, 0x3FFF)]
+    if fabric.routing == "structured":
+        # The bits above the T1's keep the port ephemeral, and tell apart EVs that share a T1.
+        spread = EvField(16 - T1_FIELD_BITS, 0x60, 0x1F)
+        t1 = EvField(T1_FIELD_BITS, 0, t1_mask, max=last_t1)
+        return EvMode.STRUCTURED, [EvField(16), spread, t1]
+    hops = [
+        EvField(16, usid, t1_mask, max=last_t1) if usid == T1_USID else EvField(16, usid)
+        for usid in usids(fabric, src, dst, 0)
+    ]
+    return EvMode.SRV6, [EvField(32, USID_BLOCK), *hops]
+
+
+def evs(scenario: Scenario, src: int, dst: int) -> tuple[EvMode, list[Ev]]:
+    """The contents of an EV profile for QPs from `src` to `dst`."""
+    config = scenario.nic.config
+    ports, count = range(1, config.planes + 1), scenario.nic.evs or config.evs
+    seed = scenario.seed * MAX_HOSTS + src
+    mode, fields = ev_format(scenario.fabric, src, dst)
+    if mode is EvMode.UDP:
+        return mode, auto_evs(ports, count, seed)
+    drawn = generated_evs(mode, fields, ports, count, seed)
+    if scenario.fabric.srh:
+        return EvMode.SRV6_SRH, [Ev(ev.value << 128 | ev.value, ev.port) for ev in drawn]
+    return mode, drawn

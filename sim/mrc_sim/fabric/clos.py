@@ -1,0 +1,264 @@
+"""The planes: hosts under T0 switches, and every T0 linked to every T1 of its plane."""
+
+from __future__ import annotations
+
+import random
+from array import array
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from copy import copy
+from typing import Protocol
+from zlib import crc32
+
+from mrc_sim.capture import Capture
+from mrc_sim.fabric import addressing
+from mrc_sim.fabric.addressing import PORT_USID, T0_USID, T1_USID
+from mrc_sim.fabric.faults import FaultMap
+from mrc_sim.fabric.packet import WRITES, Packet
+from mrc_sim.fabric.port import Port, Switching, span_ps
+from mrc_sim.fabric.timing import plane_bdp_bytes
+from mrc_sim.kernel import NEVER, NS, US, Kernel
+from mrc_sim.scenario import Scenario
+
+_BLOCK = addressing.USID_BLOCK.to_bytes(4)
+_T1_FIELD = (1 << addressing.T1_FIELD_BITS) - 1
+_MIX = 0x9E37_79B9_7F4A_7C15
+
+
+class Endpoint(Protocol):
+    """A NIC, as the fabric sees it."""
+
+    def receive(self, plane: int, frame: bytes) -> None:
+        """The last bit of a frame has arrived."""
+
+    def set_link(self, plane: int, up: bool) -> None: ...
+
+
+class Meter(Protocol):
+    """Follows the data packets to one QP."""
+
+    def sent(self, packet: Packet) -> None: ...
+
+    def lost(self, packet: Packet) -> None: ...
+
+    def arrived(self, packet: Packet, time_ps: int) -> None: ...
+
+
+class Fabric:
+    """Carries frames between the attached hosts. Ports come into being on first use."""
+
+    def __init__(self, scenario: Scenario, kernel: Kernel, capture: Capture | None = None) -> None:
+        self.hooks: list[Callable[[Packet], object]] = []
+        """Each sees every frame as it enters the fabric, and may change its fate."""
+        self._scenario = scenario
+        self._spec = spec = scenario.fabric
+        self._kernel = kernel
+        self._capture = capture
+        self._noise = random.Random(f"noise {scenario.seed}")
+        self._salt = self._noise.getrandbits(32)
+        self._jitter_ps = round(spec.jitter_ns * NS)
+        self._shared = Switching(
+            kernel,
+            link_gbps=scenario.nic.config.link_gbps,
+            delay_ps=round(spec.link_delay_ns * NS),
+            bdp_bytes=plane_bdp_bytes(scenario),
+            trimming=spec.trimming,
+            rng=random.Random(f"queues {scenario.seed}"),
+            lost=self._lost,
+        )
+        self.counts = self._shared.counts
+        self._faults = FaultMap(scenario.fault)
+        self._endpoints: dict[int, Endpoint] = {}
+        self._hosts_by_ip: dict[bytes, int] = {}
+        self._meters: dict[tuple[bytes, int], Meter] = {}
+        self._entered = self._delivered = 0
+        self._outages: Counter[tuple[int, int]] = Counter()
+        self._from_host: dict[tuple[int, int], Port] = {}
+        self._to_host: dict[tuple[int, int], Port] = {}
+        self._to_t1: dict[tuple[int, int, int], Port] = {}
+        self._from_t1: dict[tuple[int, int, int], Port] = {}
+        self._t1_times: defaultdict[tuple[int, int], array[int]] = defaultdict(lambda: array("q"))
+        self._route = self._route_by_usid if spec.routing == "srv6" else self._route_by_address
+
+    def attach(self, host: int, endpoint: Endpoint) -> None:
+        planes = self._scenario.nic.config.planes
+        self._endpoints[host] = endpoint
+        for version in (4, 6):
+            self._hosts_by_ip[addressing.host_ip(host, version).packed] = host
+        for plane in range(planes):
+            if faults := self._faults.from_host(host, plane):
+                # The NIC serialises its own frames, so this port is there for its faults alone.
+                t0 = host // self._spec.hosts_per_t0
+                port = Port(self._shared, self._route, t0, faults, transparent=True)
+                self._from_host[host, plane] = port
+        if self._capture:
+            self._capture.add_host(host, planes)
+
+    def start(self) -> None:
+        """Make now scenario time 0."""
+        self._shared.origin_ps = origin = self._kernel.now
+        for fault in self._scenario.fault:
+            kind, numbers = fault.where
+            if kind == "port" and fault.kind == "down" and numbers[0] in self._endpoints:
+                for time_ps, change in zip(span_ps(fault), (1, -1), strict=True):
+                    if time_ps != NEVER:
+                        self._kernel.at(origin + time_ps, self._outage, *numbers, change)
+
+    @property
+    def now_ps(self) -> int:
+        """Scenario time."""
+        return self._kernel.now - self._shared.origin_ps
+
+    @property
+    def in_flight(self) -> int:
+        return self._entered - self._delivered - self.counts.dropped
+
+    def meter(self, host: int, qpn: int, meter: Meter) -> None:
+        self._meters[addressing.host_ip(host, self._scenario.nic.ip).packed, qpn] = meter
+
+    def t1_packets(self, plane: int, t1: int, start_us: float = 0, end_us: float = NEVER) -> int:
+        """How many data packets the T0s sent towards that T1 in that time."""
+        times = self._t1_times.get((plane, t1), ())
+        return bisect_left(times, end_us * US) - bisect_left(times, start_us * US)
+
+    def send(self, host: int, plane: int, frame: bytes) -> None:
+        """The last bit of a frame has left a host's port."""
+        spec, noise = self._spec, self._noise
+        packet = Packet(host, plane, frame, self._kernel.now - self._shared.origin_ps)
+        self._entered += 1
+        if self._capture:
+            self._capture.write(host, plane, "tx", packet.time_ps, frame)
+        if meter := self._meter_of(packet):
+            meter.sent(packet)
+        for hook in self.hooks:
+            hook(packet)
+        if packet.dropped or packet.opcode is None or (spec.loss and noise.random() < spec.loss):
+            self._shared.drop(packet)
+            return
+        if spec.duplicate and noise.random() < spec.duplicate:
+            self._entered += 1
+            self.counts.duplicated += 1
+            self._launch(copy(packet))
+        packet.corrupt = bool(spec.corrupt) and noise.random() < spec.corrupt
+        self._launch(packet)
+
+    def inject(self, host: int, plane: int, frame: bytes) -> None:
+        """Put any bytes on the last link to a host, past hooks, noise and routing."""
+        self._entered += 1
+        packet = Packet(host, plane, frame, self.now_ps)
+        if packet.opcode is None:
+            # Queues read the IP header, which this frame may lack.
+            self._arrive(packet, host)
+        else:
+            self._down_to_host(packet, host)
+
+    def _launch(self, packet: Packet) -> None:
+        time_ps = self._kernel.now + self._shared.delay_ps + packet.delay_ps
+        if self._jitter_ps:
+            time_ps += int(self._noise.random() * self._jitter_ps)
+        if self._from_host and (port := self._from_host.get((packet.src, packet.plane))):
+            self._kernel.at(time_ps, port.put, packet)
+        else:
+            self._kernel.at(time_ps, self._route, packet, packet.src // self._spec.hosts_per_t0)
+
+    def _route_by_address(self, packet: Packet, t0: int) -> None:
+        spec = self._spec
+        host = self._hosts_by_ip.get(packet.destination)
+        if host is None:
+            self._shared.drop(packet)
+        elif host // spec.hosts_per_t0 == t0:
+            self._down_to_host(packet, host)
+        elif spec.routing == "structured":
+            self._up_to_t1(packet, t0, (packet.ev & _T1_FIELD) % spec.t1_per_plane)
+        else:
+            # A CRC alone is linear, and would spread a run of ports more evenly than switches do.
+            mixed = crc32(packet.flow_key, self._salt + (t0 << 3) + packet.plane) * _MIX
+            mixed = (mixed ^ mixed >> 29) * _MIX >> 32 & 0xFFFF_FFFF
+            self._up_to_t1(packet, t0, mixed * spec.t1_per_plane >> 32)
+
+    def _route_by_usid(self, packet: Packet, t0: int) -> None:
+        if packet.inner == packet.outer:
+            self._route_by_address(packet, t0)
+            return
+        spec, usid = self._spec, _shift(packet, T0_USID + t0)
+        host = t0 * spec.hosts_per_t0 + usid - PORT_USID
+        if 0 <= usid - T1_USID < spec.t1_per_plane:
+            self._up_to_t1(packet, t0, usid - T1_USID)
+        elif 0 <= usid - PORT_USID < spec.hosts_per_t0 and host in self._endpoints:
+            self._down_to_host(packet, host)
+        else:
+            self._shared.drop(packet)
+
+    def _at_t1(self, packet: Packet, t1: int) -> None:
+        if packet.inner != packet.outer and self._spec.routing == "srv6":
+            t0 = _shift(packet, T1_USID + t1) - T0_USID
+            if not 0 <= t0 < self._spec.t0_per_plane:
+                self._shared.drop(packet)
+                return
+        else:
+            t0 = self._hosts_by_ip[packet.destination] // self._spec.hosts_per_t0
+        key = packet.plane, t0, t1
+        if (port := self._from_t1.get(key)) is None:
+            faults = self._faults.from_t1(*key)
+            port = self._from_t1[key] = Port(self._shared, self._route, t0, faults)
+        port.put(packet)
+
+    def _up_to_t1(self, packet: Packet, t0: int, t1: int) -> None:
+        key = packet.plane, t0, t1
+        if (port := self._to_t1.get(key)) is None:
+            port = self._to_t1[key] = Port(self._shared, self._at_t1, t1, self._faults.to_t1(*key))
+        if packet.opcode in WRITES:
+            self._t1_times[packet.plane, t1].append(self._kernel.now - self._shared.origin_ps)
+        port.put(packet)
+
+    def _down_to_host(self, packet: Packet, host: int) -> None:
+        key = host, packet.plane
+        if (port := self._to_host.get(key)) is None:
+            faults, marks = self._faults.to_host(*key), self._spec.mark_last_hop
+            port = Port(self._shared, self._arrive, host, faults, last_hop=True, marks=marks)
+            self._to_host[key] = port
+        port.put(packet)
+
+    def _arrive(self, packet: Packet, host: int) -> None:
+        if self._outages and self._outages[host, packet.plane]:
+            self._shared.drop(packet)
+            return
+        now_ps = self._kernel.now - self._shared.origin_ps
+        self._delivered += 1
+        if packet.trimmed:
+            pass  # It has no iCRC that could show a flipped bit.
+        elif packet.corrupt:
+            self.counts.corrupted += 1
+            self._lost(packet)
+            packet.flip_covered_bit(self._noise)
+        elif meter := self._meter_of(packet):
+            meter.arrived(packet, now_ps)
+        if self._capture:
+            self._capture.write(host, packet.plane, "rx", now_ps, packet.frame)
+        self._endpoints[host].receive(packet.plane, packet.frame)
+
+    def _meter_of(self, packet: Packet) -> Meter | None:
+        if packet.opcode in WRITES:
+            return self._meters.get((packet.destination, packet.dest_qp))
+        return None
+
+    def _lost(self, packet: Packet) -> None:
+        if meter := self._meter_of(packet):
+            meter.lost(packet)
+
+    def _outage(self, host: int, plane: int, change: int) -> None:
+        # Counted, because faults on one port may overlap.
+        before = self._outages[host, plane]
+        self._outages[host, plane] = after = before + change
+        if not before or not after:
+            self._endpoints[host].set_link(plane, not after)
+
+
+def _shift(packet: Packet, own_usid: int) -> int:
+    """The uN step: consume this switch's uSID and return the next, or 0 if it is not ours."""
+    frame, at = packet.frame, packet.outer + 24
+    if frame[at : at + 6] != _BLOCK + own_usid.to_bytes(2):
+        return 0
+    packet.frame = b"".join((frame[: at + 4], frame[at + 6 : at + 16], b"\0\0", frame[at + 16 :]))
+    return int.from_bytes(frame[at + 6 : at + 8])

@@ -1,0 +1,190 @@
+"""A frame on its way, and the little that switches and meters need to know of its headers."""
+
+from __future__ import annotations
+
+import random
+import struct
+
+from mrc_driver.config import MIN_FRAME
+
+WIRE_OVERHEAD = 24
+"""Bytes of link time that a frame takes beyond its own: FCS, preamble and gap."""
+ECN_CE = 3
+
+WRITES = frozenset(range(0xC6, 0xCC))
+_WITH_IMMEDIATE = (0xC9, 0xCB)
+_KINDS = dict.fromkeys(WRITES, "data") | {
+    0xD1: "ack",
+    0xD8: "endpoint_request",
+    0xD9: "endpoint_response",
+    0xDC: "sack",
+    0xDD: "nack",
+    0xDE: "probe",
+}
+_IPV4, _IPV6, _VLAN = b"\x08\x00", b"\x86\xdd", b"\x81\x00"
+_NEXT_IPV4, _NEXT_IPV6, _NEXT_SRH = 4, 41, 43
+_UDP, _BTH, _METH, _TSETH, _RETH, _ICRC = 8, 12, 4, 4, 16, 4
+_KEPT_BY_TRIM = 28
+# The bits that the iCRC leaves out, by offset from the IP and from the UDP header.
+_UNCOVERED_IPV4 = {1: 0xFF, 8: 0xFF, 10: 0xFF, 11: 0xFF}
+_UNCOVERED_IPV6 = {0: 0x0F, 1: 0xFF, 2: 0xFF, 3: 0xFF, 7: 0xFF}
+_UNCOVERED_UDP = {6: 0xFF, 7: 0xFF, 12: 0xFF}
+
+
+def wire_bytes(length: int) -> int:
+    """The link time of a frame of that length, in bytes."""
+    return (length if length > MIN_FRAME else MIN_FRAME) + WIRE_OVERHEAD
+
+
+def write_overhead(ip: int, srv6: bool, srh: bool) -> int:
+    """The bytes of a Write frame that are not payload."""
+    network = (20 if ip == 4 else 40) + 40 * srv6 + 24 * srh
+    return 14 + network + _UDP + _BTH + _METH + _TSETH + _RETH + _ICRC
+
+
+class Packet:
+    """A frame and its fate. A hook may read it, `drop` it, `delay` it or `replace` its bytes.
+
+    The header fields are valid when `opcode` is not None, that is, when the frame is IP and
+    reaches past a BTH.
+    """
+
+    __slots__ = (
+        "corrupt",
+        "delay_ps",
+        "dropped",
+        "frame",
+        "inner",
+        "opcode",
+        "outer",
+        "plane",
+        "src",
+        "time_ps",
+        "trimmed",
+        "udp",
+    )
+
+    def __init__(self, src: int, plane: int, frame: bytes, time_ps: int) -> None:
+        self.src = src
+        self.plane = plane
+        self.time_ps = time_ps
+        """When it left the sender, in scenario time."""
+        self.delay_ps = 0
+        self.dropped = self.corrupt = self.trimmed = False
+        self.replace(frame)
+
+    def drop(self) -> None:
+        self.dropped = True
+
+    def delay(self, ns: float) -> None:
+        self.delay_ps += round(ns * 1000)
+
+    def replace(self, frame: bytes) -> None:
+        """Carry other bytes. The iCRC is left as they have it."""
+        self.frame = frame
+        self.opcode: int | None = None
+        self.outer = inner = 18 if frame[12:14] == _VLAN else 14
+        ethertype = frame[inner - 2 : inner]
+        try:
+            if ethertype == _IPV6:
+                following, after = frame[inner + 6], inner + 40
+                if following == _NEXT_SRH:
+                    following, after = frame[after], after + 8 * (frame[after + 1] + 1)
+                if following in (_NEXT_IPV4, _NEXT_IPV6):
+                    inner = after
+            elif ethertype != _IPV4:
+                return
+            self.inner = inner
+            self.udp = udp = inner + (20 if frame[inner] >> 4 == 4 else 40)
+        except IndexError:
+            return
+        if len(frame) >= udp + _UDP + _BTH:
+            self.opcode = frame[udp + _UDP]
+
+    @property
+    def kind(self) -> str:
+        """data, ack, sack, nack, probe, endpoint_request, endpoint_response or other."""
+        return _KINDS.get(self.opcode or 0, "other")
+
+    @property
+    def dest_qp(self) -> int:
+        return int.from_bytes(self.frame[self.udp + 13 : self.udp + 16])
+
+    @property
+    def rtx(self) -> bool:
+        return bool(self.frame[self.udp + 16] & 0x20)
+
+    @property
+    def psn(self) -> int:
+        return int.from_bytes(self.frame[self.udp + 17 : self.udp + 20])
+
+    @property
+    def ev(self) -> int:
+        frame, inner, udp = self.frame, self.inner, self.udp
+        label = frame[inner + 2 : inner + 4] if udp - inner == 40 else b""
+        return int.from_bytes(label + frame[udp : udp + 2])
+
+    @property
+    def payload_bytes(self) -> int:
+        """Of a Write, before any trimming."""
+        frame, udp = self.frame, self.udp
+        headers = _UDP + _BTH + _METH + _RETH + _ICRC + (frame[udp + 9] >> 4 & 3)
+        headers += _TSETH * (frame[udp + 16] >> 4 & 1) + 4 * (self.opcode in _WITH_IMMEDIATE)
+        return (frame[udp + 4] << 8 | frame[udp + 5]) - headers
+
+    @property
+    def traffic_class(self) -> int:
+        """DSCP and ECN of the outermost header."""
+        first, second = self.frame[self.outer], self.frame[self.outer + 1]
+        return second if first >> 4 == 4 else (first & 0xF) << 4 | second >> 4
+
+    @property
+    def destination(self) -> bytes:
+        """Of the innermost header."""
+        return self.frame[self.udp - (4 if self.udp - self.inner == 20 else 16) : self.udp]
+
+    @property
+    def flow_key(self) -> bytes:
+        """What ECMP hashes: flow label, addresses and ports."""
+        frame, inner, udp = self.frame, self.inner, self.udp
+        if udp - inner == 20:
+            return frame[inner + 12 : udp + 4]
+        return frame[inner + 2 : inner + 4] + frame[inner + 8 : udp + 4]
+
+    def mark(self) -> None:
+        self._rewrite(bytearray(self.frame), self.traffic_class | ECN_CE)
+
+    def trim(self, dscp: int) -> None:
+        """Cut the payload off. The IP lengths are corrected and the UDP length is not."""
+        frame = bytearray(self.frame[: self.udp + _KEPT_BY_TRIM])
+        for header in {self.outer, self.inner}:
+            if frame[header] >> 4 == 4:
+                struct.pack_into(">H", frame, header + 2, len(frame) - header)
+            else:
+                struct.pack_into(">H", frame, header + 4, len(frame) - header - 40)
+        self.trimmed = True
+        self._rewrite(frame, dscp << 2 | self.traffic_class & 3)
+
+    def flip_covered_bit(self, rng: random.Random) -> None:
+        inner, udp = self.inner, self.udp
+        in_ip = _UNCOVERED_IPV4 if udp - inner == 20 else _UNCOVERED_IPV6
+        while True:
+            at, bit = rng.randrange(inner, len(self.frame)), 1 << rng.randrange(8)
+            if not bit & (in_ip.get(at - inner, 0) | _UNCOVERED_UDP.get(at - udp, 0)):
+                break
+        frame = bytearray(self.frame)
+        frame[at] ^= bit
+        self.frame = bytes(frame)
+
+    def _rewrite(self, frame: bytearray, traffic_class: int) -> None:
+        outer, inner = self.outer, self.inner
+        if frame[outer] >> 4 == 4:
+            frame[outer + 1] = traffic_class
+        else:
+            frame[outer] = 0x60 | traffic_class >> 4
+            frame[outer + 1] = (traffic_class & 0xF) << 4 | frame[outer + 1] & 0xF
+        if self.udp - inner == 20:
+            frame[inner + 10 : inner + 12] = bytes(2)
+            total = sum(struct.unpack_from(">10H", frame, inner))
+            struct.pack_into(">H", frame, inner + 10, -total % 0xFFFF)
+        self.frame = bytes(frame)

@@ -1,0 +1,85 @@
+"""A host: memory, a NIC, and the driver on the two."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from mrc_driver import Completion, CompletionQueue, Nic
+from mrc_driver.controller import Event
+from mrc_driver.cq import Ring
+from mrc_sim.engine import Card
+from mrc_sim.errors import Violation
+from mrc_sim.fabric.addressing import host_ip, host_mac
+from mrc_sim.kernel import Kernel
+from mrc_sim.memory import HostMemory
+from mrc_sim.scenario import Scenario
+
+T = TypeVar("T")
+
+
+class _Device:
+    """The driver's `Device`."""
+
+    def __init__(self, card: Card, memory: HostMemory) -> None:
+        self.read32, self.write32 = card.read32, card.write32
+        self.alloc, self.read, self.write = memory.alloc, memory.read, memory.write
+
+
+class Host:
+    """Its rings are polled as soon as the NIC writes to them, like a thread that spins."""
+
+    def __init__(
+        self, index: int, scenario: Scenario, kernel: Kernel, memory: HostMemory, card: Card
+    ) -> None:
+        self.index = index
+        self.memory = memory
+        self.card = card
+        self._kernel = kernel
+        self.nic = Nic(
+            _Device(card, memory),
+            mac=host_mac(index),
+            ipv4=str(host_ip(index, 4)),
+            ipv6=str(host_ip(index, 6)),
+            host_latency_ns=scenario.nic.host_latency_ns,
+            seed=scenario.seed + index,
+        )
+        self.events: list[Event] = []
+        self.listeners: dict[int, Callable[[Completion], object]] = {}
+        """Who takes each QP's completions, by QP number."""
+        self.follow(self.nic.events, self.events.append)
+        self.cq = self.create_cq()
+
+    def create_cq(self, size: int = 1024) -> CompletionQueue:
+        """A queue whose completions go to `listeners`."""
+        cq = self.nic.create_cq(size)
+        self.follow(cq, self.deliver)
+        return cq
+
+    def deliver(self, completion: Completion) -> None:
+        self.listeners[completion.qp](completion)
+
+    def follow(self, ring: Ring[T], take: Callable[[T], object]) -> None:
+        """From now on, poll the ring after each write to it."""
+        due = False
+
+        def poll() -> None:
+            nonlocal due
+            due = False
+            try:
+                entries = ring.poll()
+            except (IndexError, ValueError):
+                raise Violation(
+                    f"host {self.index}: ring {ring.number} has an entry that fits no request"
+                ) from None
+            for entry in entries:
+                take(entry)
+
+        def written(address: int, length: int) -> None:
+            nonlocal due
+            # Not at once: the NIC that is writing must not be entered again through a doorbell.
+            if not due:
+                due = True
+                self._kernel.at(self._kernel.now, poll)
+
+        self.memory.watch(ring.address, ring.ring_bytes, written)

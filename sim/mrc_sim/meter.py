@@ -1,0 +1,56 @@
+"""Measuring a flow on the wire, without asking the NICs."""
+
+from __future__ import annotations
+
+from array import array
+
+from mrc_sim.fabric import Packet
+
+# Twice the largest PSN window: a PSN is forgotten only when no copy of it can be news.
+_REMEMBERED_PSNS = 8192
+
+
+class FlowMeter:
+    def __init__(self, planes: int) -> None:
+        self.packets = self.retransmits = self.lost = self.arrived_bytes = 0
+        self.plane_packets = [0] * planes
+        self.paths: set[tuple[int, int]] = set()
+        self.times_ps = array("q")
+        self.totals = array("q")
+
+    def steady_gbps(self) -> float:
+        """New payload reaching the receiver's ports, over the middle four fifths of the packets."""
+        first = len(self.times_ps) // 10
+        last = len(self.times_ps) - 1 - first
+        if last <= first or self.times_ps[last] == self.times_ps[first]:
+            return 0.0
+        bits = 8 * (self.totals[last] - self.totals[first])
+        return 1000 * bits / (self.times_ps[last] - self.times_ps[first])
+
+
+class QpMeter:
+    """One QP's part of a flow: the fabric calls it for each of the QP's data packets."""
+
+    def __init__(self, flow: FlowMeter) -> None:
+        self._flow = flow
+        self._seen: dict[int, int] = {}
+
+    def sent(self, packet: Packet) -> None:
+        flow = self._flow
+        if packet.rtx:
+            flow.retransmits += 1
+        else:
+            flow.packets += 1
+        flow.plane_packets[packet.plane] += 1
+        flow.paths.add((packet.plane, packet.ev))
+
+    def lost(self, packet: Packet) -> None:
+        self._flow.lost += 1
+
+    def arrived(self, packet: Packet, time_ps: int) -> None:
+        flow, psn = self._flow, packet.psn
+        if self._seen.get(psn % _REMEMBERED_PSNS) != psn:
+            self._seen[psn % _REMEMBERED_PSNS] = psn
+            flow.arrived_bytes += packet.payload_bytes
+            flow.times_ps.append(time_ps)
+            flow.totals.append(flow.arrived_bytes)

@@ -1,0 +1,80 @@
+"""Hosts on a fabric: what flows and scripted tests are both run on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from mrc_driver import EvProfile, QueuePair
+from mrc_sim import derived
+from mrc_sim.capture import Capture
+from mrc_sim.engine import Engine
+from mrc_sim.fabric import Fabric, addressing
+from mrc_sim.host import Host
+from mrc_sim.kernel import NEVER, NS, US
+from mrc_sim.memory import HostMemory
+
+
+class Network:
+    """All methods block while simulated time passes, on any engine."""
+
+    def __init__(self, engine: Engine, capture: Capture | None = None) -> None:
+        self.engine = engine
+        self.scenario = engine.scenario
+        self.kernel = engine.kernel
+        self.fabric = Fabric(self.scenario, self.kernel, capture)
+        self.options = derived.qp_options(self.scenario)
+        self.hosts: dict[int, Host] = {}
+        self._profiles: dict[tuple[int, int | None], EvProfile] = {}
+
+    def open_hosts(self, indices: Iterable[int]) -> None:
+        """Call once, first of all."""
+        parts = []
+        for index in indices:
+            memory = HostMemory()
+            card = self.engine.make_card(index, memory, partial(self.fabric.send, index))
+            self.fabric.attach(index, card)
+            parts.append((index, memory, card))
+        # Opening a driver takes simulated time, so every NIC must be in place before the first.
+        for index, memory, card in parts:
+            self.hosts[index] = Host(index, self.scenario, self.kernel, memory, card)
+
+    def profile(self, src: int, dst: int) -> EvProfile:
+        """The EVs that suit the fabric's routing."""
+        key = src, dst if self.scenario.fabric.routing == "srv6" else None
+        if key not in self._profiles:
+            mode, evs = addressing.evs(self.scenario, src, dst)
+            self._profiles[key] = self.hosts[src].nic.create_ev_profile(evs, mode)
+        return self._profiles[key]
+
+    def join(self, a: int, a_qp: QueuePair, b: int, b_qp: QueuePair) -> None:
+        """Connect a QP of host `a` and one of host `b` to each other."""
+        ip = self.scenario.nic.ip
+        a_qp.connect(b_qp.address(ip), self.profile(a, b))
+        b_qp.connect(a_qp.address(ip), self.profile(b, a))
+
+    def start(self) -> None:
+        """Let set-up end, and make that moment scenario time 0."""
+        self.engine.run_until(lambda: not self.engine.writes_pending(), NEVER)
+        self.fabric.start()
+
+    @property
+    def now_us(self) -> float:
+        return self.fabric.now_ps / US
+
+    def advance(self, done: Callable[[], object], for_us: float) -> bool:
+        """Run until `done()` holds (True), or for that long (False)."""
+        return self.engine.run_until(done, self.kernel.now + round(for_us * US))
+
+    def drain(self) -> None:
+        """Run until nothing moves and the model expects nothing more, for a bounded time."""
+        cards = [host.card for host in self.hosts.values()]
+
+        def quiet() -> bool:
+            return (
+                not self.fabric.in_flight
+                and all(card.idle() for card in cards)
+                and not self.engine.outstanding()
+            )
+
+        self.advance(quiet, 100 + 20 * self.options.base_rtt_ns * NS / US)

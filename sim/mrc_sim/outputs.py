@@ -1,0 +1,58 @@
+"""The output folder: its file names, and writing them so that none is half done or stale."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from mrc_sim.errors import InputError
+
+RESULT = "result.json"
+CAPTURE = "wire.pcapng"
+BUILD_LOG = "build.log"
+SIMULATOR_LOG = "sim.log"
+WAVES = {"verilator": "waves.vcd", "icarus": "waves.fst"}
+
+_PARTIAL = ".partial"
+_NAMES = (RESULT, CAPTURE, BUILD_LOG, SIMULATOR_LOG, *WAVES.values())
+_TRACE = re.compile(r"host\d+\.trace\.jsonl")
+
+
+def trace_name(host: int) -> str:
+    return f"host{host}.trace.jsonl"
+
+
+def make_folder(out: Path) -> None:
+    """Find out now, rather than after a long run, that nothing can be written there."""
+    try:
+        if out.exists() and not out.is_dir():
+            raise InputError(f"cannot write to {out}: it is not a folder")
+        out.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out).close()
+    except OSError as error:
+        raise InputError(f"cannot write to {out}: {error.strerror}") from None
+
+
+def prepare(out: Path) -> Path:
+    """Make the folder, remove an earlier run's files and no others, and return its full path."""
+    make_folder(out)
+    for path in out.iterdir():
+        if path.name.removesuffix(_PARTIAL) in _NAMES or _TRACE.fullmatch(path.name):
+            path.unlink()
+    return out.absolute()
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[BinaryIO]:
+    """A file that gets its name only if the block ends well."""
+    partial = path.with_name(path.name + _PARTIAL)
+    try:
+        with partial.open("wb") as file:
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

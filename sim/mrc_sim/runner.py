@@ -1,0 +1,120 @@
+"""Running a scenario's flows from set-up to `result.json`, on any engine."""
+
+from __future__ import annotations
+
+import time
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+
+from mrc_driver import DriverError
+from mrc_sim import derived, outputs
+from mrc_sim.capture import Capture
+from mrc_sim.engine import Engine
+from mrc_sim.errors import InputError, Violation
+from mrc_sim.lockstep import Mismatch
+from mrc_sim.network import Network
+from mrc_sim.result import SUCCESS, HostResult, OnProgress, Progress, Result
+from mrc_sim.scenario import Scenario
+from mrc_sim.traffic import Traffic
+
+_PROGRESS_EVERY_S = 0.25
+
+
+def refuse_unsupported(scenario: Scenario) -> None:
+    """The format has keys for features that the NIC lacks."""
+    fabric = scenario.fabric
+    for used, what in (
+        (fabric.routing != "ecmp", f'fabric.routing: "{fabric.routing}"'),
+        (fabric.trimming, "fabric.trimming: true"),
+        (scenario.fault, "fault: the [[fault]] table"),
+        (scenario.nic.cc == "nscc", 'nic.cc: "nscc"'),
+        (any(flow.op == "write_imm" for flow in scenario.flow), 'flow.op: "write_imm"'),
+    ):
+        if used:
+            raise InputError(f"{what} is not supported yet")
+
+
+def simulate(
+    scenario: Scenario, out: Path, *, pcap: bool = False, on_progress: OnProgress = lambda _: None
+) -> Result:
+    """`mrc run`: every NIC is the golden model."""
+    refuse_unsupported(scenario)
+    return run_flows(Engine(scenario), on_progress, out=outputs.prepare(out), pcap=pcap)
+
+
+def run_flows(engine: Engine, on_progress: OnProgress, *, out: Path, pcap: bool) -> Result:
+    with ExitStack() as files:
+        file = files.enter_context(outputs.atomic(out / outputs.CAPTURE)) if pcap else None
+        result = _Run(Network(engine, Capture(file) if file else None), on_progress).result()
+    result.write(out / outputs.RESULT)
+    return result
+
+
+class _Run:
+    def __init__(self, network: Network, on_progress: OnProgress) -> None:
+        self._network, self._on_progress = network, on_progress
+        self._traffic = Traffic(network)
+        self._began_s = self._report_at_s = time.monotonic()
+        self._started = False
+        self._sim_time_us = 0.0
+        self._hosts: list[HostResult] = []
+
+    def result(self) -> Result:
+        network, traffic = self._network, self._traffic
+        errors, mismatches = [], 0
+        try:
+            self._set_up()
+            self._run()
+        except (Mismatch, Violation) as error:
+            errors, mismatches = [str(error)], int(isinstance(error, Mismatch))
+            network.engine.abandon()
+            self._stop()
+        traffic.check_memory()
+        errors += traffic.errors
+        flows = [flow.result() for flow in traffic.flows]
+        return Result(
+            ok=not errors and all(flow.status == SUCCESS for flow in flows),
+            sim_time_us=self._sim_time_us,
+            wall_s=round(time.monotonic() - self._began_s, 3),
+            events_checked=network.engine.events_checked,
+            mismatches=mismatches,
+            fabric=asdict(network.fabric.counts),
+            flows=flows,
+            hosts=self._hosts,
+            errors=errors,
+        )
+
+    def _set_up(self) -> None:
+        network = self._network
+        try:
+            network.open_hosts(network.scenario.flow_hosts)
+            self._traffic.set_up()
+        except DriverError as error:
+            raise InputError(f"the driver refuses this scenario: {error}") from None
+        network.start()
+        self._started = True
+
+    def _run(self) -> None:
+        network = self._network
+        self._traffic.start()
+        ended = network.advance(self._ended, derived.limit_us(network.scenario))
+        self._stop()
+        if ended:
+            network.drain()
+        self._hosts = [HostResult(n, host.nic.counters()) for n, host in network.hosts.items()]
+        if ended:
+            # Reading the counters took time, in which a timer may have sent something.
+            network.drain()
+        network.engine.finish(drained=ended)
+
+    def _ended(self) -> bool:
+        if (now_s := time.monotonic()) >= self._report_at_s:
+            self._report_at_s = now_s + _PROGRESS_EVERY_S
+            self._on_progress(Progress(self._network.now_us, self._traffic.share_done()))
+        return not self._traffic.running
+
+    def _stop(self) -> None:
+        if not self._traffic.stopped:
+            self._sim_time_us = self._network.now_us if self._started else 0.0
+            self._traffic.stop(self._sim_time_us)

@@ -1,0 +1,16 @@
+"""Scenarios: what to simulate, read from TOML and checked before anything runs."""
+
+from mrc_sim.scenario.load import ScenarioError, default_scenario, load_scenario, parse_scenario
+from mrc_sim.scenario.model import FabricSpec, Fault, Flow, NicSpec, Scenario
+
+__all__ = [
+    "FabricSpec",
+    "Fault",
+    "Flow",
+    "NicSpec",
+    "Scenario",
+    "ScenarioError",
+    "default_scenario",
+    "load_scenario",
+    "parse_scenario",
+]

@@ -1,0 +1,127 @@
+"""Reading a scenario, and saying in one line what is wrong with it."""
+
+from __future__ import annotations
+
+import codecs
+import difflib
+import tomllib
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from mrc_sim.errors import InputError
+from mrc_sim.scenario.model import SWITCH_PORTS, FabricSpec, Fault, Flow, NicSpec, Scenario
+from mrc_sim.scenario.rules import problems
+
+MAX_FILE_BYTES = 16 << 20
+
+_TABLES: dict[str, type[BaseModel]] = {
+    "": Scenario,
+    "nic": NicSpec,
+    "fabric": FabricSpec,
+    "flow": Flow,
+    "fault": Fault,
+}
+
+
+class ScenarioError(InputError):
+    """A scenario that cannot be run. The message names the key and the reason."""
+
+
+def load_scenario(path: Path) -> Scenario:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise ScenarioError(f"cannot read scenario {path}: {error.strerror}") from None
+    try:
+        if len(raw) > MAX_FILE_BYTES:
+            raise ScenarioError(f"a scenario is at most {MAX_FILE_BYTES >> 20} MiB")
+        scenario = parse_scenario(tomllib.loads(_decode(raw)))
+        if not scenario.flow:
+            raise ScenarioError("nothing to run: add a [[flow]] with src, dst and bytes")
+    except tomllib.TOMLDecodeError as error:
+        raise ScenarioError(f"{path}: not valid TOML: {error}") from None
+    except ScenarioError as error:
+        raise ScenarioError(f"{path}: {error}") from None
+    return scenario
+
+
+def default_scenario() -> Scenario:
+    """What `mrc cosim` runs when it is given no file."""
+    return parse_scenario(tomllib.loads((files(__package__) / "default.toml").read_text()))
+
+
+def parse_scenario(tables: Mapping[str, Any]) -> Scenario:
+    """A checked scenario from what `tomllib` gives, or the same written in Python."""
+    try:
+        scenario = _size_fabric(Scenario.model_validate(dict(tables)))
+    except ValidationError as error:
+        # A misspelt key also shows as a missing one, and the misspelling is the better news.
+        first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        raise ScenarioError(_explain(first)) from None
+    for key, reason in problems(scenario):
+        raise ScenarioError(f"{key}: {reason}")
+    return scenario
+
+
+def _decode(raw: bytes) -> str:
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif b"\0" in raw[:2]:
+        encoding = "utf-16-le" if raw[0] else "utf-16-be"
+    else:
+        encoding = "utf-8-sig"
+    try:
+        return raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise ScenarioError(f"line {line} is not UTF-8 or UTF-16 text") from None
+
+
+def _size_fabric(scenario: Scenario) -> Scenario:
+    """Fill in the sizes left out, so that the fabric holds every flow and does not block."""
+    fabric, given = scenario.fabric, scenario.fabric.model_fields_set
+    hosts = fabric.hosts if "hosts" in given else max([1, *scenario.flow_hosts]) + 1
+    per_t0 = fabric.hosts_per_t0 if "hosts_per_t0" in given else -(-hosts // SWITCH_PORTS)
+    t1s = fabric.t1_per_plane
+    if "t1_per_plane" not in given:
+        t1s = min(max(t1s, per_t0), SWITCH_PORTS - per_t0)
+    sizes = {"hosts": hosts, "hosts_per_t0": per_t0, "t1_per_plane": t1s}
+    return scenario.model_copy(update={"fabric": fabric.model_copy(update=sizes)})
+
+
+def _explain(error: ErrorDetails) -> str:
+    path, value = error["loc"], error["input"]
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)[1:]
+    match error["type"]:
+        case "extra_forbidden":
+            reason = _unknown(str(path[0]) if len(path) > 1 else "", str(path[-1]))
+        case "missing":
+            reason = "is missing"
+        case "value_error":
+            reason = str(error["ctx"]["error"])
+        case "model_type":
+            reason = "must be a table"
+        case "tuple_type":
+            reason = f"must be written [[{key}]]" if key in _TABLES else "must be a list"
+        case _:
+            wanted = error["msg"].replace("Input should", "must").replace("a valid", "a")
+            wanted = wanted.replace("a integer", "a whole number")
+            shown = str(value).lower() if isinstance(value, bool) else repr(value)
+            reason = f"{wanted}, not {shown[:60]}"
+    return f"{key}: {reason}"
+
+
+def _unknown(table: str, key: str) -> str:
+    known = list(_TABLES[table].model_fields)
+    nearest = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0)[0]
+    homes = [name for name, model in _TABLES.items() if key in model.model_fields]
+    if not homes:
+        return f"unknown key; the nearest is {nearest!r}"
+    home = f"the {homes[0]} table" if homes[0] else "the top of the file, before any table"
+    return f"unknown key here; it belongs in {home}"

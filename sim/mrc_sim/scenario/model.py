@@ -1,0 +1,154 @@
+"""The scenario format, and the rules that concern one key alone."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from mrc_driver.config import MAX_MESSAGE, MPR_UNIT, MTUS, NicConfig, preset
+
+SWITCH_PORTS = 512
+MAX_HOSTS = SWITCH_PORTS * SWITCH_PORTS // 2
+MAX_TIME_US = 1e9
+TARGET_FORMS = {
+    "t1": ("PLANE", "T1"),
+    "link": ("PLANE", "T0", "T1"),
+    "port": ("HOST", "PLANE"),
+    "plane": ("PLANE",),
+}
+
+
+def _fold(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _as_tuple(value: object) -> object:
+    return tuple(value) if isinstance(value, list) else value
+
+
+def _known_preset(name: str) -> str:
+    preset(name)
+    return name
+
+
+def _known_mtu(mtu: int) -> int:
+    if mtu not in MTUS:
+        raise ValueError(f"must be one of {', '.join(map(str, MTUS))}, not {mtu}")
+    return mtu
+
+
+def _known_target(target: str) -> str:
+    kind, *numbers = target.split(":")
+    if len(numbers) != len(TARGET_FORMS.get(kind, ())) or not re.fullmatch(
+        r"\w+(:[0-9]{1,9})+", target
+    ):
+        forms = ", ".join(":".join((name, *parts)) for name, parts in TARGET_FORMS.items())
+        raise ValueError(f"must have one of the forms {forms}, not {target!r}")
+    return target
+
+
+_Word = BeforeValidator(_fold)
+_List = BeforeValidator(_as_tuple)
+_Chance = Annotated[float, Field(ge=0, le=1)]
+_Instant = Annotated[float, Field(ge=0, le=MAX_TIME_US)]
+_Duration = Annotated[float, Field(gt=0, le=MAX_TIME_US)]
+_Delay = Annotated[float, Field(ge=0, le=1_000_000)]
+_Host = Annotated[int, Field(ge=0, lt=MAX_HOSTS)]
+_Offset = Annotated[int, Field(ge=0, lt=4096)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class NicSpec(_Table):
+    """The `[nic]` table. None means that the value is derived from the fabric."""
+
+    preset: Annotated[str, _Word, AfterValidator(_known_preset)] = "800g"
+    transport: Annotated[Literal["mrc", "rc"], _Word] = "mrc"
+    mtu: Annotated[int, AfterValidator(_known_mtu)] = 4096
+    ip: Literal[4, 6] = 6
+    cc: Annotated[Literal["nscc", "fixed"], _Word] = "fixed"
+    mpr: Annotated[int, Field(ge=MPR_UNIT, multiple_of=MPR_UNIT)] | None = None
+    evs: Annotated[int, Field(ge=1)] | None = None
+    cwnd: Annotated[int, Field(ge=1, lt=1 << 24)] | None = None
+    timeout_us: Annotated[float, Field(ge=1, le=1_000_000)] | None = None
+    retry_linear: Annotated[int, Field(ge=0, le=7)] | None = None
+    retry_exponential: Annotated[int, Field(ge=0, le=25)] | None = None
+    first_psn: Annotated[int, Field(ge=0, lt=1 << 24)] = 0
+    host_latency_ns: _Delay = 500
+    rtl_hosts: Annotated[tuple[_Host, ...], _List] = (0, 1)
+
+    @property
+    def config(self) -> NicConfig:
+        return preset(self.preset)
+
+
+class FabricSpec(_Table):
+    """The `[fabric]` table. `parse_scenario` sizes the first three to fit the flows."""
+
+    hosts: Annotated[int, Field(ge=2, le=MAX_HOSTS)] = 2
+    hosts_per_t0: Annotated[int, Field(ge=1, lt=SWITCH_PORTS)] = 1
+    t1_per_plane: Annotated[int, Field(ge=1, lt=SWITCH_PORTS)] = 4
+    link_delay_ns: _Delay = 1000
+    routing: Annotated[Literal["ecmp", "structured", "srv6"], _Word] = "ecmp"
+    srh: bool = False
+    trimming: bool = False
+    mark_last_hop: bool = True
+    loss: _Chance = 0
+    corrupt: _Chance = 0
+    duplicate: _Chance = 0
+    jitter_ns: _Delay = 0
+
+    @property
+    def t0_per_plane(self) -> int:
+        return -(-self.hosts // self.hosts_per_t0)
+
+
+class Flow(_Table):
+    """One `[[flow]]`: `count` messages on each of `qps` QPs."""
+
+    src: _Host
+    dst: _Host
+    bytes: Annotated[int, Field(ge=0, le=MAX_MESSAGE)]
+    count: Annotated[int, Field(ge=1, le=1_000_000_000)] = 1
+    qps: Annotated[int, Field(ge=1)] = 1
+    op: Annotated[Literal["write", "write_imm"], _Word] = "write"
+    start_us: _Instant = 0
+    src_offset: _Offset = 0
+    dst_offset: _Offset = 0
+
+
+class Fault(_Table):
+    """One `[[fault]]`."""
+
+    kind: Annotated[Literal["down", "gray", "slow"], _Word] = "down"
+    target: Annotated[str, _Word, AfterValidator(_known_target)]
+    at_us: _Instant = 0
+    for_us: _Duration | None = None
+    loss: _Chance | None = None
+    gbps: Annotated[float, Field(ge=0.001)] | None = None
+
+    @property
+    def where(self) -> tuple[str, tuple[int, ...]]:
+        """The target's kind and numbers, such as `("t1", (0, 2))`."""
+        kind, *numbers = self.target.split(":")
+        return kind, tuple(map(int, numbers))
+
+
+class Scenario(_Table):
+    """A whole file. Build one with `parse_scenario`, which also checks keys against each other."""
+
+    seed: Annotated[int, Field(ge=0)] = 1
+    limit_us: _Duration | None = None
+    nic: NicSpec = NicSpec()
+    fabric: FabricSpec = FabricSpec()
+    flow: Annotated[tuple[Flow, ...], _List] = ()
+    fault: Annotated[tuple[Fault, ...], _List] = ()
+
+    @property
+    def flow_hosts(self) -> list[int]:
+        """The hosts that send or receive, in order."""
+        return sorted({host for flow in self.flow for host in (flow.src, flow.dst)})

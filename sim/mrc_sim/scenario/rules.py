@@ -1,0 +1,115 @@
+"""The rules that tie a scenario's keys to each other. Each yields (key, reason)."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from mrc_sim.buffers import MEMORY_LIMIT, place_bytes
+from mrc_sim.scenario.model import SWITCH_PORTS, TARGET_FORMS, Scenario
+
+Problems = Iterator[tuple[str, str]]
+
+
+def problems(scenario: Scenario) -> Problems:
+    yield from _nic(scenario)
+    yield from _fabric(scenario)
+    yield from _flows(scenario)
+    yield from _faults(scenario)
+
+
+def _no_such(what: str, number: int, count: int) -> str:
+    return f"there is no {what} {number}; they are numbered 0 to {count - 1}"
+
+
+def _nic(scenario: Scenario) -> Problems:
+    nic, config = scenario.nic, scenario.nic.config
+    if nic.transport == "rc":
+        yield "nic.transport", '"rc" is not supported; the NIC speaks "mrc" only'
+    for key, value, most in (("mpr", nic.mpr, config.mpr), ("evs", nic.evs, config.evs)):
+        if value is not None and value > most:
+            yield f"nic.{key}", f"preset {nic.preset} has at most {most}, not {value}"
+    if nic.evs is not None and nic.evs % config.planes:
+        yield "nic.evs", f"must be a multiple of the {config.planes} planes, not {nic.evs}"
+    if nic.cwnd is not None and nic.cwnd < nic.mtu:
+        yield "nic.cwnd", f"is in bytes and must hold one MTU of {nic.mtu}, not {nic.cwnd}"
+    for host in nic.rtl_hosts:
+        if host >= scenario.fabric.hosts:
+            yield "nic.rtl_hosts", _no_such("host", host, scenario.fabric.hosts)
+
+
+def _fabric(scenario: Scenario) -> Problems:
+    fabric = scenario.fabric
+    if fabric.hosts_per_t0 + fabric.t1_per_plane > SWITCH_PORTS:
+        yield (
+            "fabric.t1_per_plane",
+            f"{fabric.t1_per_plane} uplinks and {fabric.hosts_per_t0} hosts"
+            f" do not fit the {SWITCH_PORTS} ports of a T0",
+        )
+    if fabric.t0_per_plane > SWITCH_PORTS:
+        yield (
+            "fabric.hosts_per_t0",
+            f"{fabric.t0_per_plane} T0 switches do not fit the {SWITCH_PORTS} ports of a T1",
+        )
+    if fabric.srh and fabric.routing != "srv6":
+        yield "fabric.srh", 'needs routing = "srv6"'
+
+
+def _flows(scenario: Scenario) -> Problems:
+    hosts, most_qps = scenario.fabric.hosts, scenario.nic.config.qps
+    profiles = scenario.nic.config.profiles
+    qps: Counter[int] = Counter()
+    peers: defaultdict[int, set[int]] = defaultdict(set)
+    memory = 0
+    for index, flow in enumerate(scenario.flow):
+        name = f"flow[{index}]"
+        if flow.src == flow.dst:
+            yield f"{name}.dst", f"must differ from src; both are {flow.src}"
+        for key, host in (("src", flow.src), ("dst", flow.dst)):
+            if host >= hosts:
+                yield f"{name}.{key}", _no_such("host", host, hosts)
+            qps[host] += flow.qps
+            if qps[host] > most_qps:
+                yield (
+                    f"{name}.qps",
+                    f"host {host} would need {qps[host]} QPs,"
+                    f" and preset {scenario.nic.preset} has {most_qps}",
+                )
+            peers[host].add(flow.src + flow.dst - host)
+            if scenario.fabric.routing == "srv6" and len(peers[host]) > profiles:
+                yield (
+                    f"{name}.{key}",
+                    f"under SRv6 host {host} needs an EV profile for each peer,"
+                    f" and preset {scenario.nic.preset} has {profiles}",
+                )
+        memory += flow.qps * place_bytes(flow.bytes, flow.src_offset, flow.dst_offset)
+        if memory > MEMORY_LIMIT:
+            yield (
+                f"{name}.bytes",
+                f"a source and a target for one message per QP take {memory / 2**30:.1f} GiB;"
+                f" the limit is {MEMORY_LIMIT >> 30} GiB",
+            )
+
+
+def _faults(scenario: Scenario) -> Problems:
+    fabric, config = scenario.fabric, scenario.nic.config
+    counts = {
+        "PLANE": ("plane", config.planes),
+        "T0": ("T0", fabric.t0_per_plane),
+        "T1": ("T1", fabric.t1_per_plane),
+        "HOST": ("host", fabric.hosts),
+    }
+    for index, fault in enumerate(scenario.fault):
+        name = f"fault[{index}]"
+        kind, numbers = fault.where
+        for part, number in zip(TARGET_FORMS[kind], numbers, strict=True):
+            what, count = counts[part]
+            if number >= count:
+                yield f"{name}.target", _no_such(what, number, count)
+        for key, value, owner in (("loss", fault.loss, "gray"), ("gbps", fault.gbps, "slow")):
+            if fault.kind == owner and value is None:
+                yield f"{name}.{key}", f'is needed with kind = "{owner}"'
+            if fault.kind != owner and value is not None:
+                yield f"{name}.{key}", f'goes only with kind = "{owner}"'
+        if fault.gbps is not None and fault.gbps > config.link_gbps:
+            yield f"{name}.gbps", f"must not exceed the link's {config.link_gbps} Gb/s"
