@@ -199,8 +199,8 @@ class QueuePair:
             timeout=o.timeout,
             retry_linear=o.retry_linear,
             retry_exponential=o.retry_exponential,
-            reorder=ticks(o.reorder_ns or rtt / 3),
-            tail_probe=ticks(o.tail_probe_ns or 1.25 * rtt),
+            reorder=ticks(o.reorder_ns or rtt / 4),
+            tail_probe=ticks(o.tail_probe_ns or 1.125 * rtt),
             probe_interval=ticks(o.probe_interval_ns or 1.5 * rtt),
             sack_threshold=peer.sack_threshold,
         )

@@ -35,3 +35,5 @@ class Verdict(IntEnum):
     """
     ICRC = 8
     """Wrong iCRC. A trimmed packet's is not checked."""
+    NO_BUFFER = 9
+    """In place of REQUEST: a write passed on without its payload, for which there was no room."""

@@ -81,7 +81,7 @@ def qp_options(
         max_wimm=min(max_wimm, MAX_WIMM),
         sack_threshold=threshold,
         base_rtt_ns=loaded,
-        timeout_ns=1000 * timeout_us if timeout_us else 1.2 * loaded + 1.5 * network.queue_ns,
+        timeout_ns=1000 * timeout_us if timeout_us else 2 * loaded + 1.5 * network.queue_ns,
         probe_interval_ns=1.25 * loaded + network.queue_ns,
         retry_linear=defaults.retry_linear if retry_linear is None else retry_linear,
         retry_exponential=(

@@ -1,0 +1,128 @@
+"""The whole NIC: registers and frames in, and the engines whose steps a caller orders.
+
+The model has no clock and no scheduler. Inputs wait in queues until a step takes them, so the
+same code runs alone under a simulator's timing, and in the order that an RTL trace reports.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+
+from mrc_driver import registers
+from mrc_driver.commands import ARGUMENTS, Op, index_limit
+from mrc_driver.config import NicConfig
+from mrc_driver.rings import CqeKind
+from mrc_driver.verdict import Verdict
+from mrc_golden.completions import Completions
+from mrc_golden.congestion.nscc import Nscc
+from mrc_golden.congestion.slot import Algorithm
+from mrc_golden.requestor import engine as requestor
+from mrc_golden.responder import engine as responder
+from mrc_golden.responder.commit import Commit
+from mrc_golden.shared import Command, Entry, IllegalStep, Outputs, Shared
+from mrc_golden.wire.decode import decode
+from mrc_golden.wire.packets import Reason
+
+_WORDS = {
+    register.offset + 4 * word: (register, 32 * word)
+    for register in registers.REGISTERS.values()
+    for word in range(register.words)
+}
+_VERDICT_COUNTERS = list(registers.COUNTERS)[: len(Verdict)]
+_OPS = {int(op): op for op in Op}
+
+
+class Model:
+    def __init__(self, config: NicConfig, outputs: Outputs, congestion: Algorithm = Nscc) -> None:
+        self.config = config
+        self.shared = Shared(config, outputs)
+        self.completions = Completions(self.shared)
+        self.requestor = requestor.Requestor(self.shared, self.completions, congestion)
+        self.commit = Commit(self.shared, self.completions, self.requestor.bad_evs)
+        self.responder = responder.Responder(self.shared, self.commit)
+        self.commands: deque[Command] = deque()
+        self.link = self.link_reported = (1 << config.planes) - 1
+        self._mailbox = 0
+
+    @property
+    def ports(self) -> int:
+        """The planes that may be sent on."""
+        return self.link & self.shared.settings["port_enable"]
+
+    def read32(self, offset: int) -> int:
+        """Any register but `time`, which belongs to whoever has the clock."""
+        if offset not in _WORDS:
+            return 0
+        register, shift = _WORDS[offset]
+        if register.name in registers.PARAMETERS:
+            return int(getattr(self.config, register.name))
+        if register.name in registers.COUNTERS:
+            return self.shared.counters[register.name] & 0xFFFFFFFF
+        if register is registers.LINK:
+            return self.link
+        return self.shared.settings.get(register.name, register.reset) >> shift & 0xFFFFFFFF
+
+    def write32(self, offset: int, value: int) -> None:
+        if offset not in _WORDS:
+            return
+        register, shift = _WORDS[offset]
+        settings = self.shared.settings
+
+        def merged(old: int) -> int:
+            return (old & ~(0xFFFFFFFF << shift) | value << shift) & (1 << register.bits) - 1
+
+        if register.name in settings:
+            settings[register.name] = merged(settings[register.name])
+        elif register is registers.MAILBOX:
+            self._mailbox = merged(self._mailbox)
+        elif register is registers.COMMAND:
+            word = registers.COMMAND_WORD.unpack(value)
+            op = _OPS.get(word["op"])
+            if op and word["index"] < index_limit(self.config, op):
+                argument = Entry(**ARGUMENTS[op].unpack(self._mailbox))
+                self.commands.append(Command(op, word["index"], argument))
+        elif register is registers.IRQ_CLEAR:
+            self.completions.doorbells.append(None)
+        else:
+            doorbell = registers.DOORBELL.unpack(value)
+            if register is registers.CQ_DOORBELL and doorbell["queue"] < self.config.cqs:
+                self.completions.doorbells.append(doorbell)
+            elif register is registers.SQ_DOORBELL and doorbell["queue"] < self.config.qps:
+                self.requestor.doorbells.append(doorbell)
+            elif register is registers.RQ_DOORBELL and doorbell["queue"] < self.config.qps:
+                self.responder.doorbells.append(doorbell)
+
+    def command(self) -> Command:
+        """Take the oldest command: fill its table entry, and pass it on to the engines."""
+        command = self.commands.popleft()
+        if command.op in self.shared.tables:
+            self.shared.tables[command.op][command.context] = command.argument
+        if command.op is Op.SET_CQ:
+            self.completions.open(command.context)
+        if command.op in requestor.COMMANDS:
+            self.requestor.commands.append(command)
+        if command.op in responder.COMMANDS:
+            self.responder.commands.append(command)
+        return command
+
+    def report_link(self, link: int) -> None:
+        if link == self.link_reported:
+            raise IllegalStep("it reported a change of link_up that was none")
+        self.link_reported = link
+        self.completions.event(CqeKind.LINK, value=link)
+
+    def receive(
+        self, plane: int, frame: bytes, bad: bool = False, full: Verdict | None = None
+    ) -> Verdict:
+        """Judge a frame. A lane that lacks room says how in `full`: OVERFLOW or NO_BUFFER."""
+        verdict, packet = (Verdict.MAC_ERROR, None) if bad else decode(frame, self.shared.settings)
+        if full is Verdict.OVERFLOW:
+            verdict = full
+        elif packet and verdict is Verdict.RESPONSE:
+            self.requestor.responses[plane].append(packet)
+        elif packet:
+            if full is Verdict.NO_BUFFER and packet.payload:
+                verdict, packet.payload, packet.lost_payload = full, b"", Reason.NO_PKT_BUFFER
+            self.responder.requests[plane].append(packet)
+        self.shared.counters[_VERDICT_COUNTERS[verdict]] += 1
+        return verdict

@@ -1,0 +1,1 @@
+"""The side that sends writes and repairs loss."""

@@ -1,0 +1,154 @@
+"""Which EV each packet takes, and the health of each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from mrc_golden.shared import Entry, Shared
+
+REVERSE_CLASSES = 4
+"""Replies on a plane rotate over this many EVs: the first good one of each rank modulo 4."""
+FIRST_DEBT = 3
+"""Answered probes that revive an EV which lost one packet."""
+FULL_DEBT = 7
+"""Answered probes in a row that revive an EV which has also lost a probe."""
+SILENT = 7
+"""Losses on a plane, with no SACK from it between them, that show the whole plane to be dead."""
+
+
+def _lowest(bits: int) -> int:
+    return (bits & -bits).bit_length() - 1
+
+
+def _of_class(bits: int, turn: int) -> int:
+    return bits & 0x11111111 << turn
+
+
+def reverse_rank(present: int, bad: int, turn: int) -> int:
+    good = present & ~bad
+    return _lowest(_of_class(good, turn) or good or present)
+
+
+@dataclass(slots=True)
+class Row:
+    """Up to 32 EVs of one plane. The masks have one bit per rank."""
+
+    active: int
+    salt: int
+    position: int = 0
+    bad: int = 0
+    skip: int = 0
+    awaiting: int = 0
+    """Probed, and not yet answered."""
+    debt: dict[int, int] = field(default_factory=dict)
+
+
+class EvSelection:
+    """The EV states of one QP."""
+
+    def __init__(self, shared: Shared, context: int) -> None:
+        self._shared, self._context, self._config = shared, context, shared.config
+        self._size = shared.config.row_size
+        self.rows = [
+            Row(self._profile(row).active, (context + row) % self._size)
+            for row in range(shared.config.rows)
+        ]
+        self._current = [0] * shared.config.planes
+        self.strikes = [0] * shared.config.planes
+        self.bad_count = 0
+        self.empty_planes = 0
+        """Planes on which the last search found no EV."""
+
+    def _profile(self, row: int) -> Entry:
+        return self._shared.ev_row(self._shared.paths[self._context].profile, row)
+
+    def plane_of(self, ev: int) -> int:
+        return ev // self._config.evs_per_plane
+
+    def pick(self, plane: int, avoid: int | None = None) -> int | None:
+        """The next EV of a plane. Each lap visits a row in a new order: rank = position ^ salt."""
+        size, rows = self._size, self._config.rows_per_plane
+        may_skip = True
+        for _ in range(2 * rows + 1):
+            number = plane * rows + self._current[plane]
+            row = self.rows[number]
+            # Each bad EV lets the next backup in.
+            in_use = (1 << row.active + row.bad.bit_count()) - 1
+            eligible = self._profile(number).present & in_use & ~row.bad
+            while row.position < size:
+                rank = row.position ^ row.salt
+                row.position += 1
+                if eligible >> rank & 1:
+                    ev = number * size + rank
+                    skipped, avoided = may_skip and bool(row.skip >> rank & 1), ev == avoid
+                    if skipped:
+                        row.skip, may_skip = row.skip ^ 1 << rank, False
+                    if avoided:
+                        avoid = None
+                    if not skipped and not avoided:
+                        return ev
+            row.position, row.salt = 0, (5 * row.salt + 3) % size
+            self._current[plane] = (self._current[plane] + 1) % rows
+        self.empty_planes |= 1 << plane
+        return None
+
+    def skip_once(self, ev: int) -> None:
+        self.rows[ev // self._size].skip |= 1 << ev % self._size
+
+    def strike(self, ev: int) -> None:
+        plane = self.plane_of(ev)
+        self.strikes[plane] = min(self.strikes[plane] + 1, SILENT)
+
+    def retire(self, ev: int) -> bool:
+        """Make an EV ASSUMED_BAD, unless it is already or a floor forbids it."""
+        number, rank = divmod(ev, self._size)
+        row, limits = self.rows[number], self._profile(number)
+        # Random loss must not empty a plane that still works.
+        row_allows = row.bad.bit_count() < limits.max_bad_row
+        silent = self.strikes[self.plane_of(ev)] == SILENT
+        if row.bad >> rank & 1 or self.bad_count >= limits.max_bad or not (row_allows or silent):
+            return False
+        row.bad |= 1 << rank
+        row.awaiting &= ~(1 << rank)  # only a later probe may revive it
+        row.debt[rank] = FIRST_DEBT
+        self.bad_count += 1
+        return True
+
+    def next_probe(self, start: int, planes: int, reverse_turn: int | None) -> int | None:
+        """The first EV from `start` on that is bad, unanswered, or a reverse path to check."""
+        for number in range(start // self._size, self._config.rows):
+            plane, within = divmod(number, self._config.rows_per_plane)
+            row, present = self.rows[number], self._profile(number).present
+            wanted = row.bad | row.awaiting
+            if reverse_turn is not None and within == 0:
+                good = _of_class(present & ~row.bad, reverse_turn)
+                wanted |= good & -good
+            wanted = (wanted & present) << number * self._size >> start
+            if wanted and planes >> plane & 1:
+                return start + _lowest(wanted)
+        return None
+
+    def probing(self, ev: int) -> bool:
+        """A probe is being sent. Returns whether the last one's loss retired the EV."""
+        row, rank = self.rows[ev // self._size], ev % self._size
+        retired = False
+        if row.awaiting >> rank & 1:
+            retired = self.retire(ev)
+            row.debt[rank] = FULL_DEBT
+        row.awaiting |= 1 << rank
+        return retired
+
+    def answered(self, ev: int) -> bool:
+        """A probe of the current round came back. Returns whether that revived the EV."""
+        row, rank = self.rows[ev // self._size], ev % self._size
+        counts = (row.awaiting & row.bad) >> rank & 1
+        row.awaiting &= ~(1 << rank)
+        if not counts:
+            return False
+        row.debt[rank] -= 1
+        if row.debt[rank]:
+            return False
+        row.bad ^= 1 << rank
+        self.bad_count -= 1
+        self.empty_planes &= ~(1 << self.plane_of(ev))
+        return True

@@ -1,0 +1,41 @@
+"""The span of PSNs that may be in the network."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mrc_driver.config import MPR_UNIT
+from mrc_golden.serial import PSN_MASK
+
+
+@dataclass(slots=True)
+class MprWindow:
+    """acked_psn <= cack_psn < next_psn. PSNs are compared by their distance behind next_psn."""
+
+    next_psn: int = 0
+    cack_psn: int = 0
+    """This and all before it have arrived."""
+    acked_psn: int = 0
+    """This and all before it have a transport ACK."""
+    mpr: int = 0
+
+    def age(self, psn: int) -> int:
+        """How many PSNs were sent after this one."""
+        return self.next_psn - 1 - psn & PSN_MASK
+
+    @property
+    def outstanding(self) -> int:
+        return self.age(self.cack_psn)
+
+    @property
+    def unacked(self) -> int:
+        return self.age(self.acked_psn)
+
+    def is_outstanding(self, psn: int) -> bool:
+        return self.age(psn) < self.outstanding
+
+    def is_unacked(self, psn: int) -> bool:
+        return self.age(psn) < self.unacked
+
+    def allows(self, psn: int) -> bool:
+        return psn - self.cack_psn & PSN_MASK <= self.mpr * MPR_UNIT

@@ -1,0 +1,129 @@
+"""A record of each outstanding packet, and the rules that declare one lost."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from mrc_golden.requestor.mpr_window import MprWindow
+from mrc_golden.requestor.work_queue import Message
+from mrc_golden.serial import PSN_MASK, psn_max, stamp_diff
+from mrc_golden.shared import Entry
+
+
+class Loss(Enum):
+    """How a loss came to be known."""
+
+    INFERRED = auto()
+    TIMED_OUT = auto()
+    NACKED = auto()
+
+
+@dataclass(slots=True)
+class Record:
+    message: Message
+    size: int
+    ev: int
+    sent: int
+    """Low 16 bits of the time of the latest transmission."""
+    expires: int
+    resends: int = 0
+    arrived: bool = False
+    loss: Loss = Loss.INFERRED
+
+
+def wait_ticks(options: Entry, resends: int) -> int:
+    """T for the linear retries, then doubling up to 1.024 us * 2^24."""
+    return 8 << min(int(options.timeout + max(resends - options.retry_linear, 0)), 24)
+
+
+def exhausted(options: Entry, resends: int) -> bool:
+    forever = options.retry_exponential >= 25
+    return not forever and bool(resends >= options.retry_linear + options.retry_exponential)
+
+
+class RetransmissionQueue:
+    def __init__(self, window: MprWindow) -> None:
+        self._window = window
+        self.records: dict[int, Record] = {}
+        self.queued: set[int] = set()
+        """PSNs declared lost. One that arrives after all is dropped when its turn comes."""
+        self.scan_psn = window.next_psn
+        """No first transmission before this one is still to be judged."""
+        self.inflight = 0
+        self._written_off = 0
+
+    def advance(self, cack_psn: int) -> None:
+        window = self._window
+        while window.cack_psn != cack_psn:
+            window.cack_psn = window.cack_psn + 1 & PSN_MASK
+            del self.records[window.cack_psn]
+        self.scan_psn = psn_max(self.scan_psn, cack_psn + 1 & PSN_MASK)
+
+    def mark_arrived(self, base: int, bitmap: int) -> None:
+        known = self._window.cack_psn + 1 - base & PSN_MASK
+        if known < 1 << 23:
+            base, bitmap = base + known, bitmap >> min(known, 64)
+        while bitmap:
+            lowest = bitmap & -bitmap
+            if record := self.records.get(base + lowest.bit_length() - 1 & PSN_MASK):
+                record.arrived = True
+            bitmap ^= lowest
+
+    def missing(self, start: int) -> Iterator[tuple[int, Record]]:
+        """Packets from `start` on that are not known to have arrived."""
+        for n in range(self._window.next_psn - start & PSN_MASK):
+            record = self.records[start + n & PSN_MASK]
+            if not record.arrived:
+                yield start + n & PSN_MASK, record
+
+    def declare_lost(self, psn: int, loss: Loss) -> int:
+        """Queue a resend. Returns the bytes that leave `inflight`."""
+        record = self.records[psn]
+        record.loss = loss
+        self.queued.add(psn)
+        self.inflight -= record.size
+        self._written_off += record.size
+        return record.size
+
+    def infer_losses(self, horizon: int) -> int:
+        """A packet sent at `horizon` plus the reordering window has arrived, so first
+        transmissions from before `horizon` are lost. Each is judged once only."""
+        lost = 0
+        for psn, record in self.missing(self.scan_psn):
+            if not record.resends and psn not in self.queued:
+                if stamp_diff(record.sent, horizon) >= 0:
+                    self.scan_psn = psn
+                    return lost
+                lost += self.declare_lost(psn, Loss.INFERRED)
+        self.scan_psn = self._window.next_psn
+        return lost
+
+    def next_resend(self) -> int | None:
+        """The oldest queued PSN that is still missing."""
+        while self.queued:
+            psn = max(self.queued, key=self._window.age)
+            if psn in self.records and not self.records[psn].arrived:
+                return psn
+            self._dequeue(psn)
+        return None
+
+    def resent(self, psn: int) -> None:
+        record = self.records[psn]
+        record.resends = min(record.resends + 1, 31)
+        self.inflight += record.size
+        self._written_off -= record.size
+        self._dequeue(psn)
+
+    def _dequeue(self, psn: int) -> None:
+        self.queued.remove(psn)
+        if not self.queued:
+            # What is left was written off and then arrived, so it has left `inflight` twice.
+            self.inflight += self._written_off
+            self._written_off = 0
+
+    def clear(self) -> None:
+        self.records.clear()
+        self.queued.clear()
+        self.inflight = self._written_off = 0

@@ -1,0 +1,197 @@
+"""What a QP sends next: new packets, resends and probes."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+
+from mrc_driver.commands import QpState
+from mrc_driver.config import FIRST_QP
+from mrc_driver.profile import EvState
+from mrc_golden.requestor.ev_selection import REVERSE_CLASSES
+from mrc_golden.requestor.qp import TAIL_PROBE, RequestorQp
+from mrc_golden.requestor.retransmission_queue import Loss, Record, wait_ticks
+from mrc_golden.requestor.work_queue import Message
+from mrc_golden.serial import PSN_MASK, TIME_MASK, earlier, time_diff
+from mrc_golden.shared import IllegalStep, Segment
+from mrc_golden.wire.formats import ECN_CAPABLE
+from mrc_golden.wire.packets import Header, Opcode, Packet, Probe
+
+
+class Want(Enum):
+    TAIL_PROBE = auto()
+    SOLICIT = auto()
+    """The newest packet again: all has arrived, but the transport ACK has not come."""
+    RESEND = auto()
+    NEW = auto()
+
+
+def wanted(qp: RequestorQp) -> Want | None:
+    if qp.state is not QpState.RUNNING:
+        return None
+    if qp.tail_due:
+        return Want.TAIL_PROBE
+    if qp.solicit_ack:
+        return Want.SOLICIT
+    window = qp.window
+    if qp.cwnd <= qp.queue.inflight and window.outstanding and not qp.unblocked:
+        return None
+    if qp.queue.queued:
+        return Want.RESEND
+    if not qp.work.unsent or not window.allows(window.next_psn):
+        return None
+    message = qp.work.unsent[0]
+    starts_wimm = message.immediate and window.next_psn == message.first_psn
+    if message.status or (starts_wimm and qp.wimm >= qp.options.max_wimm):
+        return None
+    return Want.NEW
+
+
+def usable_planes(qp: RequestorQp, ports: int) -> int:
+    return int(ports & qp.path.peer_ports & ~qp.evs.empty_planes)
+
+
+def send(qp: RequestorQp, now: int, ports: int, plane: int | None, yielded: bool) -> None:
+    """Send one packet on `plane`. With None, only find that no queued resend is still needed."""
+    want = wanted(qp)
+    if want is None:
+        raise IllegalStep(_why_not(qp))
+    psn = qp.queue.next_resend() if want is Want.RESEND else qp.window.next_psn
+    if psn is None and plane is None:
+        return
+    if psn is None:
+        raise IllegalStep("it resent a packet, but all that were queued have arrived")
+    if plane is None:
+        raise IllegalStep(f"it sent nothing, but PSN {psn:#x} is due")
+    if not usable_planes(qp, ports) >> plane & 1:
+        raise IllegalStep(f"it sent on plane {plane}, which is down, denied or without EVs")
+    if want is Want.RESEND and not qp.window.allows(psn):
+        raise IllegalStep(f"it resent PSN {psn:#x}, which is beyond the MPR window")
+
+    lost = qp.queue.records[psn] if want is Want.RESEND else None
+    if lost and lost.loss is not Loss.NACKED:
+        # Judged only now, so that a packet which was merely late costs no EV.
+        qp.evs.strike(lost.ev)
+        if qp.evs.retire(lost.ev):
+            qp.ev_changed(lost.ev, EvState.ASSUMED_BAD, now)
+    ev = qp.evs.pick(plane, lost.ev if lost else None)
+    first_wait = now + wait_ticks(qp.options, 0) & TIME_MASK
+    if qp.timer_at is None:
+        qp.timer_at = first_wait
+    if ev is None:
+        return
+    if want is Want.TAIL_PROBE:
+        qp.tail_due, qp.tail_serial, qp.tail_sent = False, (qp.tail_serial + 1) % 128, now & 0xFFFF
+        _probe(qp, now, ev, TAIL_PROBE | qp.tail_serial << 8)
+        return
+    qp.sent_at, qp.unblocked = now, False
+    qp.tail_at = now + qp.options.tail_probe & TIME_MASK
+    if want is Want.NEW:
+        _first_transmission(qp, now, ev, first_wait, yielded)
+    elif lost:
+        _resend(qp, now, ev, psn, lost)
+    else:
+        assert qp.newest
+        qp.solicit_ack = False
+        _again(qp, now, ev, psn - 1 & PSN_MASK, qp.newest)
+
+
+def _why_not(qp: RequestorQp) -> str:
+    window = qp.window
+    if qp.state is not QpState.RUNNING:
+        return f"it sent in state {qp.state.name}"
+    if not window.allows(window.next_psn):
+        return f"it sent PSN {window.next_psn:#x} beyond the MPR window (cack_psn {window.cack_psn:#x})"
+    if qp.cwnd <= qp.queue.inflight:
+        return f"it sent with {qp.queue.inflight} bytes in flight and a cwnd of {qp.cwnd}"
+    return "it sent with no work request that may start"
+
+
+def _first_transmission(qp: RequestorQp, now: int, ev: int, expires: int, yielded: bool) -> None:
+    window, message = qp.window, qp.work.unsent[0]
+    psn, window.next_psn = window.next_psn, window.next_psn + 1 & PSN_MASK
+    opcode, header, payload, size = message.packet(psn)
+    qp.queue.records[psn] = Record(message, size, ev, now & 0xFFFF, expires)
+    qp.queue.inflight += size
+    qp.newest = message
+    qp.wimm += message.immediate and psn == message.first_psn
+    last = psn == message.last_psn
+    if last:
+        qp.work.sent.append(qp.work.unsent.popleft())
+    # Whenever the QP may now go idle, a SACK is asked for.
+    ack_req = (
+        last
+        or yielded
+        or not window.allows(window.next_psn)
+        or qp.cwnd - qp.queue.inflight < message.mtu
+        or qp.cwnd < qp.options.sack_threshold
+    )
+    qp.shared.counters["tx_packets"] += 1
+    _transmit(qp, now, ev, opcode, psn, header, payload, ack_req=ack_req)
+
+
+def _resend(qp: RequestorQp, now: int, ev: int, psn: int, record: Record) -> None:
+    qp.queue.resent(psn)
+    if record.loss is Loss.INFERRED:
+        # A fast resend does not restart the timer; it only gets the time to be answered.
+        answered_by = now + qp.options.tail_probe & TIME_MASK
+        if time_diff(answered_by, record.expires) > 0:
+            record.expires = answered_by
+    else:
+        resends = 0 if record.loss is Loss.NACKED else record.resends
+        record.expires = now + wait_ticks(qp.options, resends) & TIME_MASK
+    assert qp.timer_at is not None
+    qp.timer_at = earlier(qp.timer_at, record.expires)
+    record.ev, record.sent = ev, now & 0xFFFF
+    _again(qp, now, ev, psn, record.message)
+
+
+def _again(qp: RequestorQp, now: int, ev: int, psn: int, message: Message) -> None:
+    opcode, header, payload, _ = message.packet(psn)
+    qp.shared.counters["tx_retransmits"] += 1
+    _transmit(qp, now, ev, opcode, psn, header, payload, ack_req=True, rtx=True)
+
+
+def probe_path(qp: RequestorQp, now: int, ports: int, room: bool) -> None:
+    """One step of a round of path probes. Without `room` the EV waits for the next round."""
+    if qp.probe_from is None:
+        raise IllegalStep("it probed a path outside a round of probes")
+    turn = qp.round_serial % REVERSE_CLASSES if qp.check_reverse else None
+    ev = qp.evs.next_probe(qp.probe_from, ports & qp.path.peer_ports, turn)
+    if ev is None:
+        qp.probe_from = None
+        # The next round also judges this one's probes, so it keeps its distance.
+        if qp.evs.bad_count or qp.receiving:
+            qp.plan_round(now)
+        return
+    qp.probe_from = ev + 1
+    if room:
+        if qp.evs.probing(ev):
+            qp.ev_changed(ev, EvState.ASSUMED_BAD, now)
+        _probe(qp, now, ev, qp.round_serial << 8 | ev)
+
+
+def _probe(qp: RequestorQp, now: int, ev: int, probe_id: int) -> None:
+    qp.shared.counters["tx_probes"] += 1
+    _transmit(qp, now, ev, Opcode.PROBE, 0, Probe(probe_id), [])
+
+
+def _transmit(
+    qp: RequestorQp,
+    now: int,
+    ev: int,
+    opcode: Opcode,
+    psn: int,
+    header: Header,
+    payload: list[Segment],
+    *,
+    ack_req: bool = False,
+    rtx: bool = False,
+) -> None:
+    shared, path = qp.shared, qp.path
+    dscp = "dscp_no_trim"
+    if qp.options.trimming:
+        dscp = "dscp_trimmable_retx" if rtx else "dscp_trimmable"
+    route = shared.route(path, ev, shared.settings[dscp], ECN_CAPABLE)
+    source_qp = qp.context + FIRST_QP
+    packet = Packet(route, opcode, path.dest_qp, psn, header, source_qp, ack_req, rtx, now & 0xFFFF)
+    shared.out.send(qp.evs.plane_of(ev), packet, payload)

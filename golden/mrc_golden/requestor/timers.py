@@ -1,0 +1,66 @@
+"""A QP's three timers: retransmission, the tail probe, and rounds of path probes."""
+
+from __future__ import annotations
+
+from mrc_driver.rings import Status
+from mrc_golden.congestion.slot import Cause, Feedback
+from mrc_golden.requestor.qp import RequestorQp
+from mrc_golden.requestor.retransmission_queue import Loss, exhausted, wait_ticks
+from mrc_golden.serial import PSN_MASK, TIME_MASK, due, earlier
+
+
+def next_deadline(qp: RequestorQp) -> int | None:
+    first = None
+    for at in (qp.timer_at, qp.tail_at, qp.round_at):
+        if at is not None:
+            first = at if first is None else earlier(first, at)
+    return first
+
+
+def expire(qp: RequestorQp, now: int) -> None:
+    if due(qp.tail_at, now):
+        qp.tail_at, qp.tail_due = None, qp.window.unacked > 0
+    if due(qp.round_at, now):
+        qp.round_at = None
+        if qp.work.sent or qp.work.unsent or qp.receiving:
+            qp.probe_from, qp.round_serial = 0, (qp.round_serial + 1) % 128
+            qp.check_reverse, qp.receiving = qp.receiving, False
+    if due(qp.timer_at, now):
+        qp.timer_at = None
+        qp.evs.empty_planes = 0  # the controller may have restored their EVs
+        if qp.window.unacked:
+            _retransmission_timer(qp, now)
+
+
+def _retransmission_timer(qp: RequestorQp, now: int) -> None:
+    options, queue = qp.options, qp.queue
+    qp.timer_at = now + wait_ticks(options, 0) & TIME_MASK
+    lost, any_missing, any_in_flight = 0, False, False
+    for psn, record in queue.missing(qp.window.cack_psn + 1 & PSN_MASK):
+        any_missing = True
+        if psn in queue.queued:
+            continue
+        if not due(record.expires, now):
+            any_in_flight, qp.timer_at = True, earlier(qp.timer_at, record.expires)
+            if not record.resends:
+                break  # every later packet was first sent later
+        elif exhausted(options, record.resends):
+            return qp.fail(Status.RETRY_EXC_ERR)
+        else:
+            lost += queue.declare_lost(psn, Loss.TIMED_OUT)
+    qp.unblocked = any_missing and not any_in_flight
+    if lost:
+        qp.shared.counters["timeouts"] += 1
+        qp.feed(Feedback(Cause.TIMER, now, lost=min(lost, (1 << 24) - 1)))
+    if any_missing or qp.solicit_ack:
+        return None
+
+    expires = qp.sent_at + wait_ticks(options, qp.ack_retries) & TIME_MASK
+    if not due(expires, now):
+        qp.timer_at = earlier(qp.timer_at, expires)
+    elif exhausted(options, qp.ack_retries):
+        qp.fail(Status.RETRY_EXC_ERR)
+    else:
+        qp.shared.counters["timeouts"] += 1
+        qp.solicit_ack, qp.ack_retries = True, min(qp.ack_retries + 1, 31)
+    return None

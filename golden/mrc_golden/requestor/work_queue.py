@@ -1,0 +1,102 @@
+"""Work requests from fetch to completion, and how each is cut into packets."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from mrc_driver.config import MAX_MESSAGE, MAX_SGES
+from mrc_driver.rings import WQE, Status, WqeOp
+from mrc_golden.serial import PSN_MASK
+from mrc_golden.shared import Entry, Segment, Shared, mtu_of
+from mrc_golden.wire.packets import Opcode, Write
+
+# UDP, BTH, METH, TSETH, RETH and iCRC, and the 40 bytes that a nominal size adds.
+_NOMINAL_HEADERS = 8 + 12 + 4 + 4 + 16 + 4 + 40
+
+
+@dataclass(slots=True)
+class Message:
+    status: Status
+    """Anything but SUCCESS stops the QP when this message's turn comes."""
+    signalled: bool
+    immediate: bool
+    header: Write
+    """Of its first packet."""
+    segments: list[Segment]
+    first_psn: int
+    mtu: int
+
+    @property
+    def last_psn(self) -> int:
+        return self.first_psn + max(self.header.dma_length - 1, 0) // self.mtu & PSN_MASK
+
+    def packet(self, psn: int) -> tuple[Opcode, Write, list[Segment], int]:
+        """Opcode, headers, payload and nominal size."""
+        h = self.header
+        offset = (psn - self.first_psn & PSN_MASK) * self.mtu
+        length = min(self.mtu, h.dma_length - offset)
+        immediate = False
+        if offset + length < h.dma_length:
+            opcode = Opcode.WRITE_MIDDLE if offset else Opcode.WRITE_FIRST
+        elif self.immediate:
+            opcode, immediate = Opcode.WRITE_LAST_IMM if offset else Opcode.WRITE_ONLY_IMM, True
+        else:
+            opcode = Opcode.WRITE_LAST if offset else Opcode.WRITE_ONLY
+        payload, start = [], 0
+        for address, size in self.segments:
+            low, high = max(offset, start), min(offset + length, start + size)
+            if low < high:
+                payload.append(Segment((address + low - start) % 2**64, high - low))
+            start += size
+        header = Write(h.rqmsn, h.msn, (h.va + offset) % 2**64, h.r_key, h.dma_length, h.immdt)
+        return opcode, header, payload, _NOMINAL_HEADERS + 4 * immediate + length + -length % 4
+
+
+@dataclass(slots=True)
+class WorkQueue:
+    """Ring indices count modulo 2^16."""
+
+    posted: int = 0
+    fetched: int = 0
+    completed: int = 0
+    unsent: deque[Message] = field(default_factory=deque)
+    """The first may be partly sent."""
+    sent: deque[Message] = field(default_factory=deque)
+    tail_psn: int = 0
+    msn: int = 0
+    rqmsn: int = 0
+
+    def add(self, shared: Shared, path: Entry, max_wimm: int, entry: bytes | None) -> None:
+        """Take an entry of the ring; None if reading it failed."""
+        wqe = WQE.unpack(int.from_bytes(entry or b"", "little"))
+        immediate = wqe["op"] == WqeOp.WRITE_IMM
+        length = sum(wqe[f"length{n}"] for n in range(MAX_SGES))
+        status, segments = Status.SUCCESS, []
+        for n in range(MAX_SGES):
+            address, size = wqe[f"address{n}"], wqe[f"length{n}"]
+            if size:
+                region = shared.region(wqe[f"l_key{n}"], 24, path.pd, address, size)
+                if region and region.local_read:
+                    segments.append(Segment(address + region.offset, size))
+                else:
+                    status = Status.LOC_PROT_ERR
+        if length > MAX_MESSAGE:
+            status = Status.LOC_LEN_ERR
+        if not (max_wimm if immediate else wqe["op"] == WqeOp.WRITE):
+            status = Status.LOC_QP_OP_ERR
+        self.msn = self.msn + 1 & 0xFFFF
+        self.rqmsn = self.rqmsn + immediate & 0xFFFF
+        header = Write(
+            self.rqmsn if immediate else 0,
+            self.msn,
+            wqe["remote_address"],
+            wqe["r_key"],
+            length,
+            wqe["immediate"],
+        )
+        message = Message(
+            status, bool(wqe["signalled"]), immediate, header, segments, self.tail_psn, mtu_of(path)
+        )
+        self.tail_psn = message.last_psn + 1 & PSN_MASK
+        self.unsent.append(message)

@@ -1,0 +1,1 @@
+"""The side that admits writes and acknowledges them."""

@@ -1,0 +1,221 @@
+"""The last step of receive: replies and completions wait here, in order, for earlier writes.
+
+So nothing is acknowledged before it is in memory, although the responder decides at once.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from mrc_driver.commands import EndpointOp
+from mrc_driver.config import FIRST_QP
+from mrc_driver.rings import CqeKind, Status
+from mrc_golden.completions import Completions
+from mrc_golden.requestor.ev_selection import REVERSE_CLASSES, reverse_rank
+from mrc_golden.serial import TIME_MASK
+from mrc_golden.shared import Entry, IllegalStep, Shared
+from mrc_golden.wire.formats import ECN_CAPABLE
+from mrc_golden.wire.packets import (
+    ENDPOINT_QP,
+    Ack,
+    Endpoint,
+    Nack,
+    Opcode,
+    Packet,
+    Reason,
+    Route,
+    Sack,
+)
+
+
+class Kind(Enum):
+    WRITE = auto()
+    REPLY = auto()
+    RECEIVE = auto()
+    FLUSH = auto()
+    FENCE = auto()
+    RESET = auto()
+    ENDPOINT_SEND = auto()
+    ENDPOINT_ANSWER = auto()
+
+
+@dataclass(slots=True)
+class Pending:
+    kind: Kind
+    context: int
+    admitted: int = 0
+    plane: int = 0
+    request: Packet | None = None
+    psn: int = 0
+    reply: Sack | Ack | Nack | None = None
+    receive: tuple[int, int, int] = (0, 0, 0)
+    """Index, immediate value and length."""
+    options: Entry | None = None
+    """The QP's responder settings at admission, or the argument of SEND_ENDPOINT."""
+
+
+class Commit:
+    def __init__(
+        self, shared: Shared, completions: Completions, bad_evs: Callable[[int, int], int]
+    ) -> None:
+        self._shared, self._completions, self._bad_evs = shared, completions, bad_evs
+        self.queue: deque[Pending] = deque()
+        self.errors: deque[int] = deque()
+        """QPs whose responder has yet to learn that a commit failed."""
+        self._written: list[deque[bool]] = [deque() for _ in range(shared.config.planes)]
+        self._poisoned: set[int] = set()
+        self._turns = [0] * shared.config.planes
+
+    def written(self, plane: int, error: bool) -> None:
+        """The oldest unanswered `place` of this plane has its AXI response."""
+        self._written[plane].append(error)
+
+    def ready(self) -> bool:
+        if not self.queue:
+            return False
+        return self.queue[0].kind is not Kind.WRITE or bool(self._written[self.queue[0].plane])
+
+    def step(self, now: int, ports: int, row: int | None) -> None:
+        """Commit the oldest entry. A reply takes an EV of `row`, and is dropped if that is None."""
+        if not self.ready():
+            what = "its payload has no AXI write response yet" if self.queue else "there is none"
+            raise IllegalStep(f"a packet was committed, but {what}")
+        entry = self.queue.popleft()
+        kind, context = entry.kind, entry.context
+        if kind is Kind.WRITE:
+            if self._written[entry.plane].popleft():
+                self._fail(entry, "write_faults")
+        elif kind is Kind.REPLY:
+            fatal = isinstance(entry.reply, Nack) and entry.reply.reason == Reason.UNEXP_EVENT
+            if fatal or context not in self._poisoned:
+                self._reply(entry, now, ports, row)
+        elif kind is Kind.RECEIVE:
+            assert entry.options
+            index, value, length = entry.receive
+            if context not in self._poisoned and not self._completions.post(
+                entry.options.cq, CqeKind.RECEIVE, context, index=index, value=value, length=length
+            ):
+                self._fail(entry, "drop_receive_completion")
+        elif kind is Kind.FLUSH:
+            assert entry.options
+            flushed = CqeKind.RECEIVES_FLUSHED
+            if not self._completions.post(
+                entry.options.cq, flushed, context, status=Status.WR_FLUSH_ERR
+            ):
+                self._shared.counters["drop_receive_completion"] += 1
+        elif kind is Kind.RESET:
+            self._poisoned.discard(context)
+        elif kind is not Kind.FENCE:
+            self._endpoint(entry, now, ports, row is not None)
+
+    def rows(self, ports: int) -> list[int]:
+        """The rows that the oldest entry may use, best first: its own plane is known to work."""
+        config, entry = self._shared.config, self.queue[0]
+        if entry.kind is Kind.REPLY:
+            profile, first = (
+                self._shared.paths[entry.context].profile,
+                entry.plane * config.rows_per_plane,
+            )
+            return [
+                row
+                for row in (*range(first, config.rows), *range(first))
+                if ports >> row // config.rows_per_plane & 1
+                and self._shared.ev_row(profile, row).present
+            ]
+        return [entry.plane * config.rows_per_plane] if ports >> entry.plane & 1 else []
+
+    def _fail(self, entry: Pending, counter: str) -> None:
+        """Replies that are already queued would acknowledge what was lost, so they are dropped."""
+        self._shared.counters[counter] += 1
+        if entry.context not in self._poisoned:
+            assert entry.request
+            self._poisoned.add(entry.context)
+            self.errors.append(entry.context)
+            nack = Nack(Reason.UNEXP_EVENT, entry.request.route.entropy, entry.psn)
+            self.queue.appendleft(replace(entry, kind=Kind.REPLY, reply=nack))
+
+    def _reply(self, entry: Pending, now: int, ports: int, row: int | None) -> None:
+        shared, request, reply, options = self._shared, entry.request, entry.reply, entry.options
+        assert request and reply and options
+        if row is None:
+            shared.counters["drop_reply"] += 1
+            return
+        path, plane = shared.paths[entry.context], row // shared.config.rows_per_plane
+        present = shared.ev_row(path.profile, row).present
+        if not present or not ports >> plane & 1:
+            raise IllegalStep(f"a reply took row {row}, which has no link or no EV")
+        # An ACK follows the SACK before it, and a NAK the ACK, so that they stay in order.
+        if not isinstance(reply, Ack):
+            self._turns[plane] = (self._turns[plane] + 1) % REVERSE_CLASSES
+        rank = reverse_rank(present, self._bad_evs(entry.context, row), self._turns[plane])
+        ev = row * shared.config.row_size + rank
+        route = shared.route(path, ev, shared.settings["dscp_control"], 0)
+        packet = Packet(route, Opcode.ACK, path.dest_qp, entry.psn, reply, entry.context + FIRST_QP)
+        if isinstance(reply, Ack):
+            shared.counters["tx_acks"] += 1
+        else:
+            delay = min(now - entry.admitted & TIME_MASK, 0xFFFF)
+            serviced = delay if options.service_time and not request.tsr else 0
+            packet.tx_timestamp = (request.tx_timestamp or 0) + serviced & 0xFFFF
+            packet.rtx = request.rtx
+            if isinstance(reply, Sack):
+                shared.counters["tx_sacks"] += 1
+                packet.opcode = Opcode.SACK
+                if reply.pr:
+                    packet.psn = 0
+                if options.penalty:
+                    late = max(delay - shared.settings["penalty_start"], 0)
+                    penalty = min(late << shared.settings["penalty_gain"], 127)
+                    packet.header = reply._replace(rcv_cwnd_pen=penalty, restore_cwnd=not penalty)
+            else:
+                shared.counters["tx_nacks"] += 1
+                packet.opcode = Opcode.NACK
+                if reply.reason in (Reason.TRIMMED, Reason.TRIMMED_LASTHOP):
+                    packet.udp_length = request.udp_length
+        shared.out.send(plane, packet, ())
+
+    def _endpoint(self, entry: Pending, now: int, ports: int, routed: bool) -> None:
+        shared = self._shared
+        if entry.kind is Kind.ENDPOINT_SEND:
+            ask = entry.options
+            assert ask
+            ecn = 0 if ask.dscp == shared.settings["dscp_control"] else ECN_CAPABLE
+            route = shared.route(ask, ask.ev % shared.config.evs, ask.dscp, ecn)
+            header = Endpoint(ask.op, ask.port_status_mask)
+            packet = Packet(route, Opcode.ENDPOINT_REQUEST, ENDPOINT_QP, ask.id, header)
+            packet.tx_timestamp = now & 0xFFFF
+        else:
+            request = entry.request
+            assert request and isinstance(request.header, Endpoint)
+            came, request_id = request.route, request.psn & 0xFFFF
+            if request.header.op == EndpointOp.PORT_STATUS:
+                self._completions.event(
+                    CqeKind.PEER_PORTS,
+                    status=came.ipv6,
+                    address=came.source_ip,
+                    index=request_id,
+                    value=request.header.port_status_mask,
+                )
+            # With no QP there is no profile, so the answer is routed by its address.
+            route = Route(
+                came.source_mac,
+                came.dest_mac,
+                came.ipv6,
+                came.dest_ip,
+                came.source_ip,
+                shared.settings["dscp_control"],
+                0,
+                came.entropy,
+            )
+            header = Endpoint(request.header.op)
+            packet = Packet(route, Opcode.ENDPOINT_RESPONSE, ENDPOINT_QP, request_id, header)
+            packet.tx_timestamp = request.tx_timestamp
+        if not routed:
+            shared.counters["drop_reply"] += 1
+        elif ports >> entry.plane & 1:
+            shared.out.send(entry.plane, packet, ())
+        else:
+            raise IllegalStep(f"an endpoint packet took plane {entry.plane}, which has no link")

@@ -1,0 +1,269 @@
+"""The responder: check, admit and answer each request."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+
+from mrc_driver.commands import Op, QpState
+from mrc_driver.config import FIRST_QP, MPR_UNIT
+from mrc_golden.responder.commit import Commit, Kind, Pending
+from mrc_golden.responder.sack_bitmap import SackBitmap
+from mrc_golden.responder.stash import Immediate, Stash
+from mrc_golden.serial import PSN_MASK, psn_diff, stamp_diff
+from mrc_golden.shared import Command, Entry, Shared, from_peer, mtu_of
+from mrc_golden.wire.formats import ECN_CE
+from mrc_golden.wire.packets import (
+    ENDPOINT_QP,
+    LAST,
+    ONLY,
+    WITH_IMMEDIATE,
+    Ack,
+    Mark,
+    Nack,
+    Opcode,
+    Packet,
+    Probe,
+    Reason,
+    Sack,
+    Syndrome,
+    Write,
+)
+
+COMMANDS = (Op.SET_MR, Op.START_RESPONDER, Op.FAIL_QP, Op.RESET_QP, Op.SEND_ENDPOINT)
+NOTE_EVERY = 32
+"""Packets per plane after which the requestor is asked to check the paths that replies take."""
+
+_REFUSALS = {
+    Syndrome.INVALID_REQUEST: "drop_invalid_request",
+    Syndrome.ACCESS_ERROR: "drop_access",
+    Syndrome.OPERATION_ERROR: "drop_no_receive",
+}
+
+
+@dataclass(slots=True)
+class ResponderQp:
+    state: QpState = QpState.RESET
+    bitmap: SackBitmap = field(default_factory=SackBitmap)
+    stash: Stash = field(default_factory=Stash)
+    trigger_cnt: int = 0
+    rcvd_bytes: int = 0
+    admitted: int = 0
+    ack_wanted: bool = False
+    """An AckReq packet arrived above a gap."""
+    ack_owed: bool = False
+    """cack_psn has moved since the last transport ACK."""
+
+
+class Responder:
+    """Each public method is one step, and returns the context that it concerned, if any."""
+
+    def __init__(self, shared: Shared, commit: Commit) -> None:
+        self._shared, self._commit = shared, commit
+        self._options = shared.tables[Op.SET_RESPONDER]
+        self.qps: defaultdict[int, ResponderQp] = defaultdict(ResponderQp)
+        self.commands: deque[Command] = deque()
+        self.doorbells: deque[dict[str, int]] = deque()
+        self.requests: list[deque[Packet]] = [deque() for _ in range(shared.config.planes)]
+
+    def command(self) -> int | None:
+        op, context, argument = self.commands.popleft()
+        if op is Op.SEND_ENDPOINT:
+            plane = argument.ev % self._shared.config.evs // self._shared.config.evs_per_plane
+            self._commit.queue.append(Pending(Kind.ENDPOINT_SEND, 0, plane=plane, options=argument))
+        elif op is Op.START_RESPONDER and self.qps[context].state is QpState.RESET:
+            bitmap = SackBitmap(argument.psn - 1 & PSN_MASK)
+            self.qps[context] = ResponderQp(QpState.RUNNING, bitmap, Stash(1))
+        elif op is Op.FAIL_QP:
+            self._fail(context)
+        elif op is Op.RESET_QP:
+            self.qps[context] = ResponderQp()
+        self._commit.queue.append(Pending(Kind.RESET if op is Op.RESET_QP else Kind.FENCE, context))
+        return None if op in (Op.SET_MR, Op.SEND_ENDPOINT) else context
+
+    def requestor_error(self) -> int:
+        context = self._shared.requestor_errors.popleft()
+        self._fail(context)
+        return context
+
+    def commit_error(self) -> int:
+        context = self._commit.errors.popleft()
+        if self._fail(context):
+            self._shared.notes.append((context, True))
+        return context
+
+    def doorbell(self) -> int:
+        doorbell = self.doorbells.popleft()
+        qp = self.qps[doorbell["queue"]]
+        if qp.state is QpState.RUNNING:
+            qp.stash.posted = doorbell["index"]
+        return doorbell["queue"]
+
+    def request(self, plane: int, now: int) -> int | None:
+        shared, packet = self._shared, self.requests[plane].popleft()
+        context = packet.dest_qp - FIRST_QP
+        if packet.opcode == Opcode.ENDPOINT_REQUEST and packet.dest_qp == ENDPOINT_QP:
+            self._commit.queue.append(Pending(Kind.ENDPOINT_ANSWER, 0, now, plane, packet))
+            return None
+        if not 0 <= context < shared.config.qps:
+            shared.counters["drop_request_qp"] += 1
+            return None
+        if self.qps[context].state is not QpState.RUNNING:
+            shared.counters["drop_request_qp"] += 1
+        elif not from_peer(shared.paths[context], packet):
+            shared.counters["drop_request_source"] += 1
+        else:
+            _Request(self, context, packet, plane, now).answer()
+        return context
+
+    def _fail(self, context: int) -> bool:
+        qp, options = self.qps[context], self._options[context]
+        if qp.state is not QpState.RUNNING:
+            return False
+        qp.state = QpState.ERROR
+        if options.max_wimm:
+            self._commit.queue.append(Pending(Kind.FLUSH, context, options=options))
+        return True
+
+
+class _Request:
+    """One packet from the peer of a running QP."""
+
+    def __init__(
+        self, responder: Responder, context: int, packet: Packet, plane: int, now: int
+    ) -> None:
+        self._responder, self._shared = responder, responder._shared
+        self._context, self._packet, self._plane, self._now = context, packet, plane, now
+        self._qp = responder.qps[context]
+        self._options: Entry = responder._options[context]
+
+    def answer(self) -> None:
+        packet, bitmap, counters = self._packet, self._qp.bitmap, self._shared.counters
+        window = min(self._options.mpr * MPR_UNIT, self._shared.config.mpr)
+        if packet.opcode == Opcode.PROBE:
+            if packet.lost_payload:
+                counters["drop_trimmed"] += 1
+            else:
+                self._sack()
+                self._ack()
+        elif bitmap.is_duplicate(packet.psn, window):
+            counters["drop_duplicate"] += 1
+            if not packet.lost_payload:
+                if psn_diff(packet.psn, bitmap.cack_psn) >= -(1 << 15):
+                    self._sack()
+                self._ack()
+        elif bitmap.distance(packet.psn) >= window:
+            counters["drop_out_of_window"] += 1
+            if self._shared.settings["nack_out_of_window"]:
+                self._nack(Reason.PSN_OOR_WINDOW)
+        elif packet.lost_payload:
+            counters["drop_trimmed"] += 1
+            if self._options.trim_nack or packet.lost_payload is Reason.NO_PKT_BUFFER:
+                self._nack(packet.lost_payload)
+        elif not isinstance(packet.header, Write) or not self._well_formed(packet.header):
+            self._refuse(Syndrome.INVALID_REQUEST)
+        else:
+            self._write(packet.header)
+
+    def _well_formed(self, header: Write) -> bool:
+        packet, mtu = self._packet, mtu_of(self._shared.paths[self._context])
+        length, whole = len(packet.payload), header.dma_length
+        if packet.opcode in WITH_IMMEDIATE:
+            if self._qp.stash.ahead(header.rqmsn) >= min(self._options.max_wimm, 32):
+                return False
+        if packet.opcode in ONLY:
+            return length <= mtu and length == whole
+        if packet.opcode in LAST:
+            fits, agrees = 0 < length <= mtu, (whole - length) % mtu == 0
+        else:
+            fits, agrees = length == mtu, True
+        return fits and (not self._options.check_length or (agrees and whole > mtu))
+
+    def _write(self, header: Write) -> None:
+        shared, packet, qp = self._shared, self._packet, self._qp
+        region = None
+        # As in InfiniBand, an empty write touches no memory and so needs no key.
+        if packet.payload:
+            pd = shared.paths[self._context].pd
+            region = shared.region(header.r_key, 32, pd, header.va, len(packet.payload))
+            if not region or not region.remote_write:
+                return self._refuse(Syndrome.ACCESS_ERROR)
+        if packet.opcode in WITH_IMMEDIATE:
+            if not qp.stash.has_receive(header.rqmsn):
+                return self._refuse(Syndrome.OPERATION_ERROR)
+            qp.stash.put(header.rqmsn, Immediate(packet.psn, header.immdt, header.dma_length))
+        if region:
+            self._queue(Kind.WRITE, packet.psn)
+            shared.out.place(self._plane, (header.va + region.offset) % 2**64, packet.payload)
+        return self._admit()
+
+    def _admit(self) -> None:
+        shared, packet, qp, bitmap = self._shared, self._packet, self._qp, self._qp.bitmap
+        marked = packet.route.ecn == ECN_CE
+        shared.counters["rx_admitted"] += 1
+        shared.counters["rx_ecn"] += marked
+        qp.admitted += 1
+        if qp.admitted % (NOTE_EVERY * shared.config.planes) == 0:
+            shared.notes.append((self._context, False))
+        qp.rcvd_bytes = qp.rcvd_bytes + packet.udp_length + 40 & 0xFFFFFFFF
+        qp.trigger_cnt += max(len(packet.payload), 1024)
+        moved = bitmap.record(packet.psn, packet.opcode in LAST or packet.opcode in ONLY)
+        qp.ack_owed |= moved
+        for index, immediate in qp.stash.release(bitmap.cack_psn):
+            entry = self._queue(Kind.RECEIVE, immediate.psn)
+            entry.receive = (index, immediate.value, immediate.length)
+
+        whole = bitmap.cack_psn == bitmap.max_rcv
+        gap_closed = qp.ack_wanted and whole
+        qp.ack_wanted = (qp.ack_wanted or packet.ack_req) and not whole
+        over = qp.trigger_cnt > self._options.sack_threshold
+        if over or packet.ack_req or marked or packet.rtx or gap_closed:
+            self._sack()
+            if qp.ack_owed:
+                self._ack()
+        else:
+            bitmap.note_silent(packet.psn, moved)
+
+    def _sack(self) -> None:
+        packet, qp, bitmap = self._packet, self._qp, self._qp.bitmap
+        probe = packet.header if isinstance(packet.header, Probe) else None
+        qp.trigger_cnt = 0
+        offset, bits = bitmap.take_slice()
+        self._queue(Kind.REPLY, bitmap.cack_psn).reply = Sack(
+            m=Mark.SKIP_ONCE if packet.route.ecn == ECN_CE else Mark.NONE,
+            pr=probe is not None,
+            ack_psn_offset=(
+                stamp_diff(probe.probe_id, 0) if probe else psn_diff(packet.psn, bitmap.cack_psn)
+            ),
+            entropy=packet.route.entropy,
+            cack_psn=bitmap.cack_psn,
+            mpr=self._options.mpr if self._options.dynamic_mpr else 0,
+            sack_offset=offset,
+            sack_bitmap=bits,
+            ooo_count=bitmap.ooo_count,
+            rcvd_bytes=qp.rcvd_bytes + 255 >> 8 & PSN_MASK,
+        )
+
+    def _ack(self) -> None:
+        self._qp.ack_owed = False
+        bitmap = self._qp.bitmap
+        self._queue(Kind.REPLY, bitmap.cack_psn).reply = Ack(Syndrome.ACK, bitmap.msn)
+
+    def _nack(self, reason: Reason) -> None:
+        packet = self._packet
+        self._queue(Kind.REPLY, packet.psn).reply = Nack(reason, packet.route.entropy, packet.psn)
+
+    def _refuse(self, syndrome: Syndrome) -> None:
+        self._shared.counters[_REFUSALS[syndrome]] += 1
+        # A NAK acknowledges nothing, so messages that are whole get their ACK first.
+        if self._qp.ack_owed:
+            self._ack()
+        self._queue(Kind.REPLY, self._packet.psn).reply = Ack(syndrome, self._qp.bitmap.msn)
+        self._responder._fail(self._context)
+        self._shared.notes.append((self._context, True))
+
+    def _queue(self, kind: Kind, psn: int) -> Pending:
+        entry = Pending(kind, self._context, self._now, self._plane, self._packet, psn)
+        entry.options = self._options
+        self._responder._commit.queue.append(entry)
+        return entry

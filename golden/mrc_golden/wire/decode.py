@@ -1,0 +1,184 @@
+"""Frame to packet, or to the reason for dropping it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from mrc_driver.commands import Encapsulation
+from mrc_driver.config import MAX_FRAME, MIN_FRAME
+from mrc_driver.verdict import Verdict
+from mrc_golden.wire import formats as f
+from mrc_golden.wire.icrc import icrc
+from mrc_golden.wire.packets import (
+    RESPONSES,
+    WITH_IMMEDIATE,
+    WRITES,
+    Ack,
+    Endpoint,
+    Nack,
+    Opcode,
+    Packet,
+    Probe,
+    Reason,
+    Route,
+    Sack,
+    Write,
+)
+
+_LONGEST_HEADERS = 192
+_TRIMMED_KEEPS = 28
+_EXTENSION_BYTES: dict[int, int] = {
+    **dict.fromkeys(WRITES, f.METH.size + f.RETH.size),
+    **dict.fromkeys(WITH_IMMEDIATE, f.METH.size + f.RETH.size + f.IMMDT.size),
+    Opcode.ACK: f.AETH.size,
+    Opcode.SACK: f.SETH.size,
+    Opcode.NACK: f.NETH.size,
+    Opcode.PROBE: f.PETH.size + f.TSETH.size,
+    Opcode.ENDPOINT_REQUEST: f.ERTH.size + f.TSETH.size,
+    Opcode.ENDPOINT_RESPONSE: f.EETH.size,
+}
+
+
+def decode(frame: bytes, settings: Mapping[str, int]) -> tuple[Verdict, Packet | None]:
+    """Judge a frame as the NIC with these registers does."""
+    if len(frame) < MIN_FRAME:
+        return Verdict.RUNT, None
+    if len(frame) > MAX_FRAME:
+        return Verdict.OVERSIZE, None
+    head = frame[:_LONGEST_HEADERS].ljust(_LONGEST_HEADERS, b"\0")
+    found = _route(head, settings)
+    if found is None:
+        return Verdict.FOREIGN, None
+    route, ip_at, udp_at, end = found
+    _, _, udp_length, opcode, bits, _, qp, psn = f.UDP_BTH.unpack_from(head, udp_at)
+    flags, at = psn >> 24, udp_at + f.UDP_BTH.size
+    packet = Packet(route, opcode, qp & 0xFFFFFF, psn & 0xFFFFFF, None)
+    packet.ack_req, packet.rtx = bool(flags & f.ACK_REQ), bool(flags & f.RTX)
+    packet.udp_length = udp_length
+    write = opcode in WRITES
+    has_tseth = write and bool(flags & f.TS)
+    if has_tseth:
+        _timestamp(packet, head, at + f.METH.size)
+
+    trimmed = route.dscp == settings["dscp_trimmed"]
+    if (trimmed or route.dscp == settings["dscp_trimmed_lasthop"]) and (
+        write or opcode == Opcode.PROBE
+    ):
+        if len(frame) < udp_at + _TRIMMED_KEEPS:
+            return Verdict.MALFORMED, None
+        packet.lost_payload = Reason.TRIMMED if trimmed else Reason.TRIMMED_LASTHOP
+        return Verdict.REQUEST, packet
+
+    payload_at = at + _EXTENSION_BYTES.get(opcode, 0) + f.TSETH.size * has_tseth
+    payload_end = end - 4 - (bits >> 4 & 3 if write else 0)
+    if end > len(frame) or (end - udp_at) % 4 or payload_end < payload_at:
+        return Verdict.MALFORMED, None
+    if icrc(frame[ip_at : end - 4], bool(route.ipv6)) != frame[end - 4 : end]:
+        return Verdict.ICRC, None
+    if write:
+        reth_at = at + f.METH.size + f.TSETH.size * has_tseth
+        immdt = f.IMMDT.unpack_from(head, reth_at + f.RETH.size) if opcode in WITH_IMMEDIATE else ()
+        packet.header = Write(
+            *f.METH.unpack_from(head, at), *f.RETH.unpack_from(head, reth_at), *immdt
+        )
+        packet.payload = frame[payload_at:payload_end]
+    else:
+        _control(packet, head, at)
+    return Verdict.RESPONSE if opcode in RESPONSES else Verdict.REQUEST, packet
+
+
+def _route(head: bytes, settings: Mapping[str, int]) -> tuple[Route, int, int, int] | None:
+    """The route, and where the inner IP header, the UDP header and the IP packet's end are."""
+    at = 18 if int.from_bytes(head[12:14]) == f.ETHER_VLAN else 14
+    version = {f.ETHER_IPV4: 4, f.ETHER_IPV6: 6}.get(int.from_bytes(head[at - 2 : at]))
+    outer_class, kind, outer_dest, segment = None, Encapsulation.PLAIN, b"", b""
+    if version == 6 and head[at + 6] != f.NEXT_UDP:
+        first, _, following, _, _, outer_dest = f.IPV6.unpack_from(head, at)
+        if first >> 28 != 6:
+            return None
+        at, outer_class, kind = at + f.IPV6.size, first >> 20 & 0xFF, Encapsulation.SRV6
+        if following == f.NEXT_SRH:
+            following, *shape, segment = f.SRH.unpack_from(head, at)
+            if shape != [2, 4, 0]:
+                return None
+            at, kind = at + f.SRH.size, Encapsulation.SRH_COPY
+        version = {f.NEXT_IPV4: 4, f.NEXT_IPV6: 6}.get(following)
+
+    if version == 6:
+        first, length, protocol, _, source, dest = f.IPV6.unpack_from(head, at)
+        source, dest = int.from_bytes(source), int.from_bytes(dest)
+        sound, traffic, label = first >> 28 == 6, first >> 20 & 0xFF, first & 0xFFFF
+        udp_at, end = at + f.IPV6.size, at + f.IPV6.size + length
+    elif version == 4:
+        first, traffic, length, _, fragment, _, protocol, _, source, dest = f.IPV4.unpack_from(
+            head, at
+        )
+        sound, label = first == 0x45 and not fragment & 0x3FFF, 0
+        udp_at, end = at + f.IPV4.size, at + length
+    else:
+        return None
+    port, dest_port = divmod(int.from_bytes(head[udp_at : udp_at + 4]), 1 << 16)
+    dest_mac = int.from_bytes(head[:6])
+    ours = (settings["mac"], settings["ipv6" if version == 6 else "ipv4"], settings["udp_port"])
+    if not sound or protocol != f.NEXT_UDP or (dest_mac, dest, dest_port) != ours:
+        return None
+    ecn = traffic & 3
+    if outer_class is not None:
+        traffic, ecn = outer_class, f.ECN_CE if outer_class & 3 == f.ECN_CE else ecn
+    route = Route(
+        dest_mac,
+        int.from_bytes(head[6:12]),
+        int(version == 6),
+        source,
+        dest,
+        traffic >> 2,
+        ecn,
+        port << 16 | label if settings["ev_swap"] else label << 16 | port,
+        kind,
+        int.from_bytes(outer_dest),
+        int.from_bytes(segment),
+    )
+    return route, at, udp_at, end
+
+
+def _timestamp(packet: Packet, head: bytes, at: int) -> None:
+    stamp, bits = f.TSETH.unpack_from(head, at)
+    if bits & 0xF == 1:
+        packet.tx_timestamp, packet.tsr = stamp, bool(bits >> 15)
+
+
+def _control(packet: Packet, head: bytes, at: int) -> None:
+    if packet.opcode == Opcode.SACK:
+        bits, offset, entropy, _, _, cack, mpr, base, bitmap, stamp, ooo, cc = f.SETH.unpack_from(
+            head, at
+        )
+        packet.tx_timestamp = stamp
+        packet.header = Sack(
+            m=bits >> 5 & 3,
+            pr=bits >> 1 & 1,
+            ack_psn_offset=offset,
+            entropy=entropy,
+            cack_psn=cack & 0xFFFFFF,
+            mpr=mpr,
+            sack_offset=base,
+            sack_bitmap=bitmap,
+            ooo_count=ooo & 0x7FFF,
+            rcvd_bytes=cc & 0xFFFFFF,
+            restore_cwnd=cc >> 31,
+            rcv_cwnd_pen=cc >> 24 & 0x7F,
+        )
+    elif packet.opcode == Opcode.ACK:
+        packet.header = Ack(*divmod(f.AETH.unpack_from(head, at)[0], 1 << 24))
+    elif packet.opcode == Opcode.NACK:
+        reason, entropy, _, _, psn, _, packet.tx_timestamp = f.NETH.unpack_from(head, at)
+        packet.header = Nack(reason, entropy, psn & 0xFFFFFF)
+    elif packet.opcode == Opcode.PROBE:
+        packet.header = Probe(f.PETH.unpack_from(head, at)[0])
+        _timestamp(packet, head, at + f.PETH.size)
+    elif packet.opcode == Opcode.ENDPOINT_REQUEST:
+        op, mask = f.ERTH.unpack_from(head, at)
+        packet.header = Endpoint(op & 3, mask)
+        _timestamp(packet, head, at + f.ERTH.size)
+    elif packet.opcode == Opcode.ENDPOINT_RESPONSE:
+        op, packet.tx_timestamp = f.EETH.unpack_from(head, at)
+        packet.header = Endpoint(op >> 2 & 3)

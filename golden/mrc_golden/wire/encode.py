@@ -1,0 +1,121 @@
+"""Packet to frame."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from mrc_driver.commands import Encapsulation
+from mrc_golden.wire import formats as f
+from mrc_golden.wire.icrc import icrc
+from mrc_golden.wire.packets import (
+    WITH_IMMEDIATE,
+    Ack,
+    Endpoint,
+    Nack,
+    Opcode,
+    Packet,
+    Probe,
+    Route,
+    Sack,
+    Write,
+)
+
+
+def encode(packet: Packet, settings: Mapping[str, int]) -> bytes:
+    """The frame without its FCS. `settings` are the NIC's registers by name."""
+    route = packet.route
+    label, port = divmod(route.entropy, 1 << 16)
+    if settings["ev_swap"]:
+        label, port = port, label
+    pad = -len(packet.payload) % 4
+    body = _extension(packet) + packet.payload + bytes(pad)
+    length = f.UDP_BTH.size + len(body) + 4
+    has_tseth = isinstance(packet.header, Write) and packet.tx_timestamp is not None
+    flags = f.ACK_REQ * packet.ack_req | f.RTX * packet.rtx | f.TS * has_tseth
+    udp_bth = f.UDP_BTH.pack(
+        port,
+        settings["udp_port"],
+        packet.udp_length or length,
+        packet.opcode,
+        pad << 4,
+        settings["p_key"],
+        packet.dest_qp,
+        flags << 24 | packet.psn,
+    )
+    hops = settings["hop_limit"]
+    if route.ipv6:
+        ip = _ipv6(route, label, length, f.NEXT_UDP, hops, route.source_ip, route.dest_ip)
+    else:
+        ip = _ipv4(route, length, hops)
+    inner = ip + udp_bth + body
+    inner += icrc(inner, bool(route.ipv6))
+
+    outer = b""
+    if route.encapsulation:
+        following = f.NEXT_IPV6 if route.ipv6 else f.NEXT_IPV4
+        if route.encapsulation != Encapsulation.SRV6:
+            segments_left = route.encapsulation == Encapsulation.SRH_FURTHER
+            outer = f.SRH.pack(following, 2, 4, segments_left, route.srh_segment.to_bytes(16))
+            following = f.NEXT_SRH
+        length = len(outer) + len(inner)
+        outer = (
+            _ipv6(route, label, length, following, hops, settings["ipv6"], route.outer_dest) + outer
+        )
+    ethertype = f.ETHER_IPV6 if outer or route.ipv6 else f.ETHER_IPV4
+    return (route.dest_mac << 64 | route.source_mac << 16 | ethertype).to_bytes(14) + outer + inner
+
+
+def _ipv6(
+    route: Route, label: int, length: int, following: int, hops: int, src: int, dst: int
+) -> bytes:
+    first = 6 << 28 | route.dscp << 22 | route.ecn << 20 | label
+    return f.IPV6.pack(first, length, following, hops, src.to_bytes(16), dst.to_bytes(16))
+
+
+def _ipv4(route: Route, length: int, ttl: int) -> bytes:
+    def header(checksum: int) -> bytes:
+        tos, addresses = route.dscp << 2 | route.ecn, (route.source_ip, route.dest_ip & 0xFFFFFFFF)
+        return f.IPV4.pack(0x45, tos, 20 + length, 0, 0x4000, ttl, f.NEXT_UDP, checksum, *addresses)
+
+    # The ones' complement sum of 16-bit words is the whole number modulo 0xFFFF.
+    return header(-int.from_bytes(header(0)) % 0xFFFF)
+
+
+def _extension(packet: Packet) -> bytes:
+    h = packet.header
+    stamp = packet.tx_timestamp or 0
+    tseth = f.TSETH.pack(stamp, packet.tsr << 15 | (packet.tx_timestamp is not None))
+    ours, theirs = packet.source_qp & 0xFFFF, packet.dest_qp & 0xFFFF
+    if isinstance(h, Write):
+        return (
+            f.METH.pack(h.rqmsn, h.msn)
+            + (b"" if packet.tx_timestamp is None else tseth)
+            + f.RETH.pack(h.va, h.r_key, h.dma_length)
+            + (f.IMMDT.pack(h.immdt) if packet.opcode in WITH_IMMEDIATE else b"")
+        )
+    if isinstance(h, Sack):
+        return f.SETH.pack(
+            h.m << 5 | h.pr << 1,
+            h.ack_psn_offset,
+            h.entropy,
+            theirs,
+            ours,
+            h.cack_psn,
+            h.mpr,
+            h.sack_offset,
+            h.sack_bitmap,
+            stamp,
+            h.ooo_count,
+            h.restore_cwnd << 31 | h.rcv_cwnd_pen << 24 | h.rcvd_bytes,
+        )
+    if isinstance(h, Ack):
+        return f.AETH.pack(h.syndrome << 24 | h.msn)
+    if isinstance(h, Nack):
+        return f.NETH.pack(h.reason, h.entropy, theirs, ours, h.nack_psn, 0x20, stamp)
+    if isinstance(h, Probe):
+        return f.PETH.pack(h.probe_id, ours, theirs) + tseth
+    if isinstance(h, Endpoint):
+        if packet.opcode == Opcode.ENDPOINT_REQUEST:
+            return f.ERTH.pack(h.op, h.port_status_mask) + tseth
+        return f.EETH.pack(h.op << 2, stamp)
+    return b""

@@ -1,0 +1,357 @@
+"""The golden model as a NIC in the fabric: a scheduler and timing round its steps.
+
+Engines take no time. Ports, host latency and the lanes' backlog do, as they do in the RTL.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from mrc_driver import registers
+from mrc_driver.commands import QpState
+from mrc_driver.config import TICK_NS, NicConfig
+from mrc_driver.rings import WQE_BYTES
+from mrc_golden.congestion.nscc import Nscc
+from mrc_golden.congestion.slot import Algorithm
+from mrc_golden.nic import Model
+from mrc_golden.requestor import sending, timers
+from mrc_golden.requestor.qp import RequestorQp
+from mrc_golden.requestor.sending import Want
+from mrc_golden.responder.commit import Kind
+from mrc_golden.serial import TIME_MASK, time_diff
+from mrc_golden.shared import Segment
+from mrc_golden.wire.encode import encode
+from mrc_golden.wire.packets import WRITES, Packet
+from mrc_sim.kernel import NS, Kernel
+from mrc_sim.memory import BusError, HostMemory
+
+_TICK = TICK_NS * NS
+_WIRE_OVERHEAD = 24  # FCS, preamble and gap
+_LANE_PACKETS = 32
+_PREFETCH = 32
+_PIPELINE_CYCLES = 20  # of a lane and an engine, each way
+_PROBE_CYCLES = 64  # between path probes
+
+
+class _Lane:
+    __slots__ = ("backlog", "control", "data", "packets", "sending", "written_at")
+
+    def __init__(self) -> None:
+        self.data: deque[tuple[int, bytes, int]] = deque()  # ready at, frame, payload bytes
+        self.control: deque[bytes] = deque()
+        self.backlog = self.packets = self.written_at = 0
+        self.sending = False
+
+
+class GoldenNic:
+    """`transmit(plane, frame)` is called when a frame's last bit has left."""
+
+    def __init__(
+        self,
+        config: NicConfig,
+        kernel: Kernel,
+        memory: HostMemory,
+        transmit: Callable[[int, bytes], None],
+        host_latency_ps: int,
+        congestion: Algorithm = Nscc,
+    ) -> None:
+        self.model = Model(config, self, congestion)
+        self._config, self._kernel, self._memory = config, kernel, memory
+        self._transmit, self._latency = transmit, host_latency_ps
+        self._cycle = 1_000_000 // config.clock_mhz
+        self._lanes = [_Lane() for _ in range(config.planes)]
+        self._time_offset = 0
+        self._runnable: deque[RequestorQp] = deque()
+        self._queued: set[RequestorQp] = set()
+        self._blocked: dict[RequestorQp, None] = {}  # on a full completion ring
+        self._alarms: dict[RequestorQp, int] = {}
+        self._probing: set[RequestorQp] = set()
+        self._last_plane = self._turn = self._host_accesses = 0
+
+    @property
+    def irq(self) -> bool:
+        return self.model.completions.irq
+
+    def _now(self) -> int:
+        return self._kernel.now // _TICK + self._time_offset & TIME_MASK
+
+    def read32(self, offset: int) -> int:
+        return self._now() if offset == registers.TIME.offset else self.model.read32(offset)
+
+    def write32(self, offset: int, value: int) -> None:
+        model = self.model
+        if offset == registers.TIME.offset:
+            self._time_offset += value - self._now()
+        model.write32(offset, value)
+        if model.commands:
+            self._run_command()
+        elif model.requestor.doorbells:
+            self._tend(model.requestor.doorbell())
+        elif model.responder.doorbells:
+            model.responder.doorbell()
+        elif model.completions.doorbells:
+            model.completions.take_doorbell()
+            for qp in list(self._blocked):
+                self._tend(qp.context)
+        self._settle()
+
+    def receive(self, plane: int, frame: bytes, bad: bool = False) -> None:
+        model = self.model
+        model.receive(plane, frame, bad)
+        if model.responder.requests[plane]:
+            model.responder.request(plane, self._now())
+        elif model.requestor.responses[plane]:
+            self._tend(model.requestor.response(plane, self._now()))
+        self._settle()
+
+    def set_link(self, plane: int, up: bool) -> None:
+        model = self.model
+        model.link = model.link & ~(1 << plane) | up << plane
+        if model.link != model.link_reported:
+            model.report_link(model.link)
+        self._settle()
+
+    def idle(self) -> bool:
+        """Nothing is on its way to a port or to host memory."""
+        busy = any(lane.sending or lane.data for lane in self._lanes)
+        return not (busy or self._host_accesses or self.model.commit.queue)
+
+    # What the model asks for.
+
+    def send(self, plane: int, packet: Packet, payload: Sequence[Segment]) -> None:
+        lane, settings = self._lanes[plane], self.model.shared.settings
+        if packet.opcode not in WRITES:
+            lane.control.append(encode(packet, settings))
+            return self._pump(plane)
+        try:
+            packet.payload = b"".join([self._memory.read(*segment) for segment in payload])
+        except BusError:
+            return self._after_host(self._read_fault, plane, packet)
+        length = len(packet.payload)
+        lane.backlog += length
+        lane.packets += 1
+        ready = self._kernel.now + self._latency + self._through_lane(length)
+        lane.data.append((ready, encode(packet, settings), length))
+        return self._pump(plane)
+
+    def place(self, plane: int, address: int, payload: bytes) -> None:
+        try:
+            self._memory.write(address, payload)
+            error = False
+        except BusError:
+            error = True
+        lane = self._lanes[plane]
+        done = self._kernel.now + self._latency + self._through_lane(len(payload))
+        lane.written_at = max(lane.written_at, done)
+        self._kernel.at(lane.written_at, self._written, plane, error)
+
+    def read_ring(self, address: int) -> None:
+        self._after_host(self._fetched, address)
+
+    def write_ring(self, address: int, entry: bytes) -> None:
+        self._after_host(self._write_entry, address, entry)
+
+    # Host memory.
+
+    def _through_lane(self, length: int) -> int:
+        return (_PIPELINE_CYCLES + length // self._config.data_bytes) * self._cycle
+
+    def _after_host(self, action: Callable[..., None], *args: object) -> None:
+        def run() -> None:
+            self._host_accesses -= 1
+            action(*args)
+            self._settle()
+
+        self._host_accesses += 1
+        self._kernel.at(self._kernel.now + self._latency, run)
+
+    def _fetched(self, address: int) -> None:
+        try:
+            self.model.requestor.ring_data.append(self._memory.read(address, WQE_BYTES))
+        except BusError:
+            self.model.requestor.ring_data.append(None)
+        self._tend(self.model.requestor.wqe(self._now()))
+
+    def _write_entry(self, address: int, entry: bytes) -> None:
+        try:
+            self._memory.write(address, entry)
+        except BusError:
+            self.model.shared.counters["ring_write_faults"] += 1
+
+    def _read_fault(self, plane: int, packet: Packet) -> None:
+        self.model.requestor.read_faults[plane].append(packet)
+        self._tend(self.model.requestor.read_fault(plane))
+
+    def _written(self, plane: int, error: bool) -> None:
+        self.model.commit.written(plane, error)
+        self._settle()
+
+    # Ports.
+
+    def _pump(self, plane: int) -> None:
+        """Start the port's next frame, or come back when one has been read."""
+        lane, kernel = self._lanes[plane], self._kernel
+        if lane.sending:
+            return
+        if lane.control:
+            frame, length = lane.control.popleft(), None
+        elif not lane.data:
+            return
+        elif lane.data[0][0] > kernel.now:
+            return kernel.at(lane.data[0][0], self._pump, plane)
+        else:
+            _, frame, length = lane.data.popleft()
+        lane.sending = True
+        duration = (len(frame) + _WIRE_OVERHEAD) * 8000 // self._config.link_gbps
+        return kernel.at(kernel.now + duration, self._sent, plane, frame, length)
+
+    def _sent(self, plane: int, frame: bytes, length: int | None) -> None:
+        lane = self._lanes[plane]
+        lane.sending = False
+        self._transmit(plane, frame)
+        self._pump(plane)
+        if length is not None:
+            lane.backlog -= length
+            lane.packets -= 1
+            self._schedule()
+
+    # The order of steps.
+
+    def _run_command(self) -> None:
+        model = self.model
+        context = model.command().context
+        if model.responder.commands:
+            model.responder.command()
+            queue = model.commit.queue
+            # A command ends at once here, so what the QP's last life left behind is dropped.
+            if queue[-1].kind is Kind.RESET:
+                for entry in queue:
+                    if entry.context == context and entry.kind in (Kind.REPLY, Kind.RECEIVE):
+                        entry.kind = Kind.FENCE
+        if model.requestor.commands:
+            self._tend(model.requestor.command(self._now()))
+
+    def _settle(self) -> None:
+        """Take every step that waits for nothing."""
+        model, shared, commit = self.model, self.model.shared, self.model.commit
+        while True:
+            if commit.ready():
+                rows = [] if commit.queue[0].kind is Kind.WRITE else commit.rows(model.ports)
+                commit.step(self._now(), model.ports, rows[0] if rows else None)
+            elif model.requestor.windows:
+                self._tend(model.requestor.window())
+            elif shared.notes:
+                self._tend(model.requestor.note(self._now()))
+            elif shared.requestor_errors:
+                model.responder.requestor_error()
+            elif commit.errors:
+                model.responder.commit_error()
+            else:
+                return self._schedule()
+
+    def _tend(self, context: int | None) -> None:
+        """After a step of a QP: complete, fetch, and plan what it does next."""
+        if context is None:
+            return
+        requestor = self.model.requestor
+        qp = requestor.qp(context)
+        while requestor.can_complete(qp):
+            requestor.complete(qp)
+        if requestor.outcome(qp) is None:
+            self._blocked.pop(qp, None)
+        else:
+            self._blocked[qp] = None
+        self._prefetch(qp)
+        if qp not in self._queued and sending.wanted(qp):
+            self._queued.add(qp)
+            self._runnable.append(qp)
+        if qp.probe_from is not None and qp not in self._probing:
+            self._probing.add(qp)
+            self._kernel.at(self._kernel.now, self._probe, qp)
+        self._set_alarm(qp)
+
+    def _prefetch(self, qp: RequestorQp) -> None:
+        work = qp.work
+        while work.fetched != work.posted:
+            held = work.fetched - work.completed & 0xFFFF
+            if held >= self._config.wqes // 2 or held - len(work.sent) >= _PREFETCH:
+                return
+            self.model.requestor.fetch(qp)
+
+    def _set_alarm(self, qp: RequestorQp) -> None:
+        deadline = timers.next_deadline(qp)
+        if deadline is not None:
+            now = self._kernel.now
+            at = max(now, (now // _TICK + time_diff(deadline, self._now())) * _TICK)
+            if at < self._alarms.get(qp, at + 1):
+                self._alarms[qp] = at
+                self._kernel.at(at, self._alarm, qp)
+
+    def _alarm(self, qp: RequestorQp) -> None:
+        if self._alarms.get(qp) == self._kernel.now:
+            del self._alarms[qp]
+            if qp.state is QpState.RUNNING:
+                timers.expire(qp, self._now())
+                self._tend(qp.context)
+                self._settle()
+
+    def _probe(self, qp: RequestorQp) -> None:
+        if qp.state is QpState.RUNNING and qp.probe_from is not None:
+            sending.probe_path(qp, self._now(), self.model.ports, room=True)
+            self._kernel.at(self._kernel.now + _PROBE_CYCLES * self._cycle, self._probe, qp)
+        else:
+            self._probing.remove(qp)
+            self._tend(qp.context)
+            self._settle()
+
+    def _schedule(self) -> None:
+        """Send while a lane is idle. QPs take turns of `burst` packets."""
+        runnable, ports = self._runnable, self.model.ports
+        settings = self.model.shared.settings
+        passed = 0
+        while passed < len(runnable):
+            idle = self._lanes_below(settings["tx_backlog"]) & ports
+            if not idle:
+                return
+            qp = runnable[0]
+            want = sending.wanted(qp)
+            planes = idle
+            if want is Want.RESEND:
+                psn = qp.queue.next_resend()
+                if psn is None:
+                    continue
+                others = ~(1 << qp.evs.plane_of(qp.queue.records[psn].ev))
+                others &= sending.usable_planes(qp, ports)
+                # A resend keeps off the plane that lost it, even if it must queue for that.
+                planes = (
+                    idle & others or self._lanes_below(2 * settings["tx_backlog"]) & others or idle
+                )
+                want = want if qp.window.allows(psn) else None
+            if want is None:
+                self._queued.remove(runnable.popleft())
+                self._turn = 0
+                continue
+            planes &= sending.usable_planes(qp, ports)
+            if not planes:
+                # Behind it may be a QP that can use the idle lanes.
+                passed += 1
+                runnable.rotate(-1)
+                continue
+            later = planes >> self._last_plane + 1 << self._last_plane + 1 or planes
+            self._last_plane = (later & -later).bit_length() - 1
+            self._turn, passed = self._turn + 1, 0
+            yielded = self._turn >= settings["burst"] and len(runnable) > 1
+            sending.send(qp, self._now(), ports, self._last_plane, yielded)
+            if yielded:
+                self._turn = 0
+                runnable.rotate(-1)
+            self._prefetch(qp)
+            self._set_alarm(qp)
+
+    def _lanes_below(self, backlog: int) -> int:
+        mask = 0
+        for plane, lane in enumerate(self._lanes):
+            if lane.backlog < backlog and lane.packets < _LANE_PACKETS:
+                mask |= 1 << plane
+        return mask

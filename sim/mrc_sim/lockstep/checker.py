@@ -1,0 +1,296 @@
+"""Feeds the model what crossed the pins, in the order of the trace port, and compares."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Sized
+
+from mrc_driver import NicConfig, registers
+from mrc_driver.config import FIRST_QP
+from mrc_driver.trace import RequestorEvent, ResponderEvent, RingEvent
+from mrc_driver.verdict import Verdict
+from mrc_golden.congestion.slot import Algorithm
+from mrc_golden.requestor import sending, timers
+from mrc_golden.serial import due
+from mrc_golden.shared import IllegalStep
+from mrc_sim.lockstep.inputs import SLACK, Clock, History
+from mrc_sim.lockstep.pins import Difference, Pins, expect
+from mrc_sim.lockstep.states import requestor_state, responder_state
+from mrc_sim.lockstep.trace_file import Record
+
+_EVENTS = {"requestor": RequestorEvent, "responder": ResponderEvent, "ring": RingEvent}
+_EVENT_NAMES = {kind: {int(e): e.name for e in events} for kind, events in _EVENTS.items()}
+_VERDICT_NAMES = {int(verdict): verdict.name for verdict in Verdict}
+_COUNTERS = {register.offset for register in registers.COUNTERS.values()}
+_SETTLED = 64
+"""Cycles without an event after which a counter must read exactly as the model's."""
+
+
+class Mismatch(Exception):
+    """The RTL did not do what the model does. The message is the whole report."""
+
+
+def _need(queue: Sized, what: str) -> None:
+    if not queue:
+        raise IllegalStep(f"it took {what}, but there is none")
+
+
+def _show(value: object) -> str:
+    return f"{value} ({value:#x})" if isinstance(value, int) and value > 9 else str(value)
+
+
+def _summary(record: Record) -> str:
+    fields = {k: v for k, v in record.items() if k not in ("n", "crc", "cycle", "kind")}
+    if "event" in fields:
+        fields["event"] = _EVENT_NAMES[record["kind"]].get(fields["event"], fields["event"])
+    if "data" in fields:
+        fields["data"] = f"{len(fields['data'])}B"
+    if "context" in fields:
+        fields = {"qp": fields.pop("context") + FIRST_QP, **fields}
+    shown = [f"{k}={v:#x}" if "psn" in k or k == "addr" else f"{k}={v}" for k, v in fields.items()]
+    return f"{record['cycle']:>9} {record['kind']:<10} {' '.join(shown[:12])}"
+
+
+class Checker:
+    def __init__(self, config: NicConfig, congestion: Algorithm, replay: str) -> None:
+        self._pins = Pins(config, congestion)
+        self._model = self._pins.model
+        self._config, self._replay = config, replay
+        self._clock = Clock(config.clock_mhz)
+        self._ports = History("ports sampled", self._model.ports)
+        self._link = History("link_up reported", self._model.link)
+        self._frames: list[deque[Record]] = [deque() for _ in range(config.planes)]
+        self._recent: deque[Record] = deque(maxlen=12)
+        self._cycle = 0
+        self._last: dict[str, int] = {}
+        self._irq = self._irq_rises = 0
+        self.events = 0
+
+    def feed(self, record: Record, where: str) -> None:
+        try:
+            if record["cycle"] < self._cycle:
+                raise Difference("cycle", f"at least {self._cycle}", record["cycle"])
+            self._cycle, kind = record["cycle"], record["kind"]
+            handler: Callable[[Record], None]
+            handler = self._on_lane if kind.startswith("lane") else getattr(self, f"_on_{kind}")
+            handler(record)
+        except (Difference, IllegalStep) as fault:
+            raise Mismatch(self._report(fault, record, where)) from None
+        if kind not in ("reg_read", "reg_write"):
+            self._last[kind] = self._cycle
+        self._recent.append(record)
+        self.events += 1
+
+    def _report(self, fault: Difference | IllegalStep, record: Record, where: str) -> str:
+        qp = record["context"] + FIRST_QP if "context" in record else None
+        if isinstance(fault, Difference):
+            qp = fault.qp or qp
+            body = [fault.what, f"  model: {_show(fault.model)}", f"  RTL:   {_show(fault.rtl)}"]
+        else:
+            body = [f"the RTL took a step that the model does not allow: {fault}"]
+        title = f"Mismatch at cycle {record['cycle']}" + (f", QP {qp}" if qp else "")
+        return "\n".join(
+            [
+                f"{title} ({where}): {body[0]}",
+                *body[1:],
+                "The events before it, and then the event itself:",
+                *map(_summary, [*self._recent, record]),
+                f"Replay: {self._replay}",
+            ]
+        )
+
+    def outstanding(self) -> list[str]:
+        model = self._model
+        requestor, responder, shared = model.requestor, model.responder, model.shared
+        counts = {
+            "frames without a verdict": sum(map(len, self._frames)),
+            "requests": sum(map(len, responder.requests)),
+            "responses": sum(map(len, requestor.responses)),
+            "entries to commit": len(model.commit.queue),
+            "commands": len(model.commands) + len(requestor.commands) + len(responder.commands),
+            "doorbells": len(requestor.doorbells)
+            + len(responder.doorbells)
+            + len(model.completions.doorbells),
+            "fetched work requests": len(requestor.ring_data),
+            "new windows": len(requestor.windows),
+            "read faults": sum(map(len, requestor.read_faults)),
+            "messages between the engines": len(shared.notes)
+            + len(shared.requestor_errors)
+            + len(model.commit.errors),
+            "work requests to complete": sum(map(requestor.can_complete, requestor.qps.values())),
+            "change of link_up to report": int(model.link != model.link_reported),
+            "interrupt to raise": int(model.completions.irq and not self._irq),
+        }
+        return [f"{n} {what}" for what, n in counts.items() if n] + self._pins.outstanding()
+
+    # Pins.
+
+    def _on_reg_write(self, r: Record) -> None:
+        if r["addr"] == registers.TIME.offset:
+            self._clock.set(r["cycle"], r["value"])
+        self._model.write32(r["addr"], r["value"])
+        self._ports.set(r["cycle"], self._model.ports)
+
+    def _on_reg_read(self, r: Record) -> None:
+        addr, cycle, expected = r["addr"], r["cycle"], self._model.read32(r["addr"])
+        if addr == registers.TIME.offset:
+            self._clock.check(r["value"], cycle - 1024, cycle)
+        elif addr == registers.LINK.offset:
+            self._link.check(r["value"], cycle - _SETTLED)
+        elif addr == registers.COUNTERS["ring_write_faults"].offset:
+            pass  # responses to ring writes are not in the trace
+        elif addr not in _COUNTERS or cycle - max(self._last.values(), default=0) > _SETTLED:
+            names = [x.name for x in registers.REGISTERS.values() if x.offset == addr]
+            expect(f"register {names[0] if names else hex(addr)}", expected, r["value"])
+
+    def _on_link(self, r: Record) -> None:
+        self._model.link = r["up"]
+        self._link.set(r["cycle"], r["up"])
+        self._ports.set(r["cycle"], self._model.ports)
+
+    def _on_irq(self, r: Record) -> None:
+        if r["level"] and not self._irq:
+            self._irq_rises += 1
+            if self._irq_rises > self._model.completions.interrupts:
+                raise Difference("irq", 0, 1)
+        self._irq = r["level"]
+
+    def _on_rx(self, r: Record) -> None:
+        self._frames[r["plane"]].append(r)
+
+    def _on_tx(self, r: Record) -> None:
+        self._pins.saw_tx(r["plane"], r["data"])
+
+    def _on_dma_read(self, r: Record) -> None:
+        self._pins.saw_dma_read(r["plane"], r["addr"], r["data"], r["error"])
+
+    def _on_dma_write(self, r: Record) -> None:
+        self._pins.saw_dma_write(r["plane"], r["addr"], r["data"])
+
+    def _on_dma_done(self, r: Record) -> None:
+        self._pins.saw_dma_done(r["plane"], r["error"])
+
+    def _on_ring_read(self, r: Record) -> None:
+        self._pins.saw_ring_read(r["addr"], r["data"], r["error"])
+
+    def _on_ring_write(self, r: Record) -> None:
+        self._pins.saw_ring_write(r["addr"], r["data"])
+
+    def _on_end(self, r: Record) -> None:
+        if r["drained"] and (left := self.outstanding()):
+            raise Difference("work left at the end", ", ".join(left), "never done")
+
+    # Trace ports.
+
+    def _on_lane(self, r: Record) -> None:
+        plane = int(r["kind"].removeprefix("lane"))
+        _need(self._frames[plane], f"a frame on plane {plane}")
+        frame, said = self._frames[plane].popleft(), r["verdict"]
+        full = Verdict(said) if said in (Verdict.OVERFLOW, Verdict.NO_BUFFER) else None
+        verdict = self._model.receive(plane, frame["data"], bool(frame["bad"]), full)
+        what = f"verdict on the frame of cycle {frame['cycle']}"
+        expect(what, verdict.name, _VERDICT_NAMES.get(said, said))
+
+    def _on_command(self, r: Record) -> None:
+        _need(self._model.commands, "a command")
+        command = self._model.command()
+        expect("command and index", (int(command.op), command.context), (r["op"], r["index"]))
+
+    def _on_ring(self, r: Record) -> None:
+        if r["event"] == RingEvent.LINK:
+            self._link.check(r["link"], self._last.get("ring", 0))
+            self._model.report_link(r["link"])
+        else:
+            doorbells = self._model.completions.doorbells
+            _need(doorbells, "a CQ doorbell")
+            event = RingEvent.IRQ_CLEAR if doorbells[0] is None else RingEvent.DOORBELL
+            expect("event", int(event), r["event"])
+            self._model.completions.take_doorbell()
+
+    def _sampled(self, r: Record) -> None:
+        """An engine samples its inputs after its last event, and before it commits this one."""
+        since = self._last.get(r["kind"], 0)
+        self._clock.check(r["now"], since, r["cycle"])
+        if "ports" in r:
+            self._ports.check(r["ports"], since - SLACK)
+
+    def _on_commit(self, r: Record) -> None:
+        self._sampled(r)
+        if r["row"] >= self._config.rows:
+            raise IllegalStep(f"row {r['row']} does not exist")
+        self._model.commit.step(r["now"], r["ports"], r["row"] if r["routed"] else None)
+
+    def _on_responder(self, r: Record) -> None:
+        self._sampled(r)
+        model, event, plane = self._model, r["event"], r["plane"]
+        responder = model.responder
+        steps: dict[int, tuple[Sized, Callable[[], int | None]]] = {
+            ResponderEvent.COMMAND: (responder.commands, responder.command),
+            ResponderEvent.REQUESTOR_ERROR: (
+                model.shared.requestor_errors,
+                responder.requestor_error,
+            ),
+            ResponderEvent.COMMIT_ERROR: (model.commit.errors, responder.commit_error),
+            ResponderEvent.DOORBELL: (responder.doorbells, responder.doorbell),
+            ResponderEvent.REQUEST: (
+                responder.requests[plane],
+                lambda: responder.request(plane, r["now"]),
+            ),
+        }
+        context = self._take(steps, event, "responder")
+        if context is not None:
+            self._compare(r, context, responder_state(responder.qps[context]))
+
+    def _on_requestor(self, r: Record) -> None:
+        self._sampled(r)
+        requestor, event, now, plane = self._model.requestor, r["event"], r["now"], r["plane"]
+        context: int | None = r["context"]
+        qp = requestor.qp(r["context"])
+        if event == RequestorEvent.SEND:
+            sending.send(qp, now, r["ports"], plane if r["chose"] else None, bool(r["yielded"]))
+        elif event == RequestorEvent.PROBE:
+            sending.probe_path(qp, now, r["ports"], bool(r["chose"]))
+        elif event == RequestorEvent.FETCH:
+            requestor.fetch(qp)
+        elif event == RequestorEvent.COMPLETE:
+            requestor.complete(qp)
+        elif event == RequestorEvent.TIMER:
+            if not due(timers.next_deadline(qp), now):
+                raise IllegalStep("a timer expired, but none is due")
+            timers.expire(qp, now)
+        else:
+            steps: dict[int, tuple[Sized, Callable[[], int | None]]] = {
+                RequestorEvent.COMMAND: (requestor.commands, lambda: requestor.command(now)),
+                RequestorEvent.WINDOW: (requestor.windows, requestor.window),
+                RequestorEvent.NOTE: (self._model.shared.notes, lambda: requestor.note(now)),
+                RequestorEvent.READ_FAULT: (
+                    requestor.read_faults[plane],
+                    lambda: requestor.read_fault(plane),
+                ),
+                RequestorEvent.RESPONSE: (
+                    requestor.responses[plane],
+                    lambda: requestor.response(plane, now),
+                ),
+                RequestorEvent.DOORBELL: (requestor.doorbells, requestor.doorbell),
+                RequestorEvent.WQE: (requestor.ring_data, lambda: requestor.wqe(now)),
+            }
+            context = self._take(steps, event, "requestor")
+        if context is not None:
+            self._compare(r, context, requestor_state(requestor.qp(context)))
+
+    @staticmethod
+    def _take(
+        steps: dict[int, tuple[Sized, Callable[[], int | None]]], event: int, engine: str
+    ) -> int | None:
+        if event not in steps:
+            raise IllegalStep(f"the {engine} has no event {event}")
+        queue, step = steps[event]
+        _need(queue, f"an input for {_EVENT_NAMES[engine][event]}")
+        return step()
+
+    @staticmethod
+    def _compare(r: Record, context: int, state: dict[str, int]) -> None:
+        expect("QP of the event", context + FIRST_QP, r["context"] + FIRST_QP)
+        for name, value in state.items():
+            if value != r[name]:
+                raise Difference(f"{r['kind']} state {name}", value, r[name])

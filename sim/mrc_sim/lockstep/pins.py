@@ -1,0 +1,191 @@
+"""What the model expects at the pins, compared byte by byte with what the RTL did."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from mrc_driver import NicConfig
+from mrc_driver.rings import CQE, WQE_BYTES
+from mrc_golden.congestion.slot import Algorithm
+from mrc_golden.nic import Model
+from mrc_golden.shared import Segment
+from mrc_golden.wire.encode import encode
+from mrc_golden.wire.packets import WRITES, Opcode, Packet
+
+
+class Difference(Exception):
+    """The RTL and the model disagree on one thing."""
+
+    def __init__(self, what: str, model: object, rtl: object, qp: int | None = None) -> None:
+        super().__init__(what)
+        self.what, self.model, self.rtl, self.qp = what, model, rtl, qp
+
+
+def expect(what: str, model: object, rtl: object, qp: int | None = None) -> None:
+    if model != rtl:
+        raise Difference(what, model, rtl, qp)
+
+
+def _expect_bytes(what: str, model: bytes, rtl: bytes, qp: int | None = None) -> None:
+    if model != rtl:
+        pairs = enumerate(zip(model, rtl, strict=False))
+        at = next((n for n, (a, b) in pairs if a != b), None)
+        if at is None:
+            raise Difference(f"length of {what}", len(model), len(rtl), qp)
+        shown = slice(at, at + 8)
+        raise Difference(f"{what}, from byte {at}", model[shown].hex(" "), rtl[shown].hex(" "), qp)
+
+
+@dataclass
+class _Reading:
+    packet: Packet
+    segments: deque[Segment]
+    failed: bool = False
+
+
+@dataclass
+class _Lane:
+    reading: deque[_Reading] = field(default_factory=deque)
+    # Writes, probes and replies each keep their order, and pass each other freely.
+    frames: dict[str, deque[Packet]] = field(
+        default_factory=lambda: {"write": deque(), "probe": deque(), "reply": deque()}
+    )
+    placing: deque[tuple[int, bytes]] = field(default_factory=deque)
+    bursts: deque[bool] = field(default_factory=deque)  # unanswered; True for a payload's last
+    write_failed: bool = False
+
+
+def _class_of(opcode: int) -> str:
+    return "write" if opcode in WRITES else "probe" if opcode == Opcode.PROBE else "reply"
+
+
+def _opcode_of(frame: bytes) -> int:
+    """Of a frame that we sent: it has no VLAN tag."""
+    head = frame[:160].ljust(160, b"\0")
+    at = 14
+    if head[at] >> 4 == 6 and head[at + 6] != 17:
+        at += 64 if head[at + 6] == 43 else 40
+    return head[at + (48 if head[at] >> 4 == 6 else 28)]
+
+
+class Pins:
+    """Owns the model, and stands where its outputs go."""
+
+    def __init__(self, config: NicConfig, congestion: Algorithm) -> None:
+        self.model = Model(config, self, congestion)
+        self._beat = config.data_bytes
+        self._lanes = [_Lane() for _ in range(config.planes)]
+        self._ring_reads: deque[int] = deque()
+        self._ring_writes: deque[tuple[int, bytes]] = deque()
+
+    def send(self, plane: int, packet: Packet, payload: Sequence[Segment]) -> None:
+        if packet.opcode in WRITES:
+            self._lanes[plane].reading.append(_Reading(packet, deque(payload)))
+            self._pass_read(plane)
+        else:
+            self._lanes[plane].frames[_class_of(packet.opcode)].append(packet)
+
+    def place(self, plane: int, address: int, payload: bytes) -> None:
+        self._lanes[plane].placing.append((address, payload))
+
+    def read_ring(self, address: int) -> None:
+        self._ring_reads.append(address)
+
+    def write_ring(self, address: int, entry: bytes) -> None:
+        self._ring_writes.append((address, entry))
+
+    def _pass_read(self, plane: int) -> None:
+        lane = self._lanes[plane]
+        while lane.reading and not lane.reading[0].segments:
+            done = lane.reading.popleft()
+            queue = self.model.requestor.read_faults[plane] if done.failed else lane.frames["write"]
+            queue.append(done.packet)
+
+    def saw_dma_read(self, plane: int, addr: int, data: bytes, error: int) -> None:
+        lane = self._lanes[plane]
+        if not lane.reading:
+            raise Difference(f"payload read on plane {plane}", "none", hex(addr))
+        reading = lane.reading[0]
+        address, length = reading.segments.popleft()
+        skip, qp = address % self._beat, reading.packet.source_qp
+        expect("address of a payload read", hex(address - skip), hex(addr), qp)
+        if len(data) - skip - length >= self._beat or len(data) % self._beat or not data:
+            needed = skip + length + -(skip + length) % self._beat
+            raise Difference("length of a payload read", f"up to {needed}", len(data), qp)
+        part = data[skip : skip + length]
+        reading.packet.payload += part
+        reading.failed |= bool(error)
+        if len(part) < length:
+            reading.segments.appendleft(Segment(address + len(part), length - len(part)))
+        self._pass_read(plane)
+
+    def saw_tx(self, plane: int, data: bytes) -> None:
+        opcode = _opcode_of(data)
+        queue = self._lanes[plane].frames[_class_of(opcode)]
+        if not queue:
+            raise Difference(f"frame on plane {plane}", "none", f"opcode {opcode:#x}")
+        packet = queue.popleft()
+        frame = encode(packet, self.model.shared.settings)
+        if frame != data:
+            what = f"{Opcode(packet.opcode).name} frame of PSN {packet.psn:#x} on plane {plane}"
+            # The iCRC and checksum follow from the rest, so name the EV if that is what differs.
+            bare = replace(
+                packet, route=packet.route._replace(entropy=~packet.route.entropy & 0xFFFFFFFF)
+            )
+            other = encode(bare, self.model.shared.settings)
+            at = next(
+                (n for n, (a, b) in enumerate(zip(frame, data, strict=False)) if a != b), None
+            )
+            if at is not None and frame[at] != other[at] and at < len(frame) - 4:
+                what = f"EV in the {what}"
+            _expect_bytes(what, frame, data, packet.source_qp or None)
+
+    def saw_dma_write(self, plane: int, addr: int, data: bytes) -> None:
+        lane = self._lanes[plane]
+        if not lane.placing:
+            raise Difference(f"payload write on plane {plane}", "none", hex(addr))
+        address, payload = lane.placing.popleft()
+        expect("address of a payload write", hex(address), hex(addr))
+        _expect_bytes(f"payload written at {addr:#x}", payload[: len(data)], data)
+        if len(data) < len(payload):
+            lane.placing.appendleft((address + len(data), payload[len(data) :]))
+        lane.bursts.append(len(data) == len(payload))
+
+    def saw_dma_done(self, plane: int, error: int) -> None:
+        lane = self._lanes[plane]
+        if not lane.bursts:
+            raise Difference(f"write response on plane {plane}", "none", "one")
+        lane.write_failed |= bool(error)
+        if lane.bursts.popleft():
+            self.model.commit.written(plane, lane.write_failed)
+            lane.write_failed = False
+
+    def saw_ring_read(self, addr: int, data: bytes, error: int) -> None:
+        expected = hex(self._ring_reads.popleft()) if self._ring_reads else "none"
+        expect("address of a work request read", expected, hex(addr))
+        expect("length of a work request read", WQE_BYTES, len(data))
+        self.model.requestor.ring_data.append(None if error else data)
+
+    def saw_ring_write(self, addr: int, data: bytes) -> None:
+        if not self._ring_writes:
+            raise Difference("completion", "none", f"one at {addr:#x}")
+        address, entry = self._ring_writes.popleft()
+        ours, theirs = (CQE.unpack(int.from_bytes(e, "little")) for e in (entry, data))
+        qp = ours["qp"] or None
+        for name, value in ours.items():
+            expect(f"{name} of a completion", value, theirs[name], qp)
+        expect("length of a completion", len(entry), len(data), qp)
+        expect("address of a completion", hex(address), hex(addr), qp)
+
+    def outstanding(self) -> list[str]:
+        counts = {
+            "work request reads": len(self._ring_reads),
+            "completions": len(self._ring_writes),
+        }
+        for plane, lane in enumerate(self._lanes):
+            counts[f"payload reads on plane {plane}"] = len(lane.reading)
+            counts[f"payload writes on plane {plane}"] = len(lane.placing) + len(lane.bursts)
+            counts[f"frames to send on plane {plane}"] = sum(map(len, lane.frames.values()))
+        return [f"{count} {what}" for what, count in counts.items() if count]

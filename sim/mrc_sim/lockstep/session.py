@@ -1,0 +1,84 @@
+"""The two ways to run the checker: beside a simulator, or on a stored trace."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from mrc_driver import NicConfig
+from mrc_driver.trace import trace_ports
+from mrc_golden.congestion.nscc import Nscc
+from mrc_golden.congestion.slot import Algorithm
+from mrc_sim.lockstep.checker import Checker, Mismatch
+from mrc_sim.lockstep.trace_file import Record, TraceError, TraceReader, TraceWriter
+
+
+def _replay(path: Path) -> str:
+    return f"mrc diff {shlex.quote(str(path))}"
+
+
+class Lockstep:
+    """Writes one NIC's trace and checks it as it grows. The first `Mismatch` closes the file."""
+
+    def __init__(
+        self, config: NicConfig, path: Path, host: int, congestion: Algorithm = Nscc
+    ) -> None:
+        self._writer = TraceWriter(path, config, host)
+        self._checker = Checker(config, congestion, _replay(path))
+        self._ports = trace_ports(config)
+        self._where = f"host {host}"
+        self._open = True
+
+    @property
+    def events_checked(self) -> int:
+        return self._checker.events
+
+    def pin(self, cycle: int, kind: str, **fields: int | bytes) -> None:
+        values = {k: int(v) if isinstance(v, int) else bytes(v) for k, v in fields.items()}
+        self._record({"cycle": cycle, "kind": kind, **values})
+
+    def port(self, cycle: int, name: str, value: int) -> None:
+        self._record({"cycle": cycle, "kind": name, **self._ports[name].unpack(value)})
+
+    def outstanding(self) -> list[str]:
+        return self._checker.outstanding()
+
+    def finish(self, cycle: int, drained: bool) -> None:
+        """With `drained`, nothing that the model expects may be outstanding."""
+        if self._open:
+            self._open = False
+            end = {"cycle": cycle, "kind": "end", "drained": int(drained)}
+            self._writer.write(end)
+            self._writer.close()
+            self._checker.feed(end, self._where)
+
+    def _record(self, record: Record) -> None:
+        self._writer.write(record)
+        try:
+            self._checker.feed(record, self._where)
+        except Mismatch:
+            self.finish(record["cycle"], drained=False)
+            raise
+
+
+def check_file(
+    path: Path, progress: Callable[[float], None] | None = None, congestion: Algorithm = Nscc
+) -> int:
+    """Check a stored trace, and return its number of events. `progress` gets the share read."""
+    with closing(TraceReader(path)) as reader:
+        config = reader.header()
+        checker = Checker(config, congestion, _replay(path))
+        try:
+            for record in reader.records(config):
+                checker.feed(record, f"line {reader.line}")
+                if progress and checker.events % 4096 == 0:
+                    progress(reader.share_read)
+        except Mismatch as mismatch:
+            if reader.damage:
+                raise Mismatch(f"{mismatch}\nNote: {reader.damage}") from None
+            raise
+        if reader.damage:
+            raise TraceError(reader.damage)
+        return checker.events

@@ -1,0 +1,184 @@
+"""The trace file: JSON lines between a header and an end record."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import codecs
+import io
+import json
+import zlib
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from mrc_driver import ConfigError, NicConfig
+from mrc_driver.trace import trace_ports
+
+FORMAT = "mrc-trace"
+VERSION = 1
+MAX_LINE = 1 << 16
+
+Record = dict[str, Any]
+
+_PINS: dict[str, dict[str, int | None]] = {  # field: bits, or None for bytes
+    "reg_write": {"addr": 16, "value": 32},
+    "reg_read": {"addr": 16, "value": 32},
+    "ring_read": {"addr": 64, "data": None, "error": 1},
+    "ring_write": {"addr": 64, "data": None},
+    "dma_read": {"plane": 3, "addr": 64, "data": None, "error": 1},
+    "dma_write": {"plane": 3, "addr": 64, "data": None},
+    "dma_done": {"plane": 3, "error": 1},
+    "rx": {"plane": 3, "data": None, "bad": 1},
+    "tx": {"plane": 3, "data": None},
+    "link": {"up": 8},
+    "irq": {"level": 1},
+    "end": {"drained": 1},
+}
+
+
+class TraceError(Exception):
+    """A trace that cannot be read, or that is not as it was written."""
+
+
+def _checksum(record: Record) -> int:
+    """Over the values and not the text, so that saving the file another way keeps it."""
+    crc = 0
+    for name, value in sorted(record.items()):
+        if name != "crc":
+            crc = zlib.crc32(value if isinstance(value, bytes) else str(value).encode(), crc)
+    return crc
+
+
+def _header_checksum(header: Record) -> int:
+    return _checksum({**header, "config": sorted(header["config"].items())})
+
+
+class TraceWriter:
+    """Writes beside `path`, and moves the file there when it is whole."""
+
+    def __init__(self, path: Path, config: NicConfig, host: int) -> None:
+        self._path, self._partial = path, path.with_name(f".{path.name}.partial")
+        self._file = self._partial.open("w", encoding="utf-8", newline="\n")
+        self._count = 0
+        header = {"format": FORMAT, "version": VERSION, "host": host, "config": asdict(config)}
+        self._line(header | {"crc": _header_checksum(header)})
+
+    def write(self, record: Record) -> None:
+        self._count += 1
+        line = {"n": self._count, **record}
+        line["crc"] = _checksum(line)
+        if "data" in line:
+            line["data"] = base64.b64encode(line["data"]).decode()
+        self._line(line)
+
+    def _line(self, line: Record) -> None:
+        self._file.write(json.dumps(line, separators=(",", ":")) + "\n")
+
+    def close(self) -> None:
+        self._file.close()
+        self._partial.replace(self._path)
+
+
+class TraceReader:
+    """Streams the records of a trace, each checked for its form."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.line = path, 0
+        self.damage: str | None = None
+        """The first sign, in `n` or `crc`, that the file was changed."""
+        try:
+            self._raw = path.open("rb")
+        except OSError as error:
+            raise TraceError(f"cannot read {path}: {error.strerror}") from None
+        utf16 = self._raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        self._text = io.TextIOWrapper(self._raw, "utf-16" if utf16 else "utf-8-sig")
+
+    def close(self) -> None:
+        self._text.close()
+
+    @property
+    def share_read(self) -> float:
+        return self._raw.tell() / max(self.path.stat().st_size, 1)
+
+    def _error(self, reason: str) -> TraceError:
+        return TraceError(f"{self.path}, line {self.line}: {reason}")
+
+    def _damaged(self, reason: str) -> None:
+        self.damage = self.damage or str(self._error(reason))
+
+    def _next(self) -> Record | None:
+        while True:
+            self.line += 1
+            try:
+                text = self._text.readline(MAX_LINE)
+            except UnicodeError:
+                raise self._error("not text in UTF-8 or UTF-16") from None
+            if not text:
+                return None
+            if len(text) == MAX_LINE:
+                raise self._error(f"longer than the limit of {MAX_LINE} characters")
+            if text.strip():
+                break
+        try:
+            record = json.loads(text)
+        except (ValueError, RecursionError):
+            cut = "" if text.endswith("\n") else ": the trace is cut short"
+            raise self._error(f"not valid JSON{cut}") from None
+        if not isinstance(record, dict):
+            raise self._error("not a JSON object")
+        return record
+
+    def header(self) -> NicConfig:
+        header = self._next()
+        if not header or header.get("format") != FORMAT:
+            raise self._error(f'not a trace: it must begin with "format": "{FORMAT}"')
+        if header.get("version") != VERSION:
+            raise self._error(f"format version {header.get('version')!r}; this program reads 1")
+        try:
+            config = NicConfig(**header["config"])
+        except (KeyError, TypeError, ConfigError) as error:
+            raise self._error(f"bad config: {error}") from None
+        if "crc" in header and header["crc"] != _header_checksum(header):
+            self._damaged("changed since it was written: its crc does not match")
+        return config
+
+    def records(self, config: NicConfig) -> Iterator[Record]:
+        """Every record, through the one of kind `end`."""
+        forms = dict(_PINS)
+        for name, layout in trace_ports(config).items():
+            forms[name] = {field.name: field.bits for field in layout}
+        count = 0
+        while (record := self._next()) is not None:
+            self._check_form(record, forms, config.planes)
+            count += 1
+            if record.get("n", count) != count:
+                self._damaged(f"record {count} is missing: this one is number {record['n']}")
+            if "crc" in record and record["crc"] != _checksum(record):
+                self._damaged("changed since it was written: its crc does not match")
+            yield record
+            if record["kind"] == "end":
+                if self._next() is not None:
+                    raise self._error("a record after the end record")
+                return
+        raise self._error("the trace is cut short: it has no end record")
+
+    def _check_form(
+        self, record: Record, forms: dict[str, dict[str, int | None]], planes: int
+    ) -> None:
+        kind = record.get("kind")
+        if not isinstance(kind, str) or kind.lower() not in forms:
+            raise self._error(f"unknown kind {kind!r}")
+        record["kind"] = kind = kind.lower()
+        for name, bits in {"cycle": 63, **forms[kind]}.items():
+            value = record.get(name)
+            if bits is None:
+                try:
+                    record[name] = base64.b64decode(value, validate=True)  # type: ignore[arg-type]
+                except (binascii.Error, TypeError, ValueError):
+                    raise self._error(f"{name} of {kind} must be base64") from None
+            elif not isinstance(value, int) or not 0 <= value < 1 << bits:
+                raise self._error(f"{name} of {kind} must be a {bits}-bit number, not {value!r}")
+        if record.get("plane", 0) not in range(planes):
+            raise self._error(f"plane {record['plane']!r} does not exist")
