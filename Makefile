@@ -1,0 +1,44 @@
+# Every target first builds the project's own environment in ./.env, if it is missing or stale.
+
+ENV := .env
+READY := $(ENV)/.ready
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) $(MAMBA_EXE) $(CONDA_EXE))
+PYTHON ?= python3
+RUN := PATH="$(CURDIR)/$(ENV)/bin:$$PATH"
+
+.PHONY: demo test lint env
+
+demo: $(READY)
+	$(RUN) mrc cosim --out out/demo
+
+test: $(READY)
+	$(RUN) pytest -n auto --maxprocesses 4 --dist loadfile $(PYTEST_ARGS)
+
+lint: $(READY)
+	$(RUN) ruff check
+	$(RUN) ruff format --check
+	$(RUN) mypy
+	$(RUN) lint-imports
+
+env: $(READY)
+
+$(READY): pyproject.toml $(ENV)/.tools
+	$(ENV)/bin/python -m pip install --quiet --editable '.[dev]'
+	@touch $@
+
+ifneq ($(CONDA),)
+$(ENV)/.tools: environment.yml
+	if [ -d $(ENV)/conda-meta ]; then verb=update; else verb=create; fi; \
+	CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
+	"$(CONDA)" env $$verb --quiet --prefix "$(CURDIR)/$(ENV)" --file environment.yml
+	@touch $@
+else
+$(ENV)/.tools:
+	@$(PYTHON) -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
+	&& command -v verilator >/dev/null || { \
+	echo "Install micromamba, mamba or conda, and run make again. Or put these on the PATH:" \
+	"Python 3.11+ with venv, Verilator 5.036+ with a C++ compiler and, for the tests," \
+	"Icarus Verilog 12+ and Yosys." >&2; exit 2; }
+	$(PYTHON) -m venv $(ENV)
+	@touch $@
+endif
