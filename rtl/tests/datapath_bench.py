@@ -223,7 +223,8 @@ class Bench:
     ) -> None:
         self._simulator, self.pins, current = _simulator(config)
         current[:] = [self]
-        self._simulator.reset()
+        if self.pins.now["core.settings"]:  # an earlier test ran it
+            self._simulator.reset()
         self.config, self.size, self.settings = config, config.data_bytes, settings
         self.stall, self.latency = stall, latency
         self.rng = random.Random(config.data_width)

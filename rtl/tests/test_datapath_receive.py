@@ -222,13 +222,13 @@ def test_a_full_buffer_drops_whole_writes_but_nothing_else(channel):
     lane = bench.lanes[0]
     bench.allow_overflow = True
     bench.blocked.add(channel)
-    for length in [4096] * 8 + [1800, 400] + [20] * 12:
+    for length in [4096] * 7 + [2000, 4096] + [20] * 12:
         bench.receive(write_of(rng, length), offset=rng.randrange(4096))
     bench.receive(frame_of(rng, Opcode.SACK))
     bench.receive(frame_of(rng, Opcode.PROBE))
     bench.run_until(lambda: not lane.arriving and not lane.expected_packets[Verdict.RESPONSE])
-    assert lane.verdicts[:7] == [Verdict.REQUEST] * 7
-    assert lane.verdicts[7] == Verdict.OVERFLOW
+    assert lane.verdicts[:10] == [Verdict.REQUEST] * 8 + [Verdict.OVERFLOW, Verdict.REQUEST]
+    assert lane.verdicts[-2:] == [Verdict.RESPONSE, Verdict.REQUEST]
     for _ in range(3):
         bench.receive(write_of(rng, 1000))
     bench.receive(frame_of(rng, Opcode.SACK))

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from amaranth.hdl import Cat, Const, Module, Value
 
+from mrc_rtl.datapath.words import registered
 from mrc_rtl.lib.bits import named, tree
 
 POLYNOMIAL = 0xEDB88320
@@ -30,14 +31,14 @@ def advanced(state: Value, bits: int) -> Value:
 
 
 def absorbed(m: Module, word: Value, zeros: int) -> Value:
-    """The state after `word`, low bit first, and then `zeros` (maybe negative) zero bits."""
+    """A cycle later, the state after `word`, low bit first, and `zeros` (maybe negative) bits."""
     for multiple in SPARSE_MULTIPLES:
         word, removed = _fold(m, word, multiple)
         zeros += removed
     columns = [advance(1, zeros + 1)]
     while len(columns) < len(word):
         columns.append(advance(columns[-1], 1))
-    return _multiply(word, columns[::-1])
+    return _multiply(registered(m, word, "folded"), columns[::-1])
 
 
 def _multiply(word: Value, columns: Sequence[int]) -> Value:

@@ -76,7 +76,7 @@ class Icrc(wiring.Component):
         halves = (Mux(counted[n], half, 0) for n, half in enumerate(split(forced, 16)))
         masked = registered(m, Cat(halves), "masked")
 
-        partial = registered(m, crc.absorbed(m, masked, -16), "partial")
+        partial = named(m, crc.absorbed(m, masked, -16))
         restart = delayed(m, place <= words, 2, "restart")
         state = Signal(32, reset_less=True, name="remainder")
         with m.If(delayed(m, self.valid, 3, "valid")):
@@ -98,11 +98,18 @@ def expected_state(word: Value, width: int) -> Value:
     )
 
 
-def icrc_from_state(m: Module, state: Value, word: Value, width: int) -> Value:
-    """The iCRC, a cycle later, of a frame whose covered bytes end in that word of their beat."""
-    steps = exact_log2(width // 32)
-    for step in range(steps):
+def unwinding_cycles(width: int) -> int:
+    return exact_log2(width // 32) - 1
+
+
+def icrc_from_state(m: Module, state: Value, word: Value) -> Value:
+    """The iCRC, `unwinding_cycles` later, of bytes that end in that word of their last beat.
+
+    Each step takes back a power of two of the zero words that followed them.
+    """
+    for step in range(len(word)):
+        if step:
+            state = registered(m, state, f"unwound_{step}")
+            word = registered(m, word, f"unwound_word_{step}")
         state = named(m, Mux(word[step], state, crc.advanced(state, -32 << step)))
-        if step == (steps - 1) // 2:
-            state, word = registered(m, state, "unwound"), registered(m, word, "unwound_word")
     return ~state

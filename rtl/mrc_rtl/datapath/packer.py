@@ -7,7 +7,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from mrc_rtl.datapath.words import ones_below, registered, rotate_bytes, split
+from mrc_rtl.datapath.words import delayed, ones_below, registered, rotate_bytes, split
 from mrc_rtl.lib.bits import named
 
 
@@ -30,11 +30,11 @@ class Packer(wiring.Component):
     While `hungry`, the user may `take` a source beat, and gives its `data` a cycle later. With
     `take`, `bad` spoils the packet. Without `gather` each packet must be one span.
 
-    Latency: 2 cycles from `take` to `row`, which cannot be stalled.
+    Latency: 3 cycles from `take` to `row`, which cannot be stalled.
     Throughput: 1 beat per cycle, and 1 more cycle if a packet's last beat makes two rows.
     """
 
-    ROWS_IN_FLIGHT = 4
+    ROWS_IN_FLIGHT = 5
     """No more rows than this follow the last cycle in which the user chose to `take`."""
 
     spans: Any
@@ -71,19 +71,20 @@ class Packer(wiring.Component):
         m = Module()
         bits, size = self._bits, 1 << self._bits
         span = self.spans.payload
+        span_end = named(m, span.offset + span.length - 1, 14)
 
         # Stage 0: walk the source beats of a span.
         busy = Signal()
         flush = Signal()
         offset = Signal(bits, reset_less=True)
         last_byte = Signal(14, reset_less=True)  # from the start of the present beat
+        final = Signal(reset_less=True)  # the span ends in this beat
         closes_packet = Signal(reset_less=True)
         position = Signal.like(span.position, reset_less=True)
         low = Signal(bits, reset_less=True)
         spoilt = Signal()
 
         fill, index = position[:bits], position[bits:]
-        final = named(m, last_byte[bits:] == 0)
         last = named(m, final & closes_packet)
         # The place in the row, or in the next one, of the last byte of this beat.
         reach = named(m, fill + Mux(final, last_byte[:bits], size - 1) - offset, bits + 1)
@@ -99,6 +100,7 @@ class Packer(wiring.Component):
             m.d.sync += [
                 offset.eq(0),
                 last_byte[bits:].eq(last_byte[bits:] - 1),
+                final.eq(last_byte[bits:] == 1),
                 fill.eq(next_fill),
                 spoilt.eq((spoilt | self.bad) & ~last),
             ]
@@ -108,13 +110,14 @@ class Packer(wiring.Component):
             m.d.sync += [
                 busy.eq(self.spans.valid),
                 offset.eq(span.offset),
-                last_byte.eq(span.offset + span.length - 1),
+                last_byte.eq(span_end),
+                final.eq(span_end[bits:] == 0),
                 closes_packet.eq(span.last),
             ]
             with m.If(self.spans.valid & span.first):
                 m.d.sync += [position.eq(span.position), low.eq(span.position)]
 
-        # Stage 1: rotate.
+        # Stages 1 and 2: rotate.
         step: Any = Signal(self._step, reset_less=True)
         emit = Signal()
         kept = Signal(bits, reset_less=True)  # bytes of the row that earlier beats gave
@@ -139,21 +142,23 @@ class Packer(wiring.Component):
                 step.last.eq(last & ~spills),
                 step.bad.eq(spoilt | self.take & self.bad),
             ]
-        taken = registered(m, self.take, "taken")
+        taken = delayed(m, self.take, 2, "taken")
         rotation = registered(m, (fill - offset)[:bits], "rotation")
         rotated = registered(m, rotate_bytes(m, self.data, rotation), "rotated")
 
-        # Stage 2: complete the row from what earlier beats left.
+        # Stage 3: complete the row from what earlier beats left.
         held = Signal.like(self.data, reset_less=True)
-        old = registered(m, ones_below(kept, size), "old")
+        emit_next = registered(m, emit, "emit_next", reset=True)
+        old_next = named(m, ones_below(registered(m, kept, "kept_next"), size))
+        old = registered(m, old_next, "old")
         pairs = list(zip(split(held, 8), split(rotated, 8), strict=True))
         m.d.comb += [
-            self.row.valid.eq(registered(m, emit, "row_valid", reset=True)),
-            self.row.at.eq(registered(m, step, "row_at")),
+            self.row.valid.eq(registered(m, emit_next, "row_valid", reset=True)),
+            self.row.at.eq(delayed(m, step, 2, "step")),
             self.row.data.eq(Cat(Mux(old[n], *pair) for n, pair in enumerate(pairs))),
         ]
         if self._gather:
-            stays = Mux(taken, Mux(emit, 0, ones_below(kept, size)), (1 << size) - 1)
+            stays = Mux(taken, Mux(emit_next, 0, old_next), (1 << size) - 1)
             stay = registered(m, stays, "stay")
             m.d.sync += held.eq(Cat(Mux(stay[n], *pair) for n, pair in enumerate(pairs)))
         else:

@@ -90,9 +90,10 @@ class FrameChecker(wiring.Component):
         beat = delayed(m, beat, located, "beat")
         word = delayed_in_ram(m, word, located + 1, "to_icrc")
         in_packet = count_in_beat(beat, extent.end[1:], size // 2)
+        begins_in_packet = Cat(Const(0, bits), beat) < extent.end
         m.d.comb += [
             icrc.halfwords.eq(Mux(extent.end_known, in_packet, size // 2)),
-            icrc.valid.eq(valid & icrc.halfwords.any()),
+            icrc.valid.eq(valid & (begins_in_packet | ~extent.end_known)),
             icrc.beat.eq(beat),
             icrc.ip_start.eq(extent.ip_start),
             icrc.ipv6.eq(extent.ipv6),

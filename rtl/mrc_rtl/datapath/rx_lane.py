@@ -12,6 +12,7 @@ from mrc_driver.verdict import Verdict
 from mrc_rtl.datapath.buses import axi4_write_signature, axis_signature
 from mrc_rtl.datapath.rx_checker import PARSED, FrameChecker
 from mrc_rtl.datapath.rx_writer import DESTINATION, STORED, PayloadWriter
+from mrc_rtl.datapath.words import registered
 from mrc_rtl.descriptors import PORT_SETTINGS, RX_VERDICT, WRITTEN
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.streams import Fifo
@@ -69,7 +70,8 @@ class RxLane(wiring.Component):
         m.submodules.stored = stored = Fifo(STORED, REQUESTS_STORED)
         m.submodules.destinations = destinations = Fifo(DESTINATION, REQUESTS_STORED)
         m.submodules.writer = writer = PayloadWriter(width, depth)
-        write, read = buffer.write_port(), buffer.read_port()
+        write = buffer.write_port()
+        read = buffer.read_port()
         wiring.connect(m, wiring.flipped(self.rx), checker.rx)
         wiring.connect(m, requests.o, wiring.flipped(self.requests))
         wiring.connect(m, responses.o, wiring.flipped(self.responses))
@@ -88,7 +90,9 @@ class RxLane(wiring.Component):
         rows = named(m, Mux(has_payload, reach[bits:], 0))
         is_request = named(m, checker.verdict == Verdict.REQUEST)
         is_response = named(m, checker.verdict == Verdict.RESPONSE)
-        request_fits = named(m, requests.i.ready & stored.i.ready & ~(has_payload & lost))
+        # A cycle old, which is safe because a Fifo holds one entry more than its depth.
+        room = (requests.level < REQUESTS_QUEUED) & (stored.level < REQUESTS_STORED)
+        request_fits = named(m, registered(m, room, "queue_room") & ~(has_payload & lost))
         overflow = is_request & ~request_fits | is_response & ~responses.i.ready
         accept = named(m, ends & is_request & request_fits)
 

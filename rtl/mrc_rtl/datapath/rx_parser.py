@@ -117,7 +117,11 @@ class HeaderParser(wiring.Component):
             return either(lambda at: cut(wire, at - 2, 2) == ethertype)
 
         def outer_next(protocol: int) -> Value:
-            return named(m, first_ipv6 & either(lambda at: outer(at).next_header == protocol))
+            return either(
+                lambda at: (
+                    (cut(wire, at - 2, 2) == h.ETHERTYPE_IPV6) & (outer(at).next_header == protocol)
+                )
+            )
 
         first_ipv6 = first_is(h.ETHERTYPE_IPV6)
         routed = outer_next(h.PROTOCOL_ROUTING)

@@ -30,7 +30,7 @@ class PayloadWriter(wiring.Component):
     `head` is the oldest row still needed, with one more bit than an address has; the user gives
     its content as `row` a cycle later. AW and W do not wait for each other.
 
-    Latency: 2 cycles from a destination to AW, 5 or 6 to W; 1 from the last B to `written`.
+    Latency: 2 cycles from a destination to AW, 6 or 7 to W; 1 from the last B to `written`.
     Throughput: 1 beat per cycle, at most 1 idle cycle per packet, and a packet every 2 cycles.
     """
 

@@ -122,6 +122,7 @@ class HeaderBuilder(wiring.Component):
                 frame.header_length.eq(header_length),
                 frame.payload_end.eq(header_length + payload_length),
                 frame.payload_length.eq(payload_length),
+                frame.has_payload.eq(has_payload),
                 frame.rows.eq(rows),
                 frame.icrc_word.eq(udp_start[2:] + udp_length[2:] - 1),
                 frame.fault.source_qp.eq(packet.source_qp),

@@ -24,7 +24,7 @@ class TxLane(wiring.Component):
     A write starts only when all its payload is in the buffer, so a frame has no gap and one that
     could not be read is never begun.
 
-    Latency: 11 cycles from a control packet's last header beat to `tvalid`.
+    Latency: 3 cycles from a control packet's last header beat to `FrameSender`.
     Throughput: 1 beat per cycle, with no cycle between frames.
     """
 
@@ -65,7 +65,8 @@ class TxLane(wiring.Component):
         m.submodules.headers = headers = Memory(
             shape=width, depth=(DATA_DEPTH + CONTROL_DEPTH) * HEADER_SLOT // size, init=[]
         )
-        store, fetch = headers.write_port(), headers.read_port()
+        store = headers.write_port()
+        fetch = headers.read_port()
         wiring.connect(m, reader.axi, wiring.flipped(self.axi))
         wiring.connect(m, sender.tx, wiring.flipped(self.tx))
 
@@ -87,15 +88,20 @@ class TxLane(wiring.Component):
         is_write = Signal(reset_less=True)
         drop = Signal(reset_less=True)
         beat = Signal.like(sender.beat, reset_less=True)
-        last_beat = Signal.like(beat, reset_less=True)
+        beats_left = Signal.like(beat, reset_less=True)  # after this one
+        last = Signal(reset_less=True)
 
         issue = named(m, busy & sender.room)
-        last = named(m, beat == last_beat)
         in_payload = named(m, (beat >= frame.header_length[bits:]) & (frame.rows != 0))
         with m.If(issue):
-            m.d.sync += [beat.eq(beat + 1), frame.rows.eq(frame.rows - in_payload)]
+            m.d.sync += [
+                beat.eq(beat + 1),
+                beats_left.eq(beats_left - 1),
+                last.eq(beats_left == 1),
+                frame.rows.eq(frame.rows - in_payload),
+            ]
 
-        empty = named(m, writes.o.payload.rows == 0)
+        empty = named(m, ~writes.o.payload.has_payload)
         failed = named(m, ~empty & reader.landed.payload)
         write_ready = writes.o.valid & (empty | reader.landed.valid)
         write_next = named(m, write_ready & ~controls.o.valid & ~(failed & self.read_fault.valid))
@@ -116,7 +122,8 @@ class TxLane(wiring.Component):
                 is_write.eq(write_next),
                 drop.eq(write_next & failed),
                 beat.eq(0),
-                last_beat.eq((chosen.icrc_word + 1)[bits - 2 :]),
+                beats_left.eq((chosen.icrc_word + 1)[bits - 2 :]),
+                last.eq(chosen.icrc_word < size // 4 - 1),
             ]
             with m.If(write_next & failed):
                 m.d.sync += [

@@ -26,6 +26,7 @@ FRAME = data.StructLayout(
         "header_length": 8,
         "payload_end": 13,
         "payload_length": 13,
+        "has_payload": 1,
         "rows": 11,
         "icrc_word": 11,  # the iCRC starts two bytes into this word of the frame
         "fault": FAULT,

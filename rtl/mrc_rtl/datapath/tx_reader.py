@@ -13,6 +13,7 @@ from mrc_rtl.datapath.bursts import BurstSplitter, drive_address
 from mrc_rtl.datapath.buses import axi4_read_signature
 from mrc_rtl.datapath.packer import Packer, span_layout
 from mrc_rtl.datapath.tx_layouts import GATHER
+from mrc_rtl.datapath.words import registered
 from mrc_rtl.descriptors import DATA_DEPTH, SEGMENT
 from mrc_rtl.lib.bits import named, select
 from mrc_rtl.lib.streams import Fifo
@@ -25,7 +26,7 @@ class PayloadReader(wiring.Component):
     bit for each packet that is whole in the buffer: whether a read failed. `row` is the oldest
     row as of the cycle before, and `next_row` frees it.
 
-    Latency: 5 cycles to AR; 4 or 5 from the last R beat to `landed`.
+    Latency: 5 cycles to AR; 5 or 6 from the last R beat to `landed`.
     Throughput: 1 beat per cycle, at most 1 idle cycle per packet, and 2 cycles per segment.
     """
 
@@ -59,7 +60,8 @@ class PayloadReader(wiring.Component):
         m.submodules.packer = packer = Packer(width, position_bits, gather=True)
         m.submodules.buffer = buffer = Memory(shape=width, depth=depth, init=[])
         m.submodules.results = results = Fifo(1, DATA_DEPTH)
-        write, read = buffer.write_port(), buffer.read_port()
+        write = buffer.write_port()
+        read = buffer.read_port()
 
         m.d.comb += [jobs.i.valid.eq(self.gather.valid), jobs.i.payload.eq(self.gather.payload)]
         job = jobs.o.payload
@@ -72,10 +74,11 @@ class PayloadReader(wiring.Component):
         position = Signal(position_bits, reset_less=True)
 
         reserve = named(m, jobs.o.valid & (waiting == 0) & (free >= job.rows))
-        m.d.sync += free.eq(free + self.next_row)
+        available = named(m, free + registered(m, self.next_row, "freed", reset=True))
+        m.d.sync += free.eq(available)
         with m.If(reserve):
             m.d.sync += [
-                free.eq(free + self.next_row - job.rows),
+                free.eq(available - job.rows),
                 tail.eq(tail + job.rows),
                 waiting.eq(job.present),
                 first.eq(1),

@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from mrc_rtl.datapath.buses import axis_signature
-from mrc_rtl.datapath.icrc import Icrc, icrc_from_state
+from mrc_rtl.datapath.icrc import Icrc, icrc_from_state, unwinding_cycles
 from mrc_rtl.datapath.tx_layouts import FRAME
 from mrc_rtl.datapath.words import delayed, ones_below, registered
 from mrc_rtl.descriptors import DATA_DONE
@@ -25,7 +25,8 @@ class FrameSender(wiring.Component):
     A beat's `data` comes one cycle after `issue`, and is zero past the payload. A frame with
     `drop` takes its turn and is reported as done, but the MAC does not see it.
 
-    Latency: 8 cycles from `issue` to `tvalid`. Throughput: 1 beat per cycle.
+    Latency: 7 cycles from `issue` to `tvalid` at 64 bits, and 1 more per doubling of the width.
+    Throughput: 1 beat per cycle.
     """
 
     room: Signal
@@ -98,11 +99,12 @@ class FrameSender(wiring.Component):
             beats.i.valid.eq(registered(m, self.issue, "fetched", reset=True)),
             beats.i.payload.eq(self.data),
         ]
+        unwinding = unwinding_cycles(width)
         summed = delayed(m, issued, Icrc.LATENCY, "issued")
         m.d.comb += [
-            notes.i.valid.eq(delayed(m, self.issue, Icrc.LATENCY + 1, "issue", reset=True)),
-            notes.i.payload.note.eq(registered(m, summed, "finished")),
-            notes.i.payload.icrc.eq(icrc_from_state(m, icrc.state, summed.word, width)),
+            notes.i.valid.eq(delayed(m, self.issue, Icrc.LATENCY + unwinding, "issue", reset=True)),
+            notes.i.payload.note.eq(delayed(m, summed, unwinding, "summed")),
+            notes.i.payload.icrc.eq(icrc_from_state(m, icrc.state, summed.word)),
         ]
 
         note, value = notes.o.payload.note, notes.o.payload.icrc

@@ -27,7 +27,8 @@ def delayed_in_ram(m: Module, value: Any, cycles: int, name: str) -> Any:
     """As `delayed`, for 2 cycles or more: LUT RAM holds a wide word in half the LUTs of SRLs."""
     bits = Value.cast(value)
     m.submodules[name] = ram = Memory(shape=len(bits), depth=1 << ceil_log2(cycles), init=[])
-    write, read = ram.write_port(), ram.read_port()
+    write = ram.write_port()
+    read = ram.read_port()
     result = Signal(value.shape(), name=f"{name}_{cycles}")
     row = Signal.like(write.addr, name=f"{name}_row")
     m.d.sync += row.eq(row + 1)
@@ -58,11 +59,17 @@ def swap_bytes(word: Value) -> Value:
 
 
 def rotate_bytes(m: Module, word: Value, count: Value) -> Value:
-    """`word` rotated towards its high end, four ways per step as that fills a 6-input LUT."""
+    """`word` rotated towards its high end, a cycle later.
+
+    Each step turns four ways, which fills a 6-input LUT. With three steps and no register among
+    them, Yosys loses that structure and takes half as many LUTs again.
+    """
     for bit in range(0, len(count), 2):
         step = count[bit : bit + 2]
         turns = [word.rotate_left(8 * n << bit) for n in range(1 << len(step))]
         word = named(m, choose(step, turns))
+        if bit == 0:
+            word, count = registered(m, word, "turned"), registered(m, count, "turns")
     return word
 
 
