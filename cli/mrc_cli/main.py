@@ -146,9 +146,8 @@ def cosim(
 def diff(trace: Annotated[Path, typer.Argument(help="A hostN.trace.jsonl file.")]) -> None:
     """Check a stored trace against the golden model, with no simulator."""
     with _one_message():
-        from mrc_sim.lockstep import Mismatch, TraceError, check_file
-
         from mrc_cli.display import Activity
+        from mrc_sim.lockstep import Mismatch, TraceError, check_file
 
         try:
             with Activity() as activity:

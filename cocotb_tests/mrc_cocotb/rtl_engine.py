@@ -6,13 +6,13 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from cocotb.task import resume
-from mrc_sim.lockstep import Lockstep, Mismatch
 
 from mrc_cocotb.jobs import Job
 from mrc_cocotb.models import Models, Stalls
 from mrc_cocotb.pins import Pins
 from mrc_cocotb.rtl_nic import RtlNic
 from mrc_sim.engine import Card, Engine, Transmit
+from mrc_sim.lockstep import Lockstep, Mismatch
 from mrc_sim.memory import HostMemory
 from mrc_sim.outputs import trace_name
 

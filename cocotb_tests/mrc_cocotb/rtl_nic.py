@@ -16,7 +16,7 @@ from mrc_sim.fabric.packet import wire_bytes
 from mrc_sim.kernel import NEVER
 
 # Clearing the largest tables after reset takes some 16,000 cycles.
-REGISTER_TIMEOUT_CYCLES = 200_000
+REGISTER_TIMEOUT_CYCLES = 100_000
 
 Wait = Callable[[Callable[[], object], int], bool]
 

@@ -1,0 +1,119 @@
+"""The `mrc` command, run as a user runs it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+FLOW = '[nic]\npreset = "tiny"\n[[flow]]\nsrc = 0\ndst = 1\nbytes = 5000\n'
+COMMAND = [sys.executable, "-m", "mrc_cli"]
+
+
+@pytest.fixture
+def mrc(tmp_path):
+    """Run in a new folder that holds `s.toml`. The simulators are not put on the PATH."""
+
+    def mrc(*arguments, scenario=FLOW, **environment):
+        (tmp_path / "s.toml").write_text(scenario)
+        done = subprocess.run(
+            [*COMMAND, *arguments],
+            cwd=tmp_path,
+            env={**os.environ, **environment},
+            capture_output=True,
+            text=True,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    return mrc
+
+
+def test_run_prints_a_summary_and_takes_no_path_for_markup(mrc, tmp_path):
+    done = mrc("run", "s.toml", "--pcap", "--out", "[red]:smile:")
+    assert done.returncode == 0 and "SUCCESS" in done.stdout and "[red]:smile:" in done.stdout
+    assert sorted(os.listdir(tmp_path / "[red]:smile:")) == ["result.json", "wire.pcapng"]
+
+
+def test_a_failed_flow_is_status_1(mrc):
+    done = mrc("run", "s.toml", scenario=FLOW + "[fabric]\nloss = 1")
+    assert done.returncode == 1 and "RETRY_EXC_ERR" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "none.toml"], "cannot read scenario none.toml"),
+        (["run", "s.toml", "--engine", "rtl"], "not supported"),
+        (["run", "s.toml", "--out", "s.toml"], "not a folder"),
+        (["run", "s.toml", "--out", "s.toml/below"], "cannot write to s.toml/below"),
+        (["cosim", "--verilog", "none.v"], "cannot read none.v"),
+        (["cosim", "--stalls", "2"], "from 0 to 1"),
+        (["diff", "none.jsonl"], "none.jsonl"),
+        (["diff", "s.toml"], "line 1"),
+        (["verilog", "--preset", "huge"], "choose from"),
+        (["verilog", "--set", "plane=2"], "the nearest is 'planes'"),
+        (["verilog", "--set", "planes"], "NAME=VALUE"),
+    ],
+)
+def test_bad_input_is_status_2_and_one_line(mrc, arguments, message):
+    done = mrc(*arguments)
+    assert done.returncode == 2 and message in done.stderr and done.stderr.count("\n") == 1
+
+
+def test_a_simulator_that_is_too_old_is_named(mrc, tmp_path):
+    old = tmp_path / "verilator"
+    old.write_text("#!/bin/sh\necho Verilator 5.006 2023-01-22\n")
+    old.chmod(0o755)
+    path = [str(tmp_path), os.path.dirname(sys.executable), os.environ["PATH"]]
+    done = mrc("cosim", PATH=os.pathsep.join(path))
+    assert done.returncode == 2 and "5.006 is too old" in done.stderr
+
+
+def test_verilog_writes_both_files(mrc, tmp_path):
+    assert mrc("verilog", "--preset", "TINY", "--set", "planes=1", "--out", "v").returncode == 0
+    text = (tmp_path / "v/mrc_nic.v").read_text()
+    assert "m_axis_tx0_tdata" in text and "m_axis_tx1_tdata" not in text
+    assert (tmp_path / "v/mrc_nic_regs.h").exists()
+
+
+def test_the_default_cosimulation_leaves_traces_that_diff_accepts(mrc, tmp_path):
+    elsewhere = os.environ["PATH"].replace(os.path.dirname(sys.executable) + os.pathsep, "")
+    done = mrc("cosim", PATH=elsewhere)
+    assert done.returncode == 0, done.stdout + done.stderr
+    result = json.loads((tmp_path / "out/cosim/result.json").read_text())
+    assert result["ok"] and result["fabric"]["dropped"] and not result["mismatches"]
+    checked = [mrc("diff", f"out/cosim/host{host}.trace.jsonl") for host in (0, 1)]
+    assert [done.returncode for done in checked] == [0, 0]
+    events = sum(int(done.stdout.split()[1].replace(",", "")) for done in checked)
+    assert events == result["events_checked"] > 1000
+
+
+def test_icarus_with_a_golden_peer_and_waves(mrc, tmp_path):
+    scenario = FLOW.replace("[[flow]]", "rtl_hosts = [1]\n[[flow]]").replace("5000", "300")
+    done = mrc("cosim", "s.toml", "--sim", "icarus", "--waves", "--out", "o", scenario=scenario)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert [path.name for path in (tmp_path / "o").glob("host*")] == ["host1.trace.jsonl"]
+    assert (tmp_path / "o/waves.fst").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize("command", ["run", "cosim"])
+def test_a_long_run_shows_progress_and_stops_cleanly_on_ctrl_c(tmp_path, command):
+    (tmp_path / "s.toml").write_text(FLOW + "count = 100_000_000")
+    with subprocess.Popen(
+        [*COMMAND, command, "s.toml", "--out", "o"],
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        # A shell starts background jobs with SIGINT ignored, and children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    ) as process:
+        assert any("us simulated" in line for line in process.stderr)
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait(30) == 130 and process.stderr.read().endswith("mrc: interrupted\n")
+    assert not list((tmp_path / "o").glob("result*")) + list((tmp_path / "o").glob("wire*"))
+    with pytest.raises(ProcessLookupError):
+        os.killpg(process.pid, 0)
