@@ -28,7 +28,8 @@ $(READY): pyproject.toml $(ENV)/.tools
 
 ifneq ($(CONDA),)
 $(ENV)/.tools: environment.yml
-	if [ -d $(ENV)/conda-meta ]; then verb=update; else verb=create; fi; \
+	@echo "Installing Python, the simulators and Yosys in $(ENV)"
+	@if [ -d $(ENV)/conda-meta ]; then verb=update; else verb=create; fi; \
 	CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
 	"$(CONDA)" env $$verb --quiet --prefix "$(CURDIR)/$(ENV)" --file environment.yml
 	@touch $@

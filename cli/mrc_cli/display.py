@@ -17,6 +17,7 @@ from mrc_sim.result import SUCCESS, FlowResult, Progress, Result
 
 _PLAIN_EVERY_S = 5
 _MOST_ROWS = 20
+_WIDEST_TABLE = 120
 
 
 def _console(*, stderr: bool = False) -> Console:
@@ -99,6 +100,8 @@ def show_result(result: Result, out: Path) -> None:
     console, flows = _console(), result.flows
     if len(flows) > _MOST_ROWS:
         flows = sorted(flows, key=_flow_ok)[:_MOST_ROWS]
+    # Wrapped lines are better than digits cut off to fit a narrow window.
+    console.width = max(console.width, _WIDEST_TABLE)
     console.print(_table(flows))
     if len(flows) < len(result.flows):
         console.print(f"and {len(result.flows) - len(flows):,} more flows")

@@ -72,6 +72,8 @@ class _Bench:
             raise
         except InputError as error:
             return "refused", str(error)
+        except OSError as error:
+            return "refused", f"cannot write the results: {error}"
         except Exception:
             return "failed", traceback.format_exc()
 
