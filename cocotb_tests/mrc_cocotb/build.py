@@ -9,6 +9,7 @@ import re
 import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -52,9 +53,7 @@ def build(design: Design, log: Path, announce: Callable[[str], None] = lambda _:
         sources = {"ports.vlt": design.wrapper.visibility().encode(), **sources}
     # The program links against this installation's cocotb and C++ libraries.
     setting = (tools.require(design.simulator), version("cocotb"), sys.prefix, design.waves)
-    key = repr((setting, _VERILATOR_ARGS, _MAKE_VARIABLES, sources))
-    digest = hashlib.sha256(key.encode()).hexdigest()[:24]
-    folder = cache_dir() / "bench" / f"{design.simulator}-{digest}"
+    folder, runtime = _cached(design.simulator, setting, sources), _cached("runtime", setting)
     program = folder / _PROGRAM[design.simulator]
     if program.exists():
         return folder
@@ -65,10 +64,33 @@ def build(design: Design, log: Path, announce: Callable[[str], None] = lambda _:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not program.exists():
             with tempfile.TemporaryDirectory(prefix="mrc-", ignore_cleanup_errors=True) as work:
+                _borrow_runtime(runtime, Path(work))
                 _compile(design, sources, Path(work), log)
+                _keep_runtime(runtime, Path(work))
                 shutil.copy(Path(work, program.name), folder / "partial")
             (folder / "partial").replace(program)
     return folder
+
+
+def _cached(kind: str, *content: object) -> Path:
+    digest = hashlib.sha256(repr((content, _VERILATOR_ARGS, _MAKE_VARIABLES)).encode())
+    return cache_dir() / "bench" / f"{kind}-{digest.hexdigest()[:24]}"
+
+
+def _borrow_runtime(runtime: Path, work: Path) -> None:
+    """Verilator's own library takes as long to compile as a small NIC, and never changes."""
+    # Dated after the makefile that Verilator is about to write, so that make leaves it alone.
+    tomorrow = time.time() + 86_400
+    for kept in runtime.glob("*.o"):
+        os.utime(shutil.copy(kept, work), (tomorrow, tomorrow))
+
+
+def _keep_runtime(runtime: Path, work: Path) -> None:
+    for made in work.glob("verilated*.o"):
+        if not (runtime / made.name).exists():
+            runtime.mkdir(exist_ok=True)
+            shutil.copy(made, runtime / work.name)
+            (runtime / work.name).replace(runtime / made.name)
 
 
 def _compile(design: Design, sources: dict[str, bytes], work: Path, log: Path) -> None:
