@@ -1,12 +1,14 @@
 """From an Amaranth component to Verilog, by a Yosys script of our own."""
 
+from __future__ import annotations
+
 import re
 import subprocess
 import sys
 from collections.abc import Iterator
 from typing import Any
 
-from amaranth.back import rtlil
+from amaranth.back import rtlil  # type: ignore[attr-defined]
 from amaranth.hdl import ClockSignal, Const, Instance, ResetSignal, Value
 from amaranth.hdl._ir import PortDirection
 from amaranth.lib import wiring
@@ -37,19 +39,19 @@ class _Platform:
         self._top = top
         self.designs: dict[str, str] = {}
 
-    def add(self, component: wiring.Component, name: str) -> None:
+    def add(self, component: wiring.Component[Any], name: str) -> None:
         ports = [
             (port, value, PortDirection.Input if flow == wiring.In else PortDirection.Output)
             for port, flow, value in _ports(component)
         ]
         self.designs[name] = rtlil.convert(component, name, self, ports=ports, emit_src=False)
 
-    def get_repeated(self, name: str, component: wiring.Component) -> Instance:
+    def get_repeated(self, name: str, component: wiring.Component[Any]) -> Instance:
         """An instance of module `name`. All components given that name must be equal."""
         module = f"{self._top}.{name}"
         if module in self.designs:
             # It is used, by proxy: spare the user Amaranth's warning that it was not.
-            component._MustUse__silence = True  # type: ignore[attr-defined]
+            component._MustUse__silence = True
         else:
             self.add(component, module)
         ports: list[Any] = [("i", "clk", ClockSignal()), ("i", "rst", ResetSignal())]
@@ -58,14 +60,14 @@ class _Platform:
         return Instance(module, *ports)
 
 
-def _ports(component: wiring.Component) -> Iterator[tuple[str, wiring.Flow, Value]]:
+def _ports(component: wiring.Component[Any]) -> Iterator[tuple[str, wiring.Flow, Value]]:
     for path, member, value in component.signature.flatten(component):
         # A constant, such as the `ready` of a stream that is always ready, needs no port.
         if not isinstance(value, Const):
             yield "__".join(map(str, path)), member.flow, Value.cast(value)
 
 
-def to_verilog(component: wiring.Component, name: str) -> str:
+def to_verilog(component: wiring.Component[Any], name: str) -> str:
     platform = _Platform(name)
     platform.add(component, name)
     design = "\n".join(platform.designs.values())

@@ -32,7 +32,7 @@ def drive_address(m: Module, axi: Any, channel: str, burst: Any, width: int) -> 
     m.d.comb += [getattr(axi, channel + name).eq(value) for name, value in values.items()]
 
 
-class BurstSplitter(wiring.Component):
+class BurstSplitter(wiring.Component):  # type: ignore[type-arg]
     """Cover each segment, which must not be empty, with bursts of whole beats.
 
     Latency: 2 cycles. Throughput: 1 burst per cycle, and 1 more cycle per segment.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Module, Signal
+from amaranth.hdl import Elaboratable, Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -17,7 +17,7 @@ from mrc_rtl.descriptors import READ_FAULT, DatapathSignature
 from mrc_rtl.lib.streams import Merge
 
 
-class Datapath(wiring.Component):
+class Datapath(wiring.Component):  # type: ignore[type-arg]
     """Turn descriptors into frames and frames into descriptors, moving payload by DMA.
 
     Throughput: 1 beat per cycle in each direction of each lane. `core.tx` takes a cycle per
@@ -106,7 +106,7 @@ class Datapath(wiring.Component):
             wiring.connect(m, decoder.o, wiring.flipped(getattr(core, kind)))
 
 
-def _repeated(platform: Any, name: str, lane: wiring.Component) -> Any:
+def _repeated(platform: Any, name: str, lane: Elaboratable) -> Any:
     """Let a platform that can do so elaborate only one of the equal lanes of this name."""
     if hasattr(platform, "get_repeated"):
         return platform.get_repeated(name, lane)

@@ -170,7 +170,7 @@ def size_with_extension(opcode: Value, ts: Value, others: int) -> Value:
     result = Mux(is_write(opcode), result, others)
     for code, header in _CONTROL_HEADERS.items():
         result = Mux(opcode == code, others + size(header), result)
-    return result
+    return Value.cast(result)
 
 
 def pack(header: data.StructLayout, **values: Any) -> Value:

@@ -20,7 +20,7 @@ _VARIANT_IPV4 = pack(IPV4, dscp=-1, ecn=-1, ttl=-1, checksum=-1)
 _VARIANT_IPV6 = pack(IPV6, dscp=-1, ecn=-1, label_high=-1, label=-1, hop_limit=-1)
 
 
-class Icrc(wiring.Component):
+class Icrc(wiring.Component):  # type: ignore[type-arg]
     """Mask the variant fields of each beat and add it to the CRC.
 
     A beat's `data` comes one cycle after its other inputs. Only its first `halfwords` count.
@@ -65,7 +65,7 @@ class Icrc(wiring.Component):
         exact = named(m, (self.beat * words + (words + 1) - self.ip_start[2:]).as_signed())
         place = registered(m, Mux(exact < 0, 0, Mux(exact[5:].any(), 31, exact[:5])), "place")
         ipv6 = registered(m, self.ipv6, "is_ipv6")
-        covered = registered(m, ones_below(self.halfwords, 2 * words), "covered")
+        covered = ones_below(registered(m, self.halfwords, "halfwords_covered"), 2 * words)
 
         image = Mux(ipv6, self._image(_VARIANT_IPV6), self._image(_VARIANT_IPV4))
         ones = named(m, image >> Cat(Const(0, 5), place), width)

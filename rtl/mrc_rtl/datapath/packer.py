@@ -24,7 +24,7 @@ def span_layout(width: int, position_bits: int) -> data.StructLayout:
     )
 
 
-class Packer(wiring.Component):
+class Packer(wiring.Component):  # type: ignore[type-arg]
     """Move the spans of a packet end to end into rows, from any byte address on.
 
     While `hungry`, the user may `take` a source beat, and gives its `data` a cycle later. With
@@ -149,17 +149,18 @@ class Packer(wiring.Component):
         # Stage 3: complete the row from what earlier beats left.
         held = Signal.like(self.data, reset_less=True)
         emit_next = registered(m, emit, "emit_next", reset=True)
-        old_next = named(m, ones_below(registered(m, kept, "kept_next"), size))
-        old = registered(m, old_next, "old")
-        pairs = list(zip(split(held, 8), split(rotated, 8), strict=True))
+        kept_next = registered(m, kept, "kept_next")
+        old = named(m, ones_below(registered(m, kept_next, "kept_now"), size, 8))
         m.d.comb += [
             self.row.valid.eq(registered(m, emit_next, "row_valid", reset=True)),
             self.row.at.eq(delayed(m, step, 2, "step")),
-            self.row.data.eq(Cat(Mux(old[n], *pair) for n, pair in enumerate(pairs))),
+            self.row.data.eq(held & old | rotated & ~old),
         ]
         if self._gather:
-            stays = Mux(taken, Mux(emit_next, 0, old_next), (1 << size) - 1)
+            stays = Mux(taken, Mux(emit_next, 0, ones_below(kept_next, size)), (1 << size) - 1)
             stay = registered(m, stays, "stay")
+            # Byte by byte, so that `stay` becomes the registers' enables and costs no LUT per bit.
+            pairs = zip(split(held, 8), split(rotated, 8), strict=True)
             m.d.sync += held.eq(Cat(Mux(stay[n], *pair) for n, pair in enumerate(pairs)))
         else:
             with m.If(registered(m, taken, "rotated_valid")):

@@ -19,7 +19,7 @@ from mrc_rtl.lib.bits import named
 PARSED = data.StructLayout({"fields": FIELDS, "trim": 2, "payload_length": 13})
 
 
-class FrameChecker(wiring.Component):
+class FrameChecker(wiring.Component):  # type: ignore[type-arg]
     """Delay the beats so that a frame's last one comes out with its verdict and its headers.
 
     Latency: 9 cycles. Throughput: 1 beat per cycle, even if each is a frame. It never stalls.
@@ -32,6 +32,7 @@ class FrameChecker(wiring.Component):
     data: Signal
     verdict: Signal
     packet: Any
+    has_payload: Signal
     payload_start: Signal
 
     def __init__(self, width: int) -> None:
@@ -44,6 +45,7 @@ class FrameChecker(wiring.Component):
                 "data": Out(width),
                 "verdict": Out(4),
                 "packet": Out(PARSED),
+                "has_payload": Out(1),
                 "payload_start": Out(8),
             }
         )
@@ -67,6 +69,7 @@ class FrameChecker(wiring.Component):
         with m.If(rx.tvalid):
             m.d.sync += [last.eq(rx.tlast), error.eq(rx.tuser), count.eq(_kept(m, rx.tkeep))]
         keep = named(m, Mux(rx.tvalid, rx.tkeep, 0))
+        # Byte by byte, so that `keep` becomes the registers' resets and costs no LUT per bit.
         m.d.sync += word.eq(Cat(Mux(keep[n], byte, 0) for n, byte in enumerate(split(rx.tdata, 8))))
 
         # Stops well past MAX_FRAME, so that an endless frame stays oversize.
@@ -75,11 +78,11 @@ class FrameChecker(wiring.Component):
             m.d.sync += beat.eq(Mux(last, 0, beat + ~beat.all()))
         length = named(m, Cat(Const(0, bits), beat) + count)
 
-        m.submodules.parser = parser = HeaderParser(width, len(beat))
+        m.submodules.parser = parser = HeaderParser(width)
         m.d.comb += [
             parser.settings.eq(self.settings),
             parser.valid.eq(valid),
-            parser.beat.eq(beat),
+            parser.last.eq(last),
             parser.data.eq(word),
             parser.length.eq(length),
         ]
@@ -126,6 +129,7 @@ class FrameChecker(wiring.Component):
             self.packet.fields.eq(delayed_in_ram(m, parser.fields, judged - located, "to_queue")),
             self.packet.trim.eq(final.trim),
             self.packet.payload_length.eq(final.payload_length),
+            self.has_payload.eq(registered(m, checks.payload_length != 0, "any_payload")),
             self.payload_start.eq(final.payload_start),
         ]
         return m

@@ -15,7 +15,7 @@ from mrc_rtl.lib.bits import named
 ARRIVAL = data.StructLayout({"parsed": PARSED, "plane": 3})
 
 
-class PacketDecoder(wiring.Component):
+class PacketDecoder(wiring.Component):  # type: ignore[type-arg]
     """Decode the extension headers of requests, or else of responses. Unused fields are zero.
 
     Latency: 1 cycle. Throughput: 1 per cycle. `o.ready` reaches `i.ready` combinationally.

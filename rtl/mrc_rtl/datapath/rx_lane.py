@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Module, Mux, Signal
+from amaranth.hdl import Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
@@ -23,7 +23,7 @@ REQUESTS_STORED = 64
 """From arrival until the payload starts to leave, so including those that the responder has."""
 
 
-class RxLane(wiring.Component):
+class RxLane(wiring.Component):  # type: ignore[type-arg]
     """Check frames, queue their headers, and keep payloads until the responder places them.
 
     Every frame is written to the buffer as it comes, but only a good write's payload stays. So a
@@ -64,7 +64,8 @@ class RxLane(wiring.Component):
         depth = self._buffer_bytes >> bits
 
         m.submodules.checker = checker = FrameChecker(width)
-        m.submodules.buffer = buffer = Memory(shape=width, depth=depth, init=[])
+        buffer: Any = Memory(shape=width, depth=depth, init=[])
+        m.submodules.buffer = buffer
         m.submodules.request_queue = requests = Fifo(PARSED, REQUESTS_QUEUED)
         m.submodules.response_queue = responses = Fifo(PARSED, RESPONSES_QUEUED)
         m.submodules.stored = stored = Fifo(STORED, REQUESTS_STORED)
@@ -82,10 +83,11 @@ class RxLane(wiring.Component):
         frame_start = Signal.like(writer.head)
         tail = Signal.like(writer.head)
         lost_beat = Signal()
-        lost = named(m, lost_beat | ((tail ^ writer.head) == depth))
+        full = Signal()
+        lost = named(m, lost_beat | full)
 
         ends = named(m, checker.valid & checker.last)
-        has_payload = named(m, checker.packet.payload_length != 0)
+        has_payload = checker.has_payload
         reach = checker.payload_start + checker.packet.payload_length + ((1 << bits) - 1)
         rows = named(m, Mux(has_payload, reach[bits:], 0))
         is_request = named(m, checker.verdict == Verdict.REQUEST)
@@ -102,6 +104,16 @@ class RxLane(wiring.Component):
             m.d.sync += tail.eq(frame_start)
         with m.Elif(write.en):
             m.d.sync += tail.eq(tail + 1)
+
+        def at_most_one_row_after(row: Signal) -> Value:
+            used = named(m, row - writer.head, len(row))
+            return used[-1] | used[:-1].all()
+
+        # `full` is a cycle old, and `tail` gains at most a row in that time.
+        with m.If(ends & ~accept):
+            m.d.sync += full.eq(at_most_one_row_after(frame_start))
+        with m.Else():
+            m.d.sync += full.eq(at_most_one_row_after(tail))
         with m.If(checker.valid):
             m.d.sync += lost_beat.eq(lost & ~checker.last)
         m.d.sync += [

@@ -1,5 +1,6 @@
 """Find and check the headers of a frame as it arrives."""
 
+from collections.abc import Callable
 from typing import Any
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
@@ -8,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 
 from mrc_rtl.datapath import headers as h
 from mrc_rtl.datapath.headers import cut, size, view
-from mrc_rtl.datapath.words import choose, registered, swap_bytes
+from mrc_rtl.datapath.words import choose, delayed, registered, split, swap_bytes
 from mrc_rtl.descriptors import PORT_SETTINGS, Opcode, Trim
 from mrc_rtl.lib.bits import named
 
@@ -51,7 +52,7 @@ CHECKS = data.StructLayout(
 )
 
 
-class HeaderParser(wiring.Component):
+class HeaderParser(wiring.Component):  # type: ignore[type-arg]
     """Parse what has arrived of the present frame, with zeros for what has not.
 
     Each output describes the frame up to the beat that was given its latency before, so all is
@@ -65,19 +66,19 @@ class HeaderParser(wiring.Component):
 
     settings: Any
     valid: Signal
-    beat: Signal
+    last: Signal
     data: Signal
     length: Signal
     fields: Any
     extent: Any
     checks: Any
 
-    def __init__(self, width: int, beat_bits: int) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__(
             {
                 "settings": In(PORT_SETTINGS),
                 "valid": In(1),
-                "beat": In(beat_bits),
+                "last": In(1),
                 "data": In(width),
                 "length": In(14),
                 "fields": Out(FIELDS),
@@ -89,55 +90,59 @@ class HeaderParser(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         settings = self.settings
-        wire = self._capture(m)
+        wire, coming = self._capture(m)
 
-        # Stage 2: Ethernet and the tunnel. The VLAN tag's four bytes are skipped in stage 3.
-        ethernet = view(h.ETHERNET, wire)
-        tagged = named(m, ethernet.ethertype == h.ETHERTYPE_VLAN)
+        def first(name: str, test: Callable[[int], Any]) -> Value:
+            """Something about the first IP header, whose place `test` is given.
 
-        def either(test: Any) -> Value:
-            """Test both places and then choose, which is shallower than the reverse."""
-            places = (size(h.ETHERNET, h.VLAN), size(h.ETHERNET))
-            return named(m, Mux(tagged, *(test(place) for place in places)))
+            It is tried at both places as the bytes arrive, so stage 2 has only to choose.
+            """
+            plain = registered(m, test(size(h.ETHERNET)), f"{name}_if_plain")
+            vlan = registered(m, test(size(h.ETHERNET, h.VLAN)), f"{name}_if_tagged")
+            return named(m, Mux(tagged, vlan, plain))
+
+        def announced(at: int, ethertype: int) -> Value:
+            return cut(coming, at - 2, 2) == ethertype
 
         def outer(at: int) -> Any:
-            return view(h.IPV6, wire, at)
+            return view(h.IPV6, coming, at)
+
+        def leads_to(at: int, protocol: int) -> Any:
+            return announced(at, h.ETHERTYPE_IPV6) & (outer(at).next_header == protocol)
 
         def srh(at: int) -> Any:
-            return view(h.SRH, wire, at + size(h.IPV6))
+            return view(h.SRH, coming, at + size(h.IPV6))
 
         def srh_is_good(at: int) -> Any:
             return (
-                (srh(at).length == h.SRH_LENGTH)
+                srh(at).next_header.matches(h.PROTOCOL_IPV4, h.PROTOCOL_IPV6)
+                & (srh(at).length == h.SRH_LENGTH)
                 & (srh(at).type == h.SRH_TYPE)
                 & (srh(at).segments_left == 0)
             )
 
-        def first_is(ethertype: int) -> Value:
-            return either(lambda at: cut(wire, at - 2, 2) == ethertype)
+        tagged = registered(m, announced(size(h.ETHERNET), h.ETHERTYPE_VLAN), "tagged")
+        first_ipv4 = first("ipv4", lambda at: announced(at, h.ETHERTYPE_IPV4))
+        first_ipv6 = first("ipv6", lambda at: announced(at, h.ETHERTYPE_IPV6))
+        version_6 = first("version_6", lambda at: outer(at).version == 6)
+        over_ipv4 = first("over_ipv4", lambda at: leads_to(at, h.PROTOCOL_IPV4))
+        over_ipv6 = first("over_ipv6", lambda at: leads_to(at, h.PROTOCOL_IPV6))
+        routed = first("routed", lambda at: leads_to(at, h.PROTOCOL_ROUTING))
+        srh_good = first("srh_good", srh_is_good)
+        srh_ipv6 = first("srh_ipv6", lambda at: srh(at).next_header == h.PROTOCOL_IPV6)
+        first_class = Mux(
+            first_ipv6,
+            first("class", lambda at: Cat(outer(at).ecn, outer(at).dscp)),
+            first("tos", lambda at: cut(coming, at + 1, 1)),
+        )
 
-        def outer_next(protocol: int) -> Value:
-            return either(
-                lambda at: (
-                    (cut(wire, at - 2, 2) == h.ETHERTYPE_IPV6) & (outer(at).next_header == protocol)
-                )
-            )
-
-        first_ipv6 = first_is(h.ETHERTYPE_IPV6)
-        routed = outer_next(h.PROTOCOL_ROUTING)
-        over_ipv4, over_ipv6 = outer_next(h.PROTOCOL_IPV4), outer_next(h.PROTOCOL_IPV6)
-        srh_ipv4 = either(lambda at: srh(at).next_header == h.PROTOCOL_IPV4)
-        srh_ipv6 = either(lambda at: srh(at).next_header == h.PROTOCOL_IPV6)
+        # Stage 2: Ethernet and the tunnel. The VLAN tag's four bytes are skipped in stage 3.
+        ethernet = view(h.ETHERNET, wire)
         tunnel_now = named(m, Cat(over_ipv4 | over_ipv6, routed))
         link_is_ours = (
             (ethernet.dest == settings.mac)
-            & (first_ipv6 & either(lambda at: outer(at).version == 6) | first_is(h.ETHERTYPE_IPV4))
-            & (~routed | either(srh_is_good) & (srh_ipv4 | srh_ipv6))
-        )
-        first_class = Mux(
-            first_ipv6,
-            either(lambda at: Cat(outer(at).ecn, outer(at).dscp)),
-            either(lambda at: cut(wire, at + 1, 1)),
+            & (first_ipv6 & version_6 | first_ipv4)
+            & (~routed | srh_good)
         )
         starts = [size(h.ETHERNET) + length for length in h.TUNNEL_SIZES]
 
@@ -176,9 +181,7 @@ class HeaderParser(wiring.Component):
             & (v4.protocol == h.PROTOCOL_UDP)
             & (v4.dest == settings.ipv4)
         )
-        ipv6_is_ours = (
-            (v6.version == 6) & (v6.next_header == h.PROTOCOL_UDP) & (v6.dest == settings.ipv6)
-        )
+        ipv6_is_good = (v6.version == 6) & (v6.next_header == h.PROTOCOL_UDP)
         ip_length = named(m, Mux(ipv6, v6.payload_length, v4.total_length))
 
         fields: Any = Signal(FIELDS, reset_less=True, name="parsed")
@@ -202,7 +205,10 @@ class HeaderParser(wiring.Component):
             extent.end_known.eq(ip_length != 0),
         ]
         m.d.comb += [self.fields.eq(fields), self.extent.eq(extent)]
-        ip_ok = registered(m, link_ok & Mux(ipv6, ipv6_is_ours, ipv4_is_ours), "ip_ok")
+        ip_ok = registered(m, link_ok & Mux(ipv6, ipv6_is_good, ipv4_is_ours), "ip_ok")
+        # In quarters, to keep the comparison shallow.
+        differences = split(named(m, v6.dest ^ settings.ipv6), 32)
+        elsewhere = registered(m, Cat(ipv6 & part.any() for part in differences), "elsewhere")
         port = registered(m, udp.dest_port, "dest_port")
         pad = registered(m, bth.pad, "pad")
         udp_start = registered(
@@ -217,15 +223,13 @@ class HeaderParser(wiring.Component):
         mark = registered(m, marked, "trim_mark")
 
         # Stage 4: what the opcode needs.
-        length: Any = self.length
-        for stage in range(self.FIELDS_LATENCY):
-            length = registered(m, length, f"length_{stage + 1}")
+        length = delayed(m, self.length, self.FIELDS_LATENCY, "length")
         write = named(m, h.is_write(fields.opcode))
         headers = h.size_with_extension(fields.opcode, fields.ts, size(h.UDP, h.BTH))
         trim = registered(m, Mux(write | (fields.opcode == Opcode.PROBE), mark, 0), "trim")
         is_write = registered(m, write, "is_write")
         response = registered(m, h.is_response(fields.opcode), "response")
-        foreign = registered(m, ~ip_ok | (port != settings.udp_port), "foreign")
+        foreign = registered(m, ~ip_ok | elsewhere.any() | (port != settings.udp_port), "foreign")
         payload_start = registered(m, named(m, udp_start + headers, 8), "payload_start")
         payload_end = registered(m, extent.end - h.ICRC_BYTES - Mux(write, pad, 0), "payload_end")
         misfit = registered(
@@ -247,18 +251,22 @@ class HeaderParser(wiring.Component):
         m.d.comb += self.checks.eq(checks)
         return m
 
-    def _capture(self, m: Module) -> Value:
-        """Stage 1: the bytes that may be headers, as one big-endian integer."""
+    def _capture(self, m: Module) -> tuple[Value, Value]:
+        """Stage 1: the bytes that may be headers, as one big-endian integer, and its next value."""
         swapped = named(m, swap_bytes(self.data))
         beat_bytes = len(swapped) // 8
-        parts = []
-        for n, start in enumerate(range(0, _HEADER_BYTES, beat_bytes)):
+        starts = range(0, _HEADER_BYTES, beat_bytes)
+        turn = Signal(len(starts), init=1)  # one-hot, and zero past the headers
+        with m.If(self.valid):
+            m.d.sync += turn.eq(Mux(self.last, 1, turn << 1))
+        parts, coming = [], []
+        for n, start in enumerate(starts):
             count = min(beat_bytes, _HEADER_BYTES - start)
             part = Signal(8 * count, reset_less=True, name=f"header_beat_{n}")
-            with m.If(self.valid & (self.beat == n)):
-                m.d.sync += part.eq(cut(swapped, 0, count))
+            value: Value = Mux(self.valid & turn[n], cut(swapped, 0, count), part)
             if n:
-                with m.If(self.valid & (self.beat == 0)):
-                    m.d.sync += part.eq(0)
+                value = Mux(self.valid & turn[0], 0, value)
             parts.append(part)
-        return named(m, h.join(*parts))
+            coming.append(value)
+            m.d.sync += part.eq(value)
+        return named(m, h.join(*parts)), named(m, h.join(*coming))

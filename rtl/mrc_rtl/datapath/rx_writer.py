@@ -24,7 +24,7 @@ _BEATS_QUEUED = 16
 _BURSTS_OUTSTANDING = 128
 
 
-class PayloadWriter(wiring.Component):
+class PayloadWriter(wiring.Component):  # type: ignore[type-arg]
     """Write or skip each stored request, as its destination says.
 
     `head` is the oldest row still needed, with one more bit than an address has; the user gives

@@ -17,7 +17,7 @@ from mrc_rtl.lib.bits import named, select
 _INNER_BYTES = size(h.IPV6, h.UDP, h.BTH) + h.MAX_EXTENSION
 
 
-class HeaderBuilder(wiring.Component):
+class HeaderBuilder(wiring.Component):  # type: ignore[type-arg]
     """Send each packet's segments and header beats to its lane, which always has room.
 
     Latency: 2 cycles to `gather_valid`, 3 to the first header beat.

@@ -18,7 +18,7 @@ from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.streams import Fifo
 
 
-class TxLane(wiring.Component):
+class TxLane(wiring.Component):  # type: ignore[type-arg]
     """Queue headers, fetch payloads, and join them into frames, control packets first.
 
     A write starts only when all its payload is in the buffer, so a frame has no gap and one that
@@ -62,9 +62,10 @@ class TxLane(wiring.Component):
         m.submodules.sender = sender = FrameSender(width)
         m.submodules.writes = writes = Fifo(FRAME, DATA_DEPTH)
         m.submodules.controls = controls = Fifo(FRAME, CONTROL_DEPTH)
-        m.submodules.headers = headers = Memory(
+        headers: Any = Memory(
             shape=width, depth=(DATA_DEPTH + CONTROL_DEPTH) * HEADER_SLOT // size, init=[]
         )
+        m.submodules.headers = headers
         store = headers.write_port()
         fetch = headers.read_port()
         wiring.connect(m, reader.axi, wiring.flipped(self.axi))

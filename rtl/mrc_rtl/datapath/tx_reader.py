@@ -19,7 +19,7 @@ from mrc_rtl.lib.bits import named, select
 from mrc_rtl.lib.streams import Fifo
 
 
-class PayloadReader(wiring.Component):
+class PayloadReader(wiring.Component):  # type: ignore[type-arg]
     """Gather each payload into rows that are aligned as the beats of its frame will be.
 
     Rows are reserved before the first read, so R never waits for the MAC. `landed` offers one
@@ -58,7 +58,8 @@ class PayloadReader(wiring.Component):
         m.submodules.bursts = bursts = BurstSplitter(width)
         m.submodules.spans = spans = Fifo(span_layout(width, position_bits), 2 * DATA_DEPTH)
         m.submodules.packer = packer = Packer(width, position_bits, gather=True)
-        m.submodules.buffer = buffer = Memory(shape=width, depth=depth, init=[])
+        buffer: Any = Memory(shape=width, depth=depth, init=[])
+        m.submodules.buffer = buffer
         m.submodules.results = results = Fifo(1, DATA_DEPTH)
         write = buffer.write_port()
         read = buffer.read_port()

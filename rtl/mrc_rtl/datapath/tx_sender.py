@@ -19,7 +19,7 @@ _CREDITS = 16
 """Beats between issue and the MAC. More than that loop's cycles, or frames would have gaps."""
 
 
-class FrameSender(wiring.Component):
+class FrameSender(wiring.Component):  # type: ignore[type-arg]
     """Finish frames whose beats are issued whenever there is `room`.
 
     A beat's `data` comes one cycle after `issue`, and is zero past the payload. A frame with

@@ -26,7 +26,8 @@ def delayed(m: Module, value: Any, cycles: int, name: str, *, reset: bool = Fals
 def delayed_in_ram(m: Module, value: Any, cycles: int, name: str) -> Any:
     """As `delayed`, for 2 cycles or more: LUT RAM holds a wide word in half the LUTs of SRLs."""
     bits = Value.cast(value)
-    m.submodules[name] = ram = Memory(shape=len(bits), depth=1 << ceil_log2(cycles), init=[])
+    ram: Any = Memory(shape=len(bits), depth=1 << ceil_log2(cycles), init=[])
+    m.submodules[name] = ram
     write = ram.write_port()
     read = ram.read_port()
     result = Signal(value.shape(), name=f"{name}_{cycles}")
