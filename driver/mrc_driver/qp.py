@@ -204,8 +204,9 @@ class QueuePair:
             probe_interval=ticks(o.probe_interval_ns or 1.5 * rtt),
             sack_threshold=peer.sack_threshold,
         )
-        self._control.command(Op.START_RESPONDER, self._context, psn=peer.first_psn)
+        # In this order, since replies go by the EV states that the requestor's start clears.
         self._control.command(Op.START_REQUESTOR, self._context, psn=o.first_psn)
+        self._control.command(Op.START_RESPONDER, self._context, psn=peer.first_psn)
         self.state = State.RTS
         if self._receives_posted:
             self._control.ring(registers.RQ_DOORBELL, self._context, self._receives_posted)

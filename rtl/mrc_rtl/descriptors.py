@@ -38,6 +38,29 @@ class Trim(enum.IntEnum, shape=unsigned(2)):
     NONE = 0
     TRIMMED = 1
     LASTHOP = 2
+    NO_BUFFER = 3  # not trimmed by a switch: the lane had room for the headers only
+
+
+class Reason(enum.IntEnum, shape=unsigned(8)):
+    TRIMMED = 0x01
+    TRIMMED_LASTHOP = 0x02
+    NO_BITMAP = 0x06
+    NO_PKT_BUFFER = 0x07
+    NO_RESOURCE = 0x0A
+    PSN_OOR_WINDOW = 0x0B
+    UNEXP_EVENT = 0x19
+
+
+class Syndrome(enum.IntEnum, shape=unsigned(8)):
+    ACK = 0x1F
+    INVALID_REQUEST = 0x61
+    ACCESS_ERROR = 0x62
+    OPERATION_ERROR = 0x63
+
+
+ENDPOINT_QP = 2
+ECN_CAPABLE = 2
+SKIP_ONCE, ALWAYS_SKIP = 1, 2  # a SACK's `m`
 
 
 PORT_SETTINGS = data.StructLayout(

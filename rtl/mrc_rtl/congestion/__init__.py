@@ -1,0 +1,1 @@
+"""Congestion control: signals in, window out."""

@@ -1,0 +1,253 @@
+"""NSCC in fixed point, and the fixed window."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+from amaranth.hdl import Module, Mux, Signal, signed
+
+from mrc_driver.commands import Algorithm
+from mrc_rtl.congestion.slot import Cause, CongestionControl
+from mrc_rtl.lib.block import Fields, assign
+from mrc_rtl.lib.divider import Divider
+from mrc_rtl.serial import larger, saturate, smaller
+
+_NO_DELAY = 8  # ticks: under 1 us counts as none
+
+
+class Nscc(CongestionControl):
+    """One multiplier and one serial divider serve all steps.
+
+    A SACK takes about 20 cycles, and 35 more when it ends in an adjustment or a decrease.
+    """
+
+    STATE: ClassVar[Mapping[str, Any]] = {
+        **dict.fromkeys(
+            ("max_wnd", "saved", "rcvd", "achieved", "calm", "ignored", "to_ignore"), 24
+        ),
+        **dict.fromkeys(("inc", "t_adj", "t_dec", "qa_start"), 32),
+        **dict.fromkeys(("fast", "armed", "qa_begun"), 1),
+        "base": 16,
+        "avg": 24,  # 8 fraction bits
+    }
+
+    def prepare(self, m: Module) -> None:
+        m.submodules.divider = self._divider = Divider()
+        self._x = Fields(
+            "x",
+            {
+                "a": 24,
+                "b": 16,
+                "product": 40,
+                "target": signed(27),  # a new cwnd, before its floor
+                "delay": 16,
+                "sample": 16,
+                "step": signed(25),
+                "elapsed": 32,
+                "growth": 33,
+                **dict.fromkeys(("overdue", "starved", "muted", "queued", "period_up"), 1),
+            },
+        )
+        m.d.sync += self._x.product.eq(self._x.a * self._x.b)
+
+    def define_steps(self, m: Module, s: Any, profile: Any, feedback: Any) -> None:
+        self._m, self._s, self._p, self._f = m, s, profile, feedback
+        self._entry_steps()
+        self._delay_steps()
+        self._quick_adapt_steps()
+        self._increase_steps()
+        self._decrease_steps()
+        self._adjust_steps()
+
+    def _multiply(self, a: Any, b: Any, then: str) -> None:
+        self._m.d.sync += assign(self._x, a=a, b=b)
+        self._m.next = f"{then}_WAIT"
+
+    @contextmanager
+    def _with_product(self, name: str) -> Iterator[Any]:
+        with self._m.State(f"{name}_WAIT"):
+            self._m.next = name
+        with self._m.State(name):
+            yield self._x.product
+
+    def _lower_to(self, cwnd: Any, then: str) -> None:
+        self._m.d.sync += self._x.target.eq(cwnd)
+        self._m.next = f"{then}_FLOOR"
+
+    def _floor_step(self, then: str) -> None:
+        with self._m.State(f"{then}_FLOOR"):
+            self._m.d.sync += self._s.cwnd.eq(larger(self._x.target, self._p.mtu))
+            self._m.next = then
+
+    def _count(self, counter: Signal, amount: Any) -> None:
+        self._m.d.sync += counter.eq(saturate(counter + amount, 24))
+
+    def _entry_steps(self) -> None:
+        m, s, p, f, x = self._m, self._s, self._p, self._f, self._x
+        with m.State("ENTER"):
+            m.next = "DONE"
+            with m.If(f.cause == Cause.START):
+                m.d.sync += assign(
+                    s, cwnd=p.cwnd, max_wnd=p.cwnd, base=p.base_rtt, t_adj=f.now, t_dec=f.now
+                )
+            with m.Elif(p.algorithm == Algorithm.NSCC), m.Switch(f.cause):
+                with m.Case(Cause.TIMER):
+                    m.next = "LOSS"
+                with m.Case(Cause.NACK):
+                    m.next = "BASE"
+                with m.Default():
+                    for counter in (s.rcvd, s.achieved, s.ignored):
+                        self._count(counter, f.acked)
+                    m.d.sync += x.target.eq(smaller(s.cwnd, f.inflight))
+                    m.next = "BASE"
+                    with m.If(f.penalty != 0):
+                        m.d.sync += s.saved.eq(Mux(s.saved == 0, s.cwnd, s.saved))
+                        self._multiply(f.acked, f.penalty, "PENALTY")
+                    with m.Elif(f.restore & (s.saved != 0)):
+                        m.d.sync += assign(s, cwnd=smaller(s.saved, s.max_wnd), saved=0)
+        with self._with_product("PENALTY") as product:
+            self._lower_to(x.target - product[7:31], "BASE")
+        self._floor_step("BASE")
+        with m.State("LOSS"):
+            m.next = "DONE"
+            with m.If(f.lost != 0):
+                self._count(s.ignored, f.lost)
+                self._lower_to(s.cwnd - f.lost, "DONE")
+        self._floor_step("DONE")
+
+    def _delay_steps(self) -> None:
+        m, s, p, f, x = self._m, self._s, self._p, self._f, self._x
+        with m.State("BASE"):
+            m.d.sync += x.delay.eq(f.rtt - s.base)
+            m.next = "SAMPLE"
+            with m.If(f.rtt_valid & (f.rtt < s.base)):
+                m.d.sync += [s.base.eq(f.rtt), x.delay.eq(0)]
+                self._multiply(f.rtt, p.wnd_per_tick, "MAX_WND")
+        with self._with_product("MAX_WND") as product:
+            m.d.sync += s.max_wnd.eq(Mux(product < p.mtu, p.mtu, saturate(product, 24)))
+            m.next = "SAMPLE"
+        with m.State("SAMPLE"):
+            m.next = "AVERAGE"
+            with m.If(f.cause == Cause.NACK):
+                m.d.sync += [x.sample.eq(p.base_rtt), x.overdue.eq(0)]
+                with m.If(f.trimmed):
+                    self._count(s.ignored, f.lost)
+                    m.d.sync += s.armed.eq(1)
+                with m.Else():
+                    m.next = "DONE"
+            with m.Elif(f.rtt_valid):
+                # A long delay without a mark is one slow path, which path choice deals with.
+                one_path = (x.delay > p.target_qdelay) & ~f.ecn
+                m.d.sync += x.sample.eq(Mux(one_path, s.base[2:], x.delay))
+                m.d.sync += assign(
+                    x, overdue=x.delay > p.qa_threshold, queued=x.delay >= p.target_qdelay
+                )
+            with m.Else():
+                m.next = "LOSS"
+        with m.State("AVERAGE"):
+            m.d.sync += assign(
+                x,
+                step=((x.sample << 8) - s.avg) >> p.avg_shift,
+                elapsed=f.now - s.qa_start,
+                starved=s.achieved < s.max_wnd >> p.qa_gate,
+                muted=(f.ecn | f.trimmed) & (s.ignored < s.to_ignore),
+            )
+            m.next = "QUICK_ADAPT"
+
+    def _quick_adapt_steps(self) -> None:
+        m, s, p, f, x = self._m, self._s, self._p, self._f, self._x
+        with m.State("QUICK_ADAPT"):
+            m.d.sync += s.avg.eq(s.avg + x.step)
+            closes = ~s.qa_begun | (x.elapsed >= s.base + p.target_qdelay)
+            m.next = "NO_HIT"
+            with m.If(~p.disable_qa & x.muted):
+                m.next = "HIT"
+            with m.Elif(~p.disable_qa & closes):
+                m.d.sync += assign(s, achieved=0, qa_start=f.now, qa_begun=1)
+                with m.If(s.qa_begun & x.starved & (s.armed | x.overdue)):
+                    m.d.sync += assign(s, to_ignore=f.inflight, ignored=0, armed=0)
+                    self._lower_to(s.achieved, "HIT")
+        self._floor_step("HIT")
+        with m.State("HIT"):
+            m.d.sync += assign(s, inc=0, rcvd=0)
+            m.next = "LOSS"
+            with m.If(f.cause == Cause.NACK):
+                m.next = "DONE"
+        with m.State("NO_HIT"):
+            m.d.sync += x.elapsed.eq(f.now - s.t_dec)
+            m.next = "ADJUST"
+            with m.If(f.cause == Cause.NACK):
+                self._lower_to(s.cwnd - f.lost, "DONE")
+            with m.Elif(f.ecn & x.queued):
+                m.next = "DECREASE"
+            with m.Elif(~f.ecn & (f.penalty == 0)):
+                m.next = "INCREASE"
+
+    def _increase_steps(self) -> None:
+        m, s, p, f, x = self._m, self._s, self._p, self._f, self._x
+        units = saturate(f.acked[8:], 12)
+        with m.State("INCREASE"):
+            m.next = "CALM"
+            with m.If(x.queued):
+                self._multiply(p.fi, units, "ADD")
+            with m.Elif(x.delay < _NO_DELAY):
+                self._count(s.calm, f.acked)
+            with m.Else():
+                m.d.sync += assign(s, calm=0, fast=0)
+        with m.State("CALM"):
+            with m.If(s.fast | (s.calm > s.cwnd)):
+                m.d.sync += s.fast.eq(1)
+                self._multiply(p.fi_scale, units, "FAST")
+            with m.Else():
+                self._multiply(p.alpha, p.target_qdelay - x.delay, "GAIN")
+        with self._with_product("FAST") as product:
+            m.d.sync += x.growth.eq(s.cwnd + product[:28])
+            m.next = "FAST_CAP"
+        with m.State("FAST_CAP"):
+            m.d.sync += s.cwnd.eq(smaller(x.growth, s.max_wnd))
+            m.next = "ADJUST"
+        with self._with_product("GAIN") as product:
+            self._multiply(saturate(product, 20), units, "ADD")
+        with self._with_product("ADD") as product:
+            m.d.sync += s.inc.eq(saturate(s.inc + product[:32], 32))
+            m.next = "ADJUST"
+
+    def _decrease_steps(self) -> None:
+        m, s, p, x, divider = self._m, self._s, self._p, self._x, self._divider
+        avg = s.avg[8:]
+        with m.State("DECREASE"):
+            m.d.sync += assign(s, calm=0, fast=0)
+            m.next = "ADJUST"
+            with m.If((avg > p.target_qdelay) & (x.elapsed > s.base)):
+                m.d.sync += s.t_dec.eq(self._f.now)
+                self._multiply((avg - p.target_qdelay)[:16], p.gamma, "EXCESS")
+        with self._with_product("EXCESS") as product:
+            m.d.comb += assign(divider, start=1, dividend=product, divisor=avg)
+            m.next = "SHARE"
+        with m.State("SHARE"), m.If(~divider.busy):
+            self._multiply(s.cwnd, smaller(divider.quotient[:8], p.max_cut), "CUT")
+        with self._with_product("CUT") as product:
+            self._lower_to(s.cwnd - product[8:32], "ADJUST")
+        self._floor_step("ADJUST")
+
+    def _adjust_steps(self) -> None:
+        m, s, p, f, x, divider = self._m, self._s, self._p, self._f, self._x, self._divider
+        with m.State("ADJUST"):
+            m.d.sync += x.period_up.eq((f.now - s.t_adj)[:32] >= p.adjust_period)
+            m.next = "ADJUST_TEST"
+        with m.State("ADJUST_TEST"):
+            m.next = "LOSS"
+            with m.If(x.period_up | (s.rcvd > p.adjust_bytes)):
+                m.d.sync += assign(s, inc=0, rcvd=0, t_adj=Mux(x.period_up, f.now, s.t_adj))
+                m.d.sync += x.growth.eq(s.cwnd + Mux(x.period_up, p.eta, 0))
+                m.next = "CAP"
+                with m.If(s.cwnd < s.max_wnd):  # else the quotient cannot matter
+                    divisor = Mux(s.cwnd[8:] == 0, 1, s.cwnd[8:])
+                    m.d.comb += assign(divider, start=1, dividend=s.inc, divisor=divisor)
+                    m.next = "GROW"
+        with m.State("GROW"), m.If(~divider.busy):
+            m.d.sync += x.growth.eq(x.growth + divider.quotient)
+            m.next = "CAP"
+        with m.State("CAP"):
+            m.d.sync += s.cwnd.eq(smaller(x.growth, s.max_wnd))
+            m.next = "LOSS"

@@ -1,0 +1,89 @@
+"""The host contract's layouts as Amaranth's, and the tables that commands fill."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Signal
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from mrc_driver import registers, rings
+from mrc_driver.commands import ARGUMENTS, Op, index_limit
+from mrc_driver.config import NicConfig
+from mrc_driver.layout import Layout
+from mrc_rtl.lib.block import copy, view
+from mrc_rtl.lib.ram import Ram
+
+
+def struct(layout: Layout, *names: str) -> data.StructLayout:
+    """The whole layout, or only the named fields."""
+    return data.StructLayout({name: layout.fields[name].bits for name in names or layout.fields})
+
+
+def pulse(layout: data.Layout) -> data.StructLayout:
+    return data.StructLayout({"valid": 1, "payload": layout})
+
+
+SETTINGS = data.StructLayout({register.name: register.bits for register in registers.SETTINGS})
+COUNTS = data.StructLayout(dict.fromkeys(registers.COUNTERS, 1))
+"""A pulse for each counter."""
+DOORBELL = struct(registers.DOORBELL)
+WQE = struct(rings.WQE)
+CQE = struct(rings.CQE)
+
+COMMAND_BUS = data.StructLayout(
+    {
+        "op": 4,
+        "index": 24,
+        "argument": registers.MAILBOX.bits,  # all three hold until the command has ended
+        "write": 1,  # fill the table entry now; every reader is idle
+        "hold": 1,  # start nothing new
+    }
+)
+
+POST = wiring.Signature(
+    {
+        "valid": Out(1),  # holds until `done`
+        "cq": Out(14),
+        "cqe": Out(CQE),
+        "done": In(1),
+        "accepted": In(1),
+    }
+)
+"""A request to write one completion. The client commits its event in the cycle of `done`, so
+that the trace has events in the order of their entries."""
+
+
+def argument(bus: Any, op: Op) -> Any:
+    layout = struct(ARGUMENTS[op])
+    return layout(bus.argument[: layout.size])
+
+
+class Table:
+    """A reader's own copy of the table that `op` fills, with just the fields that it needs."""
+
+    def __init__(
+        self, m: Module, config: NicConfig, bus: Any, op: Op, *names: str, wipe: bool = False
+    ) -> None:
+        self._m, self._name = m, op.name.removeprefix("SET_").lower()
+        self._layout = struct(ARGUMENTS[op], *names)
+        self._ram = Ram(m, f"{self._name}_table", self._layout, index_limit(config, op), wipe=wipe)
+        entry = view(self._layout, f"new_{self._name}")
+        m.d.comb += copy(entry, argument(bus, op), self._layout.members)
+        with m.If(bus.write & (bus.op == op)):
+            self._ram.write(bus.index, entry)
+
+    def read(self, *address: Any, enable: Any = 1) -> Any:
+        """The entry one cycle later. The parts of the address come lowest first."""
+        return self._ram.read(Cat(*address), enable=enable)
+
+    def held(self, address: Any, load: Signal) -> Any:
+        """A register that takes the entry on `load`."""
+        entry, stored = view(self._layout, self._name), self.read(address)
+        with self._m.If(load):
+            self._m.d.sync += entry.eq(stored)
+        return entry
+
+
+def low(value: Any, count: int) -> Any:
+    """The bits of `value` that index `count` things."""
+    return value[: (count - 1).bit_length()]

@@ -1,0 +1,55 @@
+"""The check of a key against the memory regions."""
+
+from typing import Any
+
+from amaranth.hdl import Module, Signal
+from amaranth.lib.wiring import In, Out
+
+from mrc_driver.commands import Op
+from mrc_driver.config import NicConfig
+from mrc_rtl.host.contract import COMMAND_BUS, Table, low
+from mrc_rtl.lib.block import Block
+
+
+class RegionCheck(Block):
+    """Key, protection domain, right and bounds of a non-empty range, and its bus address.
+
+    Latency: 2 cycles. Throughput: 1 per cycle.
+    """
+
+    def __init__(self, config: NicConfig, *, remote: bool) -> None:
+        self._config = config
+        self._right = "remote_write" if remote else "local_read"
+        super().__init__(
+            {
+                "bus": In(COMMAND_BUS),
+                "key": In(32 if remote else 24),
+                "pd": In(16),
+                "address": In(64),
+                "length": In(13 if remote else 32),
+                "allowed": Out(1),
+                "bus_address": Out(64),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        fields = ("start", "last", "offset", "key", "pd", self._right)
+        table = Table(m, self._config, self.bus, Op.SET_MR, *fields, wipe=True)
+        region = table.read(low(self.key, self._config.mrs))
+        key, pd = Signal.like(self.key), Signal(16)
+        first, last = Signal(64, reset_less=True), Signal(65, reset_less=True)
+        passed = Signal(4)
+        m.d.sync += [
+            key.eq(self.key),
+            pd.eq(self.pd),
+            first.eq(self.address),
+            last.eq(self.address + self.length - 1),
+            passed[0].eq(region.key[: len(key)] == key),
+            passed[1].eq((region.pd == pd) & region[self._right]),
+            passed[2].eq(first >= region.start),
+            passed[3].eq(last <= region.last),
+            self.bus_address.eq(first + region.offset),
+        ]
+        m.d.comb += self.allowed.eq(passed.all())
+        return m

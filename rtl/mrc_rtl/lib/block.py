@@ -1,0 +1,52 @@
+"""The base of our components, and structs kept as one signal per field."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from amaranth.hdl import Cat, Module, Signal, Value
+from amaranth.lib import data, wiring
+
+
+class Block(wiring.Component):  # type: ignore[type-arg]
+    """A component whose ports come from a signature built at run time."""
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+def view(layout: data.Layout, name: str) -> Any:
+    """A struct signal with no reset: it is always written before it is read."""
+    return Signal(layout, name=name, reset_less=True)
+
+
+def assign(target: Any, **values: Any) -> list[Any]:
+    """Statements that set the named fields."""
+    return [Value.cast(getattr(target, name)).eq(value) for name, value in values.items()]
+
+
+def copy(target: Any, source: Any, names: Iterable[str]) -> list[Any]:
+    return assign(target, **{name: getattr(source, name) for name in names})
+
+
+class Fields:
+    """Registers named `<prefix>_<field>`, so that waveforms and timing reports read well."""
+
+    def __init__(self, prefix: str, shapes: Mapping[str, Any], *, reset_less: bool = True) -> None:
+        self.signals = {
+            name: Signal(shape, name=f"{prefix}_{name}", reset_less=reset_less)
+            for name, shape in shapes.items()
+        }
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self.signals[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    @property
+    def flat(self) -> Value:
+        return Cat(*self.signals.values())
+
+    def clear(self, m: Module, keep: Iterable[str] = ()) -> None:
+        m.d.sync += [Value.cast(s).eq(0) for name, s in self.signals.items() if name not in keep]

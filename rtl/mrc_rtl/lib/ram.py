@@ -1,0 +1,72 @@
+"""RAMs with one write port, and a pool of their rows."""
+
+from typing import Any
+
+from amaranth.hdl import Module, Mux, Shape, Signal, Value
+from amaranth.lib import data, stream
+from amaranth.lib.memory import Memory
+from amaranth.lib.wiring import In, Out
+
+from mrc_rtl.lib.block import Block
+from mrc_rtl.lib.streams import Fifo
+
+
+class Ram:
+    """Added to `m`. With `wipe`, it is zeroed in the first `depth` cycles after reset."""
+
+    def __init__(self, m: Module, name: str, shape: Any, depth: int, *, wipe: bool = False) -> None:
+        self._m, self._shape = m, shape
+        self._memory: Any = Memory(shape=Shape.cast(shape).width, depth=depth, init=[])
+        m.submodules[name] = self._memory
+        self._port = self._memory.write_port()
+        if wipe:
+            row = Signal(range(depth + 1), name=f"{name}_wipe")
+            with m.If(row != depth):
+                m.d.sync += row.eq(row + 1)
+                self.write(row, 0)
+
+    def write(self, address: Any, value: Any) -> None:
+        """Write at the end of this cycle, under the enclosing conditions."""
+        port = self._port
+        self._m.d.comb += [port.en.eq(1), port.addr.eq(address), port.data.eq(value)]
+
+    def read(self, address: Any, *, enable: Any = 1, transparent: bool = False) -> Any:
+        """A new read port: the row that `address` named one cycle ago."""
+        port = self._memory.read_port(transparent_for=[self._port] if transparent else [])
+        self._m.d.comb += [port.addr.eq(address), port.en.eq(enable)]
+        is_struct = isinstance(self._shape, data.Layout)
+        return self._shape(port.data) if is_struct else Value.cast(port.data)
+
+
+class FreeList(Block):
+    """The unused numbers below `count`. It needs no filling after reset.
+
+    A number that is given back can be taken 2 cycles later.
+    """
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        super().__init__(
+            {
+                "take": Out(stream.Signature(range(count))),
+                "give": In(stream.Signature(range(count), always_ready=True)),
+                "scarce": Out(1),  # fewer than 4 are left
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.used = used = Fifo(range(self._count), self._count)
+        fresh = Signal(range(self._count + 1))
+        any_fresh = ~fresh[-1]
+        m.d.comb += [
+            used.i.valid.eq(self.give.valid),
+            used.i.payload.eq(self.give.payload),
+            self.take.valid.eq(any_fresh | used.o.valid),
+            self.take.payload.eq(Mux(any_fresh, fresh, used.o.payload)),
+            used.o.ready.eq(self.take.ready & ~any_fresh),
+        ]
+        with m.If(self.take.ready & any_fresh):
+            m.d.sync += fresh.eq(fresh + 1)
+        m.d.sync += self.scarce.eq(~any_fresh & (used.level < 4))
+        return m

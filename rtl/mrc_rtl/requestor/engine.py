@@ -1,0 +1,161 @@
+"""The requestor: where its events come from, and the steps that each begins with."""
+
+from typing import Any
+
+from amaranth.hdl import Module, Mux, Signal
+
+from mrc_driver import trace
+from mrc_driver.commands import Op, QpState
+from mrc_driver.config import FIRST_QP, NicConfig
+from mrc_driver.rings import Status
+from mrc_driver.trace import RequestorEvent as Event
+from mrc_rtl.congestion.slot import Cause
+from mrc_rtl.host.contract import argument
+from mrc_rtl.lib.block import Block, Fields, assign, copy
+from mrc_rtl.lib.sequencer import Source
+from mrc_rtl.lib.streams import Fifo
+from mrc_rtl.requestor.ev_selection import EvSelection
+from mrc_rtl.requestor.mpr_window import MprWindow
+from mrc_rtl.requestor.packetiser import Packetiser
+from mrc_rtl.requestor.path_health import PathHealth
+from mrc_rtl.requestor.ports import requestor_signature
+from mrc_rtl.requestor.qp import QUEUES, Qp
+from mrc_rtl.requestor.responses import Responses
+from mrc_rtl.requestor.retransmission_queue import RetransmissionQueue
+from mrc_rtl.requestor.sending import Sending
+from mrc_rtl.requestor.timers import Timers
+from mrc_rtl.requestor.work_queue import WorkQueue
+
+_PAUSE = 64  # cycles between path probes, and after a full ring refused a completion
+
+
+class Requestor(Block):
+    """One state machine over one QP's state at a time; the other files here define its steps."""
+
+    def __init__(self, config: NicConfig) -> None:
+        self._config = config
+        super().__init__(requestor_signature(config))
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        qp = Qp(m, self._config, self)
+        window, queue, evs = MprWindow(qp), RetransmissionQueue(qp), EvSelection(qp)
+        packetiser = Packetiser(qp)
+        work, health = WorkQueue(qp, packetiser), PathHealth(qp, evs, packetiser)
+        sending = Sending(qp, window, work, queue, evs, health, packetiser)
+        responses, timers = Responses(qp, window, queue, health), Timers(qp, queue)
+
+        given = Fields("given", {"cwnd": 24, "failed": 1, "psn": 24, "plane": 3})
+        with m.If(qp.engine.load):
+            m.d.sync += assign(
+                given, cwnd=self.window.payload.cwnd, failed=self.note.payload.failed
+            )
+            m.d.sync += copy(given, self.read_fault.payload, ("psn", "plane"))
+        queues = self._work_queues(m, qp, sending)
+        with qp.engine.steps(self._sources(m, queues, work, sending, timers)):
+            self._small_steps(qp, window, given)
+            for part in (work, sending, responses, queue, timers, health):
+                part.steps()
+            evs.reset_steps()
+            qp.fail_step()
+            qp.notify_step(responses.packet)
+        for name in QUEUES:
+            with m.If(getattr(qp.wake, name)):
+                m.d.sync += getattr(qp.s, f"queued_{name}").eq(1)
+
+        m.d.comb += self.command_done.eq(qp.engine.write_back & (qp.event == Event.COMMAND))
+        m.d.comb += self.idle.eq(qp.engine.idle & packetiser.cutter.idle)
+        m.d.comb += self.trace.valid.eq(qp.engine.write_back & qp.traced)
+        m.d.comb += copy(self.trace.payload, qp, trace.REQUESTOR_INPUTS.fields)
+        m.d.comb += copy(self.trace.payload, qp.s, trace.REQUESTOR_STATE.fields)
+        m.d.comb += self.trace.payload.timer_at.eq(Mux(qp.s.timer_armed, qp.s.timer_at, 0))
+        return m
+
+    def _work_queues(self, m: Module, qp: Qp, sending: Sending) -> dict[str, Any]:
+        """A QP is in each queue at most once, so none can overflow."""
+        outputs = {}
+        for name in QUEUES:
+            tail = sending.scheduler.wake
+            if name != "send":
+                m.submodules[f"{name}_queue"] = fifo = Fifo(
+                    range(self._config.qps), self._config.qps
+                )
+                tail, outputs[name] = fifo.i, fifo.o
+            joins = getattr(qp.wake, name) & ~getattr(qp.s, f"queued_{name}")
+            m.d.comb += assign(tail, valid=joins, payload=qp.context)
+        return outputs
+
+    @staticmethod
+    def _rested(m: Module, name: str, start: Any) -> Any:
+        left = Signal(range(_PAUSE), name=f"{name}_pause")
+        m.d.sync += left.eq(Mux(start, _PAUSE - 1, left - (left != 0)))
+        return left == 0
+
+    def _sources(
+        self, m: Module, queues: dict[str, Any], work: WorkQueue, sending: Sending, timers: Timers
+    ) -> dict[int, Source]:
+        def source(port: Any, context: Any, step: str, allowed: Any = 1) -> Source:
+            context = port.payload if context is None else context
+            return Source(port.valid & allowed & ~self.bus.hold, context, port.ready, step)
+
+        may_feed, any_lane = self.feedback_room, (self.lanes.idle & self.ports).any()
+        may_probe = self._rested(m, "probe", queues["probe"].ready)
+        may_complete = self._rested(m, "complete", work.refused)
+        window, fault, response = self.window, self.read_fault, self.response
+        dest_qp = response.payload.transport.dest_qp
+        return {
+            Event.COMMAND: source(self.command, self.bus.index, "COMMAND", may_feed),
+            # Taken even on hold, or congestion control could never become idle.
+            Event.WINDOW: Source(window.valid, window.payload.context, window.ready, "WINDOW"),
+            Event.NOTE: source(self.note, self.note.payload.context, "NOTE"),
+            Event.READ_FAULT: source(fault, fault.payload.source_qp - FIRST_QP, "READ_FAULT"),
+            Event.RESPONSE: source(response, dest_qp - FIRST_QP, "RESPONSE", may_feed),
+            Event.DOORBELL: source(self.doorbell, self.doorbell.payload.queue, "DOORBELL"),
+            Event.FETCH: source(queues["fetch"], None, "FETCH", work.any_slot & self.ring_room),
+            Event.WQE: source(self.fetched, self.fetched.payload.context, "WQE"),
+            Event.TIMER: source(timers.clock.alarm, None, "TIMER", may_feed),
+            Event.COMPLETE: source(queues["complete"], None, "COMPLETE", may_complete),
+            Event.PROBE: source(queues["probe"], None, "PROBE", may_probe),
+            Event.SEND: source(sending.scheduler.o, None, "SEND", any_lane),
+        }
+
+    def _small_steps(self, qp: Qp, window: MprWindow, given: Fields) -> None:
+        m, s, op = qp.m, qp.s, self.bus.op
+        with m.State("COMMAND"):
+            with m.If(op == Op.RESET_QP):
+                m.d.sync += s.state.eq(QpState.RESET)
+                m.next = "RELEASE"
+            with m.Elif((op == Op.FAIL_QP) & qp.running):
+                qp.fail(Status.WR_FLUSH_ERR, tell_responder=False)
+            with m.Elif((op == Op.START_REQUESTOR) & (s.state == QpState.RESET)):
+                psn = argument(self.bus, Op.START_REQUESTOR).psn
+                m.d.sync += assign(s, state=QpState.RUNNING, tail_psn=psn)
+                window.start(psn)
+                qp.begin_feedback(Cause.START)
+                m.next = "ROWS_BEGIN"
+            with m.Else():
+                qp.finish()
+        with m.State("WINDOW"):
+            with m.If(qp.running):
+                m.d.sync += s.cwnd.eq(given.cwnd)
+                m.d.comb += qp.wake.send.eq((s.unsent != 0) | s.resend_pending)
+            qp.finish()
+        with m.State("NOTE"):
+            m.next = "NOTE_TAKE"
+        with m.State("NOTE_TAKE"):
+            with m.If(qp.running & given.failed):
+                qp.fail(Status.WR_FLUSH_ERR, tell_responder=False)
+            with m.Else():
+                with m.If(qp.running):
+                    m.d.sync += s.receiving.eq(1)
+                    qp.plan_round()
+                qp.finish()
+        with m.State("READ_FAULT"):
+            m.d.comb += self.counts.read_faults.eq(1)
+            m.d.sync += qp.plane.eq(given.plane)
+            m.next = "READ_FAULT_TAKE"
+        with m.State("READ_FAULT_TAKE"):
+            with m.If(qp.running & (qp.age(given.psn) < qp.unacked)):
+                qp.fail(Status.LOC_PROT_ERR, given.psn)
+            with m.Else():
+                qp.finish()

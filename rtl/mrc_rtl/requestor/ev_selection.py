@@ -1,0 +1,175 @@
+"""Which EV each packet takes."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from mrc_driver.commands import Op
+from mrc_driver.config import NicConfig
+from mrc_rtl.host.contract import Table
+from mrc_rtl.lib.bits import first_set, from_bit, named
+from mrc_rtl.lib.block import assign, view
+from mrc_rtl.lib.ram import Ram
+from mrc_rtl.requestor.qp import Qp
+
+
+def reverse_signature(config: NicConfig) -> wiring.Signature:
+    """How the commit stage reads a row's bad EVs, with 1 cycle of latency."""
+    return wiring.Signature(
+        {
+            "context": Out(range(config.qps)),
+            "row": Out(range(config.rows)),
+            "bad": In(config.row_size),
+            "changing": In(1),  # an event that has not yet committed has written some
+        }
+    )
+
+
+def of_class(bits: Any, turn: Any) -> Any:
+    """The ranks that are `turn` modulo 4. Replies take the first good EV of each class."""
+    return bits & (1 << turn).replicate(8)
+
+
+def _shuffle(m: Module, bits: Any, salt: Any) -> Any:
+    """Bit n of the result is bit n ^ salt."""
+    for level in range(len(salt)):
+        span = 1 << level
+        parts = [bits[n : n + span] for n in range(0, len(bits), span)]
+        bits = named(m, Mux(salt[level], Cat(parts[n ^ 1] for n in range(len(parts))), bits))
+    return bits
+
+
+class EvSelection:
+    """EV states are kept in rows of up to 32, so that a pick is one find-first in one word.
+
+    Each lap visits a row in a new order, rank = position ^ salt, and uses each EV once.
+    """
+
+    def __init__(self, qp: Qp) -> None:
+        self._qp, m, config = qp, qp.m, qp.config
+        size = config.row_size
+        layout = data.StructLayout(
+            {
+                **dict.fromkeys(("bad", "skip", "awaiting"), size),
+                "bad_count": 6,
+                "in_use": 7,  # active EVs plus bad ones: each bad EV lets the next backup in
+                "position": range(size + 1),
+                "salt": range(size),
+            }
+        )
+        self.number = Signal(range(config.rows), name="row_number")
+        """`stored` and `profile` are of this row from the second step after it was set."""
+        self.address = Signal.like(self.number, name="row_address")
+        m.d.comb += self.address.eq(self.number)
+        self._rows = Ram(m, "ev_rows", layout, config.qps * config.rows)
+        self._reverse = Ram(m, "reverse_rows", size, config.qps * config.rows)
+        self.stored = self._rows.read(Cat(self.address, qp.context))
+        self.profile = Table(m, config, qp.io.bus, Op.SET_EV_ROW).read(
+            self.address, qp.path.profile
+        )
+        self.row, self.new_row = view(layout, "row"), view(layout, "new_row")
+        m.d.comb += self.new_row.eq(self.row)
+
+        reverse = qp.io.reverse
+        m.d.comb += reverse.bad.eq(self._reverse.read(Cat(reverse.row, reverse.context)))
+        self._changing = Signal(name="evs_changing")
+        m.d.comb += reverse.changing.eq(self._changing)
+        with m.If(qp.engine.write_back):
+            m.d.sync += self._changing.eq(0)
+
+        self.rank = Signal(range(size))
+        self.ev = Cat(self.rank, self.number)
+        self.avoid, self.avoiding = Signal(range(config.evs), name="avoid_ev"), Signal()
+        self._may_skip, self._visits = Signal(), Signal(range(2 * config.rows_per_plane + 1))
+        self._candidates, self._position = Signal(size), Signal(range(size), name="pick_position")
+        self._within = (config.rows_per_plane - 1).bit_length()
+
+    def plane_of(self, ev: Any) -> Any:
+        return ev[(self._qp.config.evs_per_plane - 1).bit_length() :]
+
+    def write(self, *, bad_too: bool = False) -> None:
+        """Store `new_row`, which is `row` unless this step changes it."""
+        address = Cat(self.number, self._qp.context)
+        self._rows.write(address, self.new_row)
+        if bad_too:
+            self._reverse.write(address, self.new_row.bad)
+            self._qp.m.d.sync += self._changing.eq(1)
+
+    def _current(self, plane: Any) -> Any:
+        """Which of a plane's rows the QP is in."""
+        rows = self._qp.s.current_rows
+        return rows.word_select(plane, self._within) if self._within else Const(0, 0)
+
+    def begin(self, plane: Any) -> None:
+        """Read the plane's row. `gather` belongs in the next step, and PICK after it."""
+        m, number = self._qp.m, Cat(self._current(plane), plane)
+        m.d.comb += self.address.eq(number)
+        m.d.sync += [self.number.eq(number), self._may_skip.eq(1), self._visits.eq(0)]
+
+    def gather(self) -> None:
+        m, row, size = self._qp.m, self.stored, self._qp.config.row_size
+        eligible = named(m, self.profile.present & ~from_bit(row.in_use, size) & ~row.bad, size)
+        ahead = _shuffle(m, eligible, row.salt) & from_bit(row.position, size)
+        m.d.sync += [self.row.eq(row), self._candidates.eq(ahead)]
+
+    def pick_steps(self) -> None:
+        """Goes on to TRANSMIT with a candidate in `ev`, or to NO_EV."""
+        qp, m, s, row = self._qp, self._qp.m, self._qp.s, self.row
+        with m.State("PICK_READ"):
+            m.next = "PICK_GATHER"
+        with m.State("PICK_GATHER"):
+            self.gather()
+            m.next = "PICK"
+        with m.State("PICK"):
+            position = first_set(m, self._candidates)
+            m.d.sync += [self._position.eq(position), self.rank.eq(position ^ row.salt)]
+            m.next = "TRANSMIT"
+            with m.If(self._candidates == 0):
+                m.d.comb += assign(self.new_row, position=0, salt=(row.salt << 2) + row.salt + 3)
+                self.write()
+                if self._within:
+                    following = self.number[: self._within] + 1
+                    m.d.sync += self._current(qp.plane).eq(following)
+                    m.d.sync += self.number[: self._within].eq(following)
+                m.d.sync += self._visits.eq(self._visits + 1)
+                m.next = "PICK_READ"
+                with m.If(self._visits == 2 * qp.config.rows_per_plane):
+                    m.d.sync += s.empty_planes.eq(s.empty_planes | 1 << qp.plane)
+                    m.next = "NO_EV"
+
+    def accept(self) -> Signal:
+        """In TRANSMIT: whether the candidate is taken. If not, the search goes on."""
+        m, row = self._qp.m, self.row
+        skipped = named(m, self._may_skip & row.skip.bit_select(self.rank, 1))
+        avoided = named(m, self.avoiding & (self.ev == self.avoid))
+        taken = named(m, ~skipped & ~avoided)
+        m.d.comb += self.new_row.position.eq(self._position + 1)
+        self.write()
+        with m.If(~taken):
+            m.d.sync += self._candidates.eq(self._candidates & self._candidates - 1)
+            m.next = "PICK"
+        with m.If(skipped):
+            m.d.sync += [row.skip.eq(row.skip & ~(1 << self.rank)), self._may_skip.eq(0)]
+        with m.If(avoided):
+            m.d.sync += self.avoiding.eq(0)
+        return taken
+
+    def reset_steps(self) -> None:
+        """From ROWS_BEGIN: every EV of the QP becomes GOOD."""
+        qp, m = self._qp, self._qp.m
+        with m.State("ROWS_BEGIN"):
+            m.d.sync += [self.number.eq(0), self.row.eq(0)]
+            m.next = "ROWS_READ"
+        with m.State("ROWS_READ"):
+            m.next = "ROWS_WRITE"
+        with m.State("ROWS_WRITE"):
+            m.d.comb += assign(
+                self.new_row, in_use=self.profile.active, salt=qp.context + self.number
+            )
+            self.write(bad_too=True)
+            m.d.sync += self.number.eq(self.number + 1)
+            m.next = "ROWS_READ"
+            with m.If(self.number.all()):
+                qp.finish()

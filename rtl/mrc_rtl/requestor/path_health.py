@@ -1,0 +1,188 @@
+"""EVs become ASSUMED_BAD when they lose a packet, and GOOD again when probes are answered."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Mux, Signal, unsigned
+from amaranth.lib import enum
+
+from mrc_driver.profile import EvState
+from mrc_driver.rings import CqeKind
+from mrc_driver.trace import RequestorEvent as Event
+from mrc_rtl.lib.bits import first_set, from_bit, named
+from mrc_rtl.lib.block import Fields, assign
+from mrc_rtl.lib.ram import Ram
+from mrc_rtl.requestor.ev_selection import EvSelection, of_class
+from mrc_rtl.requestor.packetiser import Packetiser
+from mrc_rtl.requestor.qp import Qp
+
+_FIRST_DEBT = 3  # answered probes that revive an EV which lost one packet
+_FULL_DEBT = 7  # and in a row, one which has also lost a probe
+_SILENT = 7  # losses on a plane, with no SACK from it between them, that show it to be dead
+
+
+class News(enum.IntEnum, shape=unsigned(3)):
+    MARKED = 0
+    LOST = 1
+    ANSWERED = 2
+    ANSWERED_MARKED = 3
+    PROBING = 4
+
+
+class PathHealth:
+    def __init__(self, qp: Qp, evs: EvSelection, packetiser: Packetiser) -> None:
+        self._qp, self._evs, self._packetiser = qp, evs, packetiser
+        config = qp.config
+        self._news = Signal(3, name="ev_news")
+        self._debts = Ram(qp.m, "debts", 3, config.qps * config.evs)
+        self._debt = self._debts.read(Cat(evs.ev, qp.context))
+
+    def _strikes(self, plane: Any) -> Any:
+        return self._qp.s.strikes.word_select(plane, 3)
+
+    def heard_from(self, plane: Any) -> None:
+        self._qp.m.d.sync += self._strikes(plane).eq(0)
+
+    def strike(self, ev: Any) -> None:
+        strikes = self._strikes(self._evs.plane_of(ev))
+        self._qp.m.d.sync += strikes.eq(strikes + (strikes != _SILENT))
+
+    def tell(self, ev: Any, news: Any) -> None:
+        """Update one EV, and then go on as the running event needs."""
+        self._qp.m.d.sync += [self._evs.ev.eq(ev), self._news.eq(news)]
+        self._qp.m.next = "EV_READ"
+
+    def steps(self) -> None:
+        self._update_steps()
+        self._round_steps()
+
+    def _changed(self, state: EvState) -> None:
+        qp, m = self._qp, self._qp.m
+        counts = qp.io.counts
+        m.d.comb += (counts.evs_revived if state is EvState.GOOD else counts.evs_retired).eq(1)
+        with m.If(qp.options.ev_events):
+            qp.set_notice(CqeKind.EV_STATE, index=self._evs.ev, value=state.value)
+
+    def _update_steps(self) -> None:
+        qp, m, s, evs, news = self._qp, self._qp.m, self._qp.s, self._evs, self._news
+        row, plane = evs.row, evs.plane_of(evs.ev)
+        flags = ("bad", "awaiting", "may_retire", "changed")
+        x = Fields("ev", {"bit": qp.config.row_size, "debt": 3, **dict.fromkeys(flags, 1)})
+
+        def set_debt(debt: Any) -> None:
+            self._debts.write(Cat(evs.ev, qp.context), debt)
+
+        with m.State("EV_READ"):
+            m.d.sync += x.bit.eq(1 << evs.rank)
+            m.next = "EV_LOAD"
+        with m.State("EV_LOAD"):
+            stored, limits = evs.stored, evs.profile
+            # Random loss must not empty a plane that still works.
+            row_allows = (stored.bad_count < limits.max_bad_row) | (self._strikes(plane) == _SILENT)
+            m.d.sync += row.eq(stored)
+            m.d.sync += assign(
+                x,
+                bad=(stored.bad & x.bit).any(),
+                awaiting=(stored.awaiting & x.bit).any(),
+                may_retire=row_allows & (s.evs_bad < limits.max_bad),
+                debt=self._debt,
+                changed=0,
+            )
+            m.next = "EV_APPLY"
+        with m.State("EV_APPLY"):
+            probing = news == News.PROBING
+            answered = news.matches(News.ANSWERED, News.ANSWERED_MARKED)
+            lost = (news == News.LOST) | probing & x.awaiting
+            with m.If(news.matches(News.MARKED, News.ANSWERED_MARKED)):
+                m.d.sync += row.skip.eq(row.skip | x.bit)
+            with m.If(lost & ~x.bad & x.may_retire):
+                self._count_bad(x, 1)
+                # Only a probe sent after this may revive it.
+                m.d.sync += row.awaiting.eq(row.awaiting & ~x.bit)
+                set_debt(_FIRST_DEBT)
+                self._changed(EvState.ASSUMED_BAD)
+                qp.plan_round()
+            with m.If(probing):
+                m.d.sync += row.awaiting.eq(row.awaiting | x.bit)
+                with m.If(x.awaiting):
+                    set_debt(_FULL_DEBT)
+            with m.If(answered):
+                m.d.sync += row.awaiting.eq(row.awaiting & ~x.bit)
+                with m.If(x.bad & x.awaiting):
+                    set_debt(x.debt - 1)
+                    with m.If(x.debt == 1):
+                        self._count_bad(x, -1)
+                        m.d.sync += s.empty_planes.eq(s.empty_planes & ~named(m, 1 << plane, 8))
+                        self._changed(EvState.GOOD)
+            m.next = "EV_WRITE"
+        with m.State("EV_WRITE"):
+            with m.If(x.changed):
+                evs.write(bad_too=True)
+            with m.Else():
+                evs.write()
+            with m.Switch(qp.event):
+                with m.Case(Event.SEND):
+                    m.next = "RESEND_PICK"
+                with m.Case(Event.PROBE):
+                    self._packetiser.probe(evs.ev, plane, s.round_serial << 8 | evs.ev)
+                    qp.finish()
+                with m.Default():
+                    m.next = "RELEASE"
+
+    def _count_bad(self, x: Fields, change: int) -> None:
+        m, s, row = self._qp.m, self._qp.s, self._evs.row
+        m.d.sync += assign(row, bad=row.bad ^ x.bit, bad_count=row.bad_count + change)
+        m.d.sync += [row.in_use.eq(row.in_use + change), s.evs_bad.eq(s.evs_bad + change)]
+        m.d.sync += x.changed.eq(1)
+
+    def _round_steps(self) -> None:
+        """One event probes the next EV that is bad, unanswered, or a reverse path to check."""
+        qp, m, s, evs, config = self._qp, self._qp.m, self._qp.s, self._evs, self._qp.config
+        plane, size = evs.plane_of(evs.ev), config.row_size
+        wanted, reverse = Signal(size, name="probe_wanted"), Signal(size, name="probe_reverse")
+        allowed = Signal(size, name="probe_allowed")
+        with m.State("PROBE"):
+            m.d.sync += [s.queued_probe.eq(0), evs.ev.eq(s.probe_from)]
+            with m.If(~s.probing):
+                qp.nothing_to_do()
+            with m.Elif(s.probe_from == config.evs):
+                m.next = "ROUND_END"
+            with m.Else():
+                m.next = "PROBE_READ"
+        with m.State("PROBE_READ"):
+            m.next = "PROBE_MASK"
+        with m.State("PROBE_MASK"):
+            row, present = evs.stored, evs.profile.present
+            first_of_plane = evs.number[: (config.rows_per_plane - 1).bit_length()] == 0
+            good = of_class(present & ~row.bad, s.round_serial[:2])
+            reachable = (qp.ports & qp.path.peer_ports).bit_select(plane, 1)
+            m.d.sync += [
+                wanted.eq(row.bad | row.awaiting),
+                reverse.eq(Mux(s.check_reverse & first_of_plane, good, 0)),
+                allowed.eq(Mux(reachable, present & from_bit(evs.rank, size), 0)),
+            ]
+            m.next = "PROBE_MERGE"
+        with m.State("PROBE_MERGE"):
+            m.d.sync += wanted.eq((wanted | reverse & -reverse) & allowed)
+            m.next = "PROBE_FIND"
+        with m.State("PROBE_FIND"):
+            with m.If(wanted.any()):
+                m.d.sync += evs.rank.eq(first_set(m, wanted))
+                m.next = "PROBE_SEND"
+            with m.Elif(evs.number.all()):
+                m.next = "ROUND_END"
+            with m.Else():
+                m.d.sync += evs.ev.eq(Cat(Const(0, len(evs.rank)), evs.number + 1))
+                m.next = "PROBE_READ"
+        with m.State("PROBE_SEND"):
+            m.d.sync += s.probe_from.eq(evs.ev + 1)
+            m.d.comb += qp.wake.probe.eq(1)
+            with m.If(qp.io.lanes.control_room.bit_select(plane, 1)):
+                m.d.sync += qp.chose.eq(1)
+                self.tell(evs.ev, News.PROBING)
+            with m.Else():
+                qp.finish()
+        with m.State("ROUND_END"):
+            # The next round also judges this one's probes, so it keeps its distance.
+            m.d.sync += assign(s, probing=0, round_at=qp.next_round)
+            m.d.sync += s.round_armed.eq((s.evs_bad != 0) | s.receiving)
+            qp.finish()

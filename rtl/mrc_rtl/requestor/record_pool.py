@@ -1,0 +1,118 @@
+"""Per-packet records, in pages that all QPs draw from one pool."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Mux, Signal, unsigned
+from amaranth.lib import data, enum
+from amaranth.lib.wiring import In, Out
+
+from mrc_driver.config import PAGE, NicConfig
+from mrc_rtl.lib.bits import from_bit
+from mrc_rtl.lib.block import Block, assign
+from mrc_rtl.lib.ram import FreeList, Ram
+
+PAGE_BITS = (PAGE - 1).bit_length()
+MARKS = data.StructLayout({"arrived": PAGE, "queued": PAGE})
+
+
+class Loss(enum.IntEnum, shape=unsigned(2)):
+    """How a loss came to be known."""
+
+    INFERRED = 0
+    TIMED_OUT = 1
+    NACKED = 2
+
+
+def record_layout(config: NicConfig) -> data.StructLayout:
+    return data.StructLayout(
+        {
+            "slot": range(config.wqes),
+            "length": 13,
+            "size": 13,  # nominal
+            "ev": range(config.evs),
+            "sent": 16,
+            "expires": 32,
+            "resends": 5,
+            "loss": 2,
+        }
+    )
+
+
+class RecordPool(Block):
+    """Finds the page of a PSN through the QP's page table.
+
+    The outputs describe the `psn` of 2 cycles ago, and writes go to that PSN too. A QP holds
+    only the pages between cack_psn and next_psn: at most mpr / 32 + 1, and none when idle.
+    """
+
+    def __init__(self, config: NicConfig) -> None:
+        self._config = config
+        record = record_layout(config)
+        super().__init__(
+            {
+                "context": In(range(config.qps)),
+                "first_page": In(24 - PAGE_BITS),
+                "pages": In(range(config.mpr // PAGE + 2)),
+                "next_psn": In(24),
+                "psn": In(24),
+                "sent": Out(PAGE),  # the PSNs of this page that were sent; 0 if it is not held
+                "last_page": Out(1),  # no later page is held
+                "marks": Out(MARKS),
+                "record": Out(record),
+                "write_marks": In(1),
+                "new_marks": In(MARKS),
+                "write_record": In(1),
+                "new_record": In(record),
+                "allocate": In(1),  # with `write_record`: into a new page
+                "release": In(1),
+                "any_free": Out(1),
+                "scarce": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        config = self._config
+        # A window that starts inside a page touches one more than mpr / PAGE.
+        entries = 2 * config.mpr // PAGE
+        m.submodules.free = free = FreeList(config.pages)
+        table = Ram(m, "page_table", range(config.pages), config.qps * entries)
+        marks = Ram(m, "page_marks", MARKS, config.pages)
+        records = Ram(m, "records", record_layout(config), config.pages * PAGE)
+
+        def entry(psn: Any) -> Any:
+            return Cat(psn[PAGE_BITS:][: (entries - 1).bit_length()], self.context)
+
+        psn1, psn2, page2 = Signal(24), Signal(24), Signal(range(config.pages))
+        offset, is_tail = Signal(24 - PAGE_BITS), Signal()
+        page1 = table.read(entry(self.psn))
+        held = offset < self.pages
+        m.d.sync += [
+            psn1.eq(self.psn),
+            offset.eq(self.psn[PAGE_BITS:] - self.first_page),
+            is_tail.eq(self.psn[PAGE_BITS:] == self.next_psn[PAGE_BITS:]),
+            psn2.eq(psn1),
+            page2.eq(page1),
+            self.sent.eq(
+                Mux(held, Mux(is_tail, ~from_bit(self.next_psn[:PAGE_BITS], PAGE), -1), 0)
+            ),
+            self.last_page.eq(offset + 1 >= self.pages),
+        ]
+        m.d.comb += assign(
+            self,
+            marks=marks.read(page1, transparent=True),
+            record=records.read(Cat(psn1[:PAGE_BITS], page1)),
+            any_free=free.take.valid,
+            scarce=free.scarce,
+        )
+
+        page = Mux(self.allocate, free.take.payload, page2)
+        m.d.comb += free.take.ready.eq(self.allocate)
+        m.d.comb += assign(free.give, valid=self.release, payload=page2)
+        with m.If(self.allocate):
+            table.write(entry(psn2), page)
+        with m.If(self.allocate | self.write_marks):
+            marks.write(page, Mux(self.allocate, 0, self.new_marks))
+        with m.If(self.write_record):
+            records.write(Cat(psn2[:PAGE_BITS], page), self.new_record)
+        return m

@@ -1,0 +1,263 @@
+"""What a QP makes of a SACK, a NACK or a transport ACK."""
+
+from typing import Any
+
+from amaranth.hdl import Mux, Signal, signed
+
+from mrc_driver.config import FIRST_QP, PAGE
+from mrc_driver.rings import CqeKind, Status
+from mrc_rtl.congestion.slot import Cause
+from mrc_rtl.descriptors import (
+    ALWAYS_SKIP,
+    ENDPOINT_QP,
+    RX_PACKET,
+    SKIP_ONCE,
+    Opcode,
+    Reason,
+    Syndrome,
+)
+from mrc_rtl.lib.bits import named
+from mrc_rtl.lib.block import Fields, assign, view
+from mrc_rtl.requestor.mpr_window import MprWindow
+from mrc_rtl.requestor.path_health import News, PathHealth
+from mrc_rtl.requestor.qp import Qp
+from mrc_rtl.requestor.record_pool import PAGE_BITS, Loss
+from mrc_rtl.requestor.retransmission_queue import RetransmissionQueue
+from mrc_rtl.requestor.sending import TAIL_PROBE
+from mrc_rtl.serial import at_least_zero, saturate
+
+_NAK_STATUS = {
+    Syndrome.INVALID_REQUEST: Status.REM_INV_REQ_ERR,
+    Syndrome.ACCESS_ERROR: Status.REM_ACCESS_ERR,
+    Syndrome.OPERATION_ERROR: Status.REM_OP_ERR,
+}
+
+
+class Responses:
+    """An ACK takes 5 cycles, and a SACK about 18, or more if it shows losses."""
+
+    def __init__(
+        self, qp: Qp, window: MprWindow, queue: RetransmissionQueue, health: PathHealth
+    ) -> None:
+        self._qp, self._window, self._queue, self._health = qp, window, queue, health
+        self.packet = view(RX_PACKET, "response")
+        self._bth = self.packet.transport
+        with qp.m.If(qp.io.response.ready):
+            qp.m.d.sync += self.packet.eq(qp.io.response.payload)
+        flags = ("running", "from_peer", "outstanding", "unacked", "future", "cause_known")
+        self._x = Fields(
+            "reply",
+            {
+                "psn": 24,  # the one that the response is about
+                "age": 24,
+                "rtt": signed(16),
+                "newly": signed(24),
+                "gap": signed(21),
+                "tolerance": 14,
+                "bits": 3 * PAGE,
+                **dict.fromkeys(flags, 1),
+            },
+        )
+
+    def steps(self) -> None:
+        self._check_steps()
+        self._sack_steps()
+        self._nack_steps()
+        self._ack_step()
+
+    def _ignore(self) -> None:
+        self._qp.m.d.comb += self._qp.io.counts.drop_response_psn.eq(1)
+        self._qp.finish()
+
+    def _check_steps(self) -> None:
+        qp, m, s, x, packet, bth = self._qp, self._qp.m, self._qp.s, self._x, self.packet, self._bth
+        sack, counts = bth.ext.sack, qp.io.counts
+        is_sack, is_nack = bth.opcode == Opcode.SACK, bth.opcode == Opcode.NACK
+        is_endpoint = bth.opcode == Opcode.ENDPOINT_RESPONSE
+        with m.State("RESPONSE"):
+            exists = (bth.dest_qp >= FIRST_QP) & (bth.dest_qp < FIRST_QP + qp.config.qps)
+            psn = named(
+                m, Mux(is_sack, sack.cack_psn, Mux(is_nack, bth.ext.nack.nack_psn, bth.psn))
+            )
+            m.d.sync += assign(
+                x,
+                running=exists & qp.running & ~is_endpoint,
+                from_peer=(packet.source_ip == qp.path.dest_ip) & (packet.ipv6 == qp.path.ipv6),
+                psn=psn,
+                age=qp.age(psn),
+                rtt=qp.now - bth.tx_timestamp,
+                newly=sack.rcvd_bytes - s.rcvd_bytes,
+            )
+            cause = sack.cack_psn + sack.ack_psn_offset
+            m.d.sync += self._queue.psn.eq(Mux(is_sack, cause, bth.ext.nack.nack_psn))
+            m.d.sync += qp.plane.eq(packet.plane)
+            m.next = "RESPONSE_CHECK"
+        with m.State("RESPONSE_CHECK"):
+            m.d.sync += assign(
+                x,
+                outstanding=x.age < qp.outstanding,
+                unacked=x.age < qp.unacked,
+                future=x.age[23],
+                cause_known=qp.age(self._queue.psn) < qp.outstanding,
+                gap=s.rtt_peak - (x.rtt[:15] << 4),
+            )
+            with m.If(is_endpoint & (bth.dest_qp == ENDPOINT_QP)):
+                rtt = x.rtt.as_unsigned()
+                qp.set_notice(CqeKind.ENDPOINT_REPLY, status=packet.ipv6, index=bth.psn, value=rtt)
+                m.next = "NOTIFY"
+            with m.Elif(~x.running | ~x.from_peer):
+                m.d.comb += assign(
+                    counts, drop_response_qp=~x.running, drop_response_source=x.running
+                )
+                qp.finish()
+            with m.Elif(is_sack):
+                m.d.sync += self._queue.psn.eq(sack.cack_psn + sack.sack_offset)
+                m.next = "SACK"
+            with m.Elif(is_nack):
+                m.next = "NACK_PAGE"
+            with m.Else():
+                m.next = "ACK"
+
+    def _inflight(self) -> Any:
+        return saturate(at_least_zero(self._qp.s.inflight), 24)
+
+    def _sack_steps(self) -> None:
+        """The pool is given four PSNs in a row: the cause's, and three pages for the bitmap."""
+        qp, m, s, x, queue = self._qp, self._qp.m, self._qp.s, self._x, self._queue
+        sack, record = self._bth.ext.sack, queue.record
+        rtt_valid, cause_bit = ~x.rtt[-1], Signal(PAGE)
+        with m.State("SACK"):
+            m.d.sync += [
+                x.bits.eq(sack.sack_bitmap << queue.psn[:PAGE_BITS]),
+                queue.psn.eq(queue.psn + PAGE),
+            ]
+            m.d.sync += cause_bit.eq(1 << (sack.cack_psn + sack.ack_psn_offset)[:PAGE_BITS])
+            with m.If(x.future):
+                self._ignore()
+            with m.Else():
+                m.d.comb += [
+                    qp.io.counts.rx_sacks.eq(1),
+                    qp.wake.send.eq((s.unsent != 0) | s.resend_pending),
+                ]
+                self._health.heard_from(qp.plane)
+                with m.If(x.newly > 0):
+                    m.d.sync += assign(
+                        s, rcvd_bytes=sack.rcvd_bytes, inflight=s.inflight - (x.newly << 8)
+                    )
+                # A probe is small and may be on a bad path, so its RTT says nothing of the data's.
+                with m.If(rtt_valid & ~sack.pr):
+                    m.d.sync += s.rtt_peak.eq(
+                        Mux(x.gap[-1], x.rtt[:15] << 4, s.rtt_peak - x.gap[5:])
+                    )
+                m.next = "SACK_CAUSE"
+        with m.State("SACK_CAUSE"):
+            m.d.sync += [record.eq(queue.pool.record), queue.psn.eq(queue.psn + PAGE)]
+            with m.If(x.cause_known & ~sack.pr):
+                queue.mark_arrived(cause_bit)
+            m.d.sync += assign(
+                qp.begin_feedback(Cause.SACK),
+                inflight=self._inflight(),
+                acked=saturate(at_least_zero(x.newly) << 8, 24),
+                rtt=x.rtt,
+                rtt_valid=rtt_valid & ~sack.pr,
+                ecn=sack.m == SKIP_ONCE,
+                penalty=sack.rcv_cwnd_pen,
+                restore=sack.restore_cwnd,
+            )
+            # The faster this packet was than the slowest of late, the more it may have overtaken.
+            m.d.sync += x.gap.eq(Mux(rtt_valid, s.rtt_peak[4:] - x.rtt[:15], 0))
+            m.next = "SACK_0"
+        for n in range(3):
+            with m.State(f"SACK_{n}"):
+                queue.mark_arrived(x.bits[:PAGE])
+                m.d.sync += x.bits.eq(x.bits[PAGE:])
+                m.d.sync += x.tolerance.eq(saturate(qp.options.reorder + at_least_zero(x.gap), 14))
+                if n < 2:
+                    m.next = f"SACK_{n + 1}"
+                else:
+                    self._conclude_sack()
+
+    def _conclude_sack(self) -> None:
+        qp, m, s, x, queue = self._qp, self._qp.m, self._qp.s, self._x, self._queue
+        sack, record, health = self._bth.ext.sack, queue.record, self._health
+        with m.If(x.outstanding):
+            self._window.advance(x.psn)
+            with m.If(qp.options.dynamic_mpr & (sack.mpr != 0)):
+                self._window.set_mpr(sack.mpr)
+        probe_id = sack.ack_psn_offset.as_unsigned()
+        serial, marked = probe_id[8:15], sack.m == SKIP_ONCE
+        m.d.sync += queue.horizon.eq(Mux(sack.pr, s.tail_sent, record.sent) - x.tolerance)
+        m.next = "RELEASE"
+        with m.If(~sack.pr):
+            # Which transmission arrived is certain only if there was one, or two and this is rtx.
+            with m.If(x.cause_known & (record.resends == self._bth.rtx)):
+                m.d.sync += queue.then_scan.eq(1)
+                with m.If(marked | (sack.m == ALWAYS_SKIP)):
+                    health.tell(record.ev, Mux(marked, News.MARKED, News.LOST))
+        with m.Elif((probe_id & TAIL_PROBE).any()):
+            m.d.sync += queue.then_scan.eq(serial == s.tail_serial)
+        # "Always skip" is left unanswered, so the next round counts it as a lost probe.
+        with m.Elif((serial == s.round_serial) & (sack.m != ALWAYS_SKIP)):
+            health.tell(probe_id, Mux(marked, News.ANSWERED_MARKED, News.ANSWERED))
+
+    def _nack_steps(self) -> None:
+        qp, m, x, queue = self._qp, self._qp.m, self._x, self._queue
+        reason, record = self._bth.ext.nack.reason, queue.record
+        with m.State("NACK_PAGE"):
+            m.next = "NACK_LOAD"
+        with m.State("NACK_LOAD"):
+            queue.load()
+            m.next = "NACK"
+        with m.State("NACK"):
+            fatal = reason == Reason.UNEXP_EVENT
+            current = (
+                ~queue.has_arrived & ~queue.is_queued & (self._bth.rtx == (record.resends != 0))
+            )
+            with m.If(Mux(fatal, x.unacked, reason.matches(*Reason) & x.outstanding & current)):
+                m.d.comb += qp.io.counts.rx_nacks.eq(1)
+                with m.If(fatal):
+                    qp.fail(Status.REM_OP_ERR, x.psn)
+                with m.Elif(qp.exhausted(record.resends)):
+                    qp.fail(Status.RETRY_EXC_ERR)
+                with m.Else():
+                    queue.declare_lost(Loss.NACKED)
+            with m.Else():
+                self._ignore()
+        with m.State("NACK_TAKEN"):
+            m.d.sync += assign(
+                qp.begin_feedback(Cause.NACK),
+                inflight=self._inflight(),
+                lost=record.size,
+                rtt=x.rtt,
+                rtt_valid=~x.rtt[-1],
+                trimmed=reason.matches(Reason.TRIMMED, Reason.TRIMMED_LASTHOP),
+            )
+            with m.If(reason == Reason.TRIMMED):
+                self._health.tell(record.ev, News.MARKED)
+            with m.Else():
+                qp.finish()
+
+    def _ack_step(self) -> None:
+        qp, m, s, x = self._qp, self._qp.m, self._qp.s, self._x
+        syndrome = self._bth.ext.ack.syndrome
+        is_ack = syndrome[5:7] == 0
+        with m.State("ACK"):
+            m.d.comb += qp.io.counts.rx_acks.eq(x.unacked | is_ack & ~x.future)
+            with m.If(x.unacked & is_ack):
+                m.d.sync += assign(s, acked_psn=x.psn, ack_retries=0, solicit_ack=0)
+                m.d.comb += qp.wake.complete.eq(s.sent != 0)
+                with m.If(x.outstanding):
+                    self._window.advance(x.psn)
+                    m.d.comb += qp.wake.send.eq((s.unsent != 0) | s.resend_pending)
+                    m.next = "RELEASE"
+                with m.Else():
+                    qp.finish()
+            with m.Elif(x.unacked):
+                status: Any = Status.BAD_RESP_ERR
+                for code, meaning in _NAK_STATUS.items():
+                    status = Mux(syndrome == code, meaning, status)
+                qp.fail(status, x.psn)
+            with m.Elif(is_ack & ~x.future):
+                qp.finish()
+            with m.Else():
+                self._ignore()

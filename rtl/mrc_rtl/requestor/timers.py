@@ -1,0 +1,175 @@
+"""A QP's three timers: retransmission, the tail probe, and rounds of path probes."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.lib import data, stream
+from amaranth.lib.wiring import In, Out
+
+from mrc_driver.rings import Status
+from mrc_driver.trace import RequestorEvent as Event
+from mrc_rtl.congestion.slot import Cause
+from mrc_rtl.lib.block import Block, Fields, assign, view
+from mrc_rtl.lib.ram import Ram
+from mrc_rtl.requestor.qp import Qp
+from mrc_rtl.requestor.record_pool import Loss
+from mrc_rtl.requestor.retransmission_queue import RetransmissionQueue, Walk
+from mrc_rtl.serial import before, due, earlier, saturate
+
+_DEADLINE = data.StructLayout({"armed": 1, "at": 32})
+_TIMERS = ("timer", "tail", "round")
+
+
+class AlarmClock(Block):
+    """Keeps each QP's earliest deadline, and looks at one QP per cycle, up to the highest in use.
+
+    So an alarm is late by at most one cycle per QP. After one has been taken, the search waits
+    until that event's new deadline is stored.
+    """
+
+    def __init__(self, qps: int) -> None:
+        self._qps = qps
+        super().__init__(
+            {
+                "now": In(32),
+                "set": In(1),
+                "context": In(range(qps)),
+                "deadlines": In(data.ArrayLayout(_DEADLINE, 3)),
+                "answers_alarm": In(1),
+                "alarm": Out(stream.Signature(range(qps))),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        ram = Ram(m, "deadlines", _DEADLINE, self._qps, wipe=True)
+
+        def sooner(a: Any, b: Any) -> Any:
+            return Mux(a.armed & (~b.armed | before(a.at, b.at, 32)), a, b)
+
+        two, third, first = (view(_DEADLINE, name) for name in ("two", "third", "first"))
+        valid, answers, contexts = Signal(2), Signal(3), Signal(2 * len(self.context))
+        context, highest = contexts[len(self.context) :], Signal.like(self.context)
+        m.d.sync += [
+            two.eq(sooner(self.deadlines[0], self.deadlines[1])),
+            third.eq(self.deadlines[2]),
+            first.eq(sooner(two, third)),
+            valid.eq(Cat(self.set, valid)),
+            answers.eq(Cat(self.set & self.answers_alarm, answers)),
+            contexts.eq(Cat(self.context, contexts)),
+        ]
+        with m.If(valid[1]):
+            ram.write(context, first)
+            with m.If(first.armed & (context > highest)):
+                m.d.sync += highest.eq(context)
+
+        at, read, tested = (Signal.like(self.context, name=n) for n in ("at", "read", "tested"))
+        stored, deadline = ram.read(at), view(_DEADLINE, "deadline")
+        searching, filled, started = Signal(init=1), Signal(2), Signal()
+        m.d.sync += [
+            read.eq(at),
+            tested.eq(read),
+            deadline.eq(stored),
+            started.eq(started | self.set),
+        ]
+        m.d.sync += filled.eq(Mux(searching & started, Cat(1, filled), 0))
+        with m.If(searching):
+            m.d.sync += at.eq(Mux(at == highest, 0, at + 1))
+            with m.If(filled[1] & deadline.armed & due(deadline.at, self.now)):
+                m.d.sync += assign(self.alarm, valid=1, payload=tested)
+                m.d.sync += [searching.eq(0), at.eq(read)]
+        with m.If(self.alarm.ready):
+            m.d.sync += self.alarm.valid.eq(0)
+        with m.If(answers[2]):
+            m.d.sync += searching.eq(1)
+        return m
+
+
+class Timers:
+    def __init__(self, qp: Qp, queue: RetransmissionQueue) -> None:
+        self._qp, self._queue, m = qp, queue, qp.m
+        m.submodules.alarm_clock = self.clock = clock = AlarmClock(qp.config.qps)
+        m.d.comb += assign(clock, now=qp.io.now, set=qp.engine.write_back, context=qp.context)
+        m.d.comb += clock.answers_alarm.eq(qp.event == Event.TIMER)
+        for deadline, name in zip(clock.deadlines, _TIMERS, strict=True):
+            m.d.comb += assign(
+                deadline, armed=getattr(qp.s, f"{name}_armed"), at=getattr(qp.s, f"{name}_at")
+            )
+        flags = (*_TIMERS, "any_missing", "any_in_flight")
+        self._x = Fields("due", {"ack_at": 32, **dict.fromkeys(flags, 1)})
+
+    def steps(self) -> None:
+        qp, m, s, x, queue = self._qp, self._qp.m, self._qp.s, self._x, self._queue
+        with m.State("TIMER"):
+            for name in _TIMERS:
+                expired = getattr(s, f"{name}_armed") & due(getattr(s, f"{name}_at"), qp.now)
+                m.d.sync += getattr(x, name).eq(expired)
+            m.d.sync += [
+                *assign(x, any_missing=0, any_in_flight=0),
+                queue.resends.eq(s.ack_retries),
+            ]
+            m.next = "TIMER_EXPIRE"
+        with m.State("TIMER_EXPIRE"):
+            m.d.comb += qp.wake.send.eq(x.timer | x.tail)
+            with m.If(x.tail):
+                m.d.sync += assign(s, tail_armed=0, tail_due=qp.unacked != 0)
+            with m.If(x.round):
+                m.d.sync += s.round_armed.eq(0)
+                with m.If((s.sent != 0) | (s.unsent != 0) | s.receiving):
+                    m.d.sync += assign(s, probing=1, probe_from=0, round_serial=s.round_serial + 1)
+                    m.d.sync += assign(s, check_reverse=s.receiving, receiving=0)
+                    m.d.comb += qp.wake.probe.eq(1)
+            with m.If(x.timer):
+                # The controller may have restored the EVs of an empty plane.
+                m.d.sync += assign(
+                    s, timer_armed=qp.unacked != 0, timer_at=qp.first_expiry, empty_planes=0
+                )
+            with m.If(x.timer & (qp.unacked != 0)):
+                queue.walk(Walk.SWEEP, s.cack_psn + 1)
+            with m.Elif(x.timer | x.tail | x.round):
+                qp.finish()
+            with m.Else():
+                qp.nothing_to_do()
+        self._sweep_steps()
+
+    def _sweep_steps(self) -> None:
+        qp, m, s, x, queue = self._qp, self._qp.m, self._qp.s, self._x, self._queue
+        record = queue.record
+        with m.State("SWEEP_FOUND"):
+            m.d.sync += x.any_missing.eq(1)
+            with m.If(queue.is_queued):
+                queue.walk_from(queue.psn + 1)
+            with m.Elif(~due(record.expires, qp.now)):
+                m.d.sync += [
+                    x.any_in_flight.eq(1),
+                    s.timer_at.eq(earlier(s.timer_at, record.expires)),
+                ]
+                queue.walk_from(queue.psn + 1)
+                with m.If(record.resends == 0):  # every later packet was first sent later
+                    m.next = "SWEEP_END"
+            with m.Elif(qp.exhausted(record.resends)):
+                qp.fail(Status.RETRY_EXC_ERR)
+            with m.Else():
+                queue.declare_lost(Loss.TIMED_OUT)
+        with m.State("SWEEP_END"):
+            m.d.sync += s.unblocked.eq(x.any_missing & ~x.any_in_flight)
+            m.d.sync += x.ack_at.eq(s.sent_at + queue.wait)
+            with m.If(qp.lost != 0):
+                m.d.comb += qp.io.counts.timeouts.eq(1)
+                m.d.sync += qp.begin_feedback(Cause.TIMER).lost.eq(saturate(qp.lost, 24))
+            with m.If(x.any_missing | s.solicit_ack):
+                qp.finish()
+            with m.Else():
+                m.next = "ACK_OVERDUE"
+        with m.State("ACK_OVERDUE"):
+            with m.If(~due(x.ack_at, qp.now)):
+                m.d.sync += s.timer_at.eq(earlier(s.timer_at, x.ack_at))
+                qp.finish()
+            with m.Elif(qp.exhausted(s.ack_retries)):
+                qp.fail(Status.RETRY_EXC_ERR)
+            with m.Else():
+                m.d.comb += qp.io.counts.timeouts.eq(1)
+                m.d.sync += assign(
+                    s, solicit_ack=1, ack_retries=s.ack_retries + (s.ack_retries != 31)
+                )
+                qp.finish()

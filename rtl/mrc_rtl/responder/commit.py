@@ -1,0 +1,329 @@
+"""The last step of receive: replies and completions wait here, in order, for earlier writes."""
+
+from typing import Any
+
+from amaranth.hdl import Array, Cat, Module, Mux, Signal
+from amaranth.lib import data, stream
+from amaranth.lib.wiring import In, Out
+
+from mrc_driver import trace
+from mrc_driver.commands import EndpointOp, Op
+from mrc_driver.config import FIRST_QP, NicConfig
+from mrc_driver.rings import EVENT_CQ, CqeKind, Status
+from mrc_rtl.credits import LANES, QUEUED
+from mrc_rtl.descriptors import ECN_CAPABLE, ENDPOINT_QP, WRITTEN, Opcode, Reason
+from mrc_rtl.host.contract import COMMAND_BUS, COUNTS, POST, SETTINGS, Table, low, pulse, struct
+from mrc_rtl.lib.bits import first_set, named
+from mrc_rtl.lib.block import Block, assign, copy, view
+from mrc_rtl.lib.ram import Ram
+from mrc_rtl.lib.streams import Fifo
+from mrc_rtl.requestor.ev_selection import of_class, reverse_signature
+from mrc_rtl.responder.pending import MOST_PER_EVENT, PENDING, Kind
+from mrc_rtl.router import OUTGOING
+from mrc_rtl.serial import at_least_zero, saturate
+
+DEPTH = 256
+
+
+class Commit(Block):
+    """So nothing is acknowledged before it is in memory.
+
+    A write whose response has come takes 2 cycles, and a reply 8. After a failed write the QP is
+    poisoned: replies that are already queued would acknowledge it, so they are dropped.
+    """
+
+    def __init__(self, config: NicConfig) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "bus": In(COMMAND_BUS),
+                "settings": In(SETTINGS),
+                "now": In(32),
+                "ports": In(config.planes),
+                "lanes": In(LANES),
+                "pending": In(stream.Signature(PENDING, always_ready=True)),
+                "seal": In(1),
+                "room": Out(1),
+                "written": In(data.ArrayLayout(WRITTEN, config.planes)),
+                "reverse": Out(reverse_signature(config)),
+                "post": Out(POST),
+                "outgoing": Out(stream.Signature(OUTGOING)),
+                "queued": Out(QUEUED),
+                "error": Out(stream.Signature(14)),  # once per QP and life, so never waits
+                "fenced": Out(1),
+                "idle": Out(1),
+                "counts": Out(COUNTS),
+                "trace": Out(pulse(struct(trace.COMMIT))),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        _Logic(m, self._config, self)
+        return m
+
+
+class _Logic:
+    def __init__(self, m: Module, config: NicConfig, io: Commit) -> None:
+        self.m, self.config, self.io = m, config, io
+        self.entry = entry = view(PENDING, "entry")
+        self.context = context = low(entry.context, config.qps)
+        self.path = Table(m, config, io.bus, Op.SET_PATH, "profile", "generation").read(context)
+        self.poison = Ram(m, "poison", 1, config.qps, wipe=True)
+        self.poisoned = self.poison.read(context)
+        self.now, self.ports, self.routed = Signal(32), Signal(config.planes), Signal()
+        self.row = Signal(range(config.rows))
+        rows = Table(m, config, io.bus, Op.SET_EV_ROW, "present")
+        self.present = rows.read(self.row, self.path.profile).present[: config.row_size]
+        self.failed = Signal()
+        self.delay = Signal(16)
+        self.out = view(OUTGOING, "out")
+        m.d.comb += io.outgoing.payload.eq(self.out)
+        m.d.comb += assign(io.reverse, context=context, row=self.row)
+        m.d.comb += assign(
+            io.trace.payload, now=self.now, ports=self.ports, routed=self.routed, row=self.row
+        )
+        m.d.comb += [io.error.payload.eq(context), io.queued.plane.eq(self.out.packet.plane)]
+        m.d.sync += [io.trace.valid.eq(0), io.fenced.eq(0)]
+        m.d.sync += self.delay.eq(saturate((self.now - entry.admitted)[:32], 16))
+        with m.If(io.outgoing.ready):
+            m.d.sync += io.outgoing.valid.eq(0)
+        head, failed = self._queues()
+        with m.FSM(name="step"):
+            with m.State("IDLE"):
+                m.d.comb += io.idle.eq(~io.outgoing.valid)
+                with m.If(head.valid & ~io.bus.hold):
+                    m.d.comb += head.ready.eq(1)
+                    m.d.sync += [entry.eq(head.payload), self.failed.eq(failed)]
+                    self._sample()
+                    m.next = "LOOK_UP"
+            self._dispatch_steps()
+            self._reply_steps()
+            self._ring_steps()
+
+    def _queues(self) -> tuple[Any, Any]:
+        """The oldest entry, valid once it may be committed, and whether its write failed."""
+        m, io = self.m, self.io
+        m.submodules.entries = entries = Fifo(PENDING, DEPTH)
+        m.d.comb += [entries.i.valid.eq(io.pending.valid), entries.i.payload.eq(io.pending.payload)]
+        m.d.sync += io.room.eq(entries.level < DEPTH - 2 * MOST_PER_EVENT)
+        pushed, sealed, popped = (
+            Signal(range(2 * DEPTH), name=n) for n in ("pushed", "sealed", "popped")
+        )
+        m.d.sync += pushed.eq(pushed + io.pending.valid)
+        with m.If(io.seal):
+            m.d.sync += sealed.eq(pushed + io.pending.valid)
+
+        head = stream.Signature(PENDING).create(path=("head",))
+        first, answered, failed = entries.o.payload, Signal(), Signal(name="head_failed")
+        is_write = first.kind == Kind.WRITE
+        for plane, written in enumerate(io.written):
+            m.submodules[f"written{plane}"] = responses = Fifo(1, DEPTH)
+            m.d.comb += [responses.i.valid.eq(written.valid), responses.i.payload.eq(written.error)]
+            with m.If(is_write & (first.plane == plane)):
+                m.d.comb += [answered.eq(responses.o.valid), failed.eq(responses.o.payload)]
+                m.d.comb += responses.o.ready.eq(head.ready)
+        m.d.comb += [head.payload.eq(first), entries.o.ready.eq(head.ready)]
+        m.d.comb += head.valid.eq(entries.o.valid & (popped != sealed) & (answered | ~is_write))
+        m.d.sync += popped.eq(popped + head.ready)
+        return head, failed
+
+    def _sample(self) -> None:
+        self.m.d.sync += [self.now.eq(self.io.now), self.ports.eq(self.io.ports), self.routed.eq(0)]
+
+    def _finish(self) -> None:
+        self.m.d.sync += self.io.trace.valid.eq(1)
+        self.m.next = "IDLE"
+
+    def _send(self) -> None:
+        m = self.m
+        m.d.sync += self.io.outgoing.valid.eq(self.routed)
+        m.d.comb += self.io.queued.control.eq(self.routed)
+        m.d.comb += self.io.counts.drop_reply.eq(~self.routed)
+
+    def _fail(self) -> None:
+        """Commit this entry, and then once more as a NACK."""
+        m, entry = self.m, self.entry
+        self._finish()
+        with m.If(~self.poisoned):
+            self.poison.write(self.context, 1)
+            m.d.comb += self.io.error.valid.eq(1)
+            m.d.sync += entry.kind.eq(Kind.NACK)
+            m.d.sync += assign(entry.body.nack, reason=Reason.UNEXP_EVENT, udp_length=0)
+            m.next = "AGAIN"
+
+    def _dispatch_steps(self) -> None:
+        m, io, entry = self.m, self.io, self.entry
+        with m.State("AGAIN"):
+            self._sample()
+            m.next = "LOOK_UP"
+        with m.State("LOOK_UP"):
+            m.d.sync += self.row.eq(entry.plane * self.config.rows_per_plane)
+            m.next = "DISPATCH"
+            with m.If((entry.kind == Kind.WRITE) & ~self.failed):
+                self._finish()
+        with m.State("DISPATCH"), m.Switch(entry.kind):
+            with m.Case(Kind.WRITE):
+                m.d.comb += io.counts.write_faults.eq(1)
+                self._fail()
+            with m.Case(Kind.SACK, Kind.ACK, Kind.NACK):
+                fatal = (entry.kind == Kind.NACK) & (entry.body.nack.reason == Reason.UNEXP_EVENT)
+                with m.If(self.poisoned & ~fatal):
+                    self._finish()
+                with m.Elif(~io.outgoing.valid):
+                    m.next = "ROW_START"
+            with m.Case(Kind.RECEIVE, Kind.FLUSH):
+                with m.If(self.poisoned & (entry.kind == Kind.RECEIVE)):
+                    self._finish()
+                with m.Else():
+                    m.next = "COMPLETE"
+            with m.Case(Kind.FENCE, Kind.RESET):
+                with m.If(entry.kind == Kind.RESET):
+                    self.poison.write(self.context, 0)
+                m.d.sync += io.fenced.eq(1)
+                self._finish()
+            with m.Default(), m.If(~io.outgoing.valid):
+                m.next = "ENDPOINT"
+
+    def _reply_steps(self) -> None:
+        """Take the first row, from the request's plane on, that has a link, room and an EV."""
+        m, io, config, entry, out = self.m, self.io, self.config, self.entry, self.out
+        turns = Array(Signal(2, name=f"turn{plane}") for plane in range(config.planes))
+        plane = self.row[(config.rows_per_plane - 1).bit_length() :]
+        tried, turn, stale = Signal.like(self.row), Signal(2), Signal()
+        present, good, choice = (
+            Signal(config.row_size, name=n) for n in ("present", "good", "choice")
+        )
+        late = Signal(16)
+        with m.State("ROW_START"):
+            m.d.sync += [tried.eq(0), stale.eq(io.reverse.changing)]
+            m.d.sync += late.eq(at_least_zero(self.delay - io.settings.penalty_start))
+            m.next = "ROW_TEST"
+        with m.State("ROW_READ"):
+            m.d.sync += stale.eq(io.reverse.changing)
+            m.next = "ROW_TEST"
+        with m.State("ROW_TEST"):
+            usable = (self.ports & io.lanes.control_room).bit_select(plane, 1)
+            # An ACK follows the SACK before it, and a NAK the ACK, so that they stay in order.
+            m.d.sync += turn.eq(turns[plane] + (entry.kind != Kind.ACK))
+            m.d.sync += [present.eq(self.present), good.eq(self.present & ~io.reverse.bad)]
+            m.d.sync += stale.eq(stale | io.reverse.changing)
+            with m.If(usable & self.present.any()):
+                m.next = "CHOOSE"
+            with m.Elif(tried == config.rows - 1):
+                self._send()
+                self._finish()
+            with m.Else():
+                m.d.sync += [self.row.eq(self.row + 1), tried.eq(tried + 1)]
+                m.next = "ROW_READ"
+        with m.State("CHOOSE"):
+            best = named(m, of_class(good, turn))
+            m.d.sync += choice.eq(Mux(best.any(), best, Mux(good.any(), good, present)))
+            m.d.sync += [stale.eq(stale | io.reverse.changing), self.routed.eq(1)]
+            self._fill_reply(late)
+            m.d.sync += out.packet.plane.eq(plane)
+            m.next = "REPLY"
+        with m.State("REPLY"):
+            m.d.sync += out.ev.eq(Cat(first_set(m, choice), self.row))
+            # The requestor is changing EV states: look again once its event has committed.
+            with m.If(stale | io.reverse.changing):
+                m.d.sync += self.routed.eq(0)
+                m.next = "ROW_READ"
+            with m.Else():
+                m.d.sync += turns[plane].eq(turn)
+                m.d.comb += assign(
+                    io.counts,
+                    tx_sacks=entry.kind == Kind.SACK,
+                    tx_acks=entry.kind == Kind.ACK,
+                    tx_nacks=entry.kind == Kind.NACK,
+                )
+                self._send()
+                self._finish()
+
+    def _fill_reply(self, late: Signal) -> None:
+        m, entry, out, settings = self.m, self.entry, self.out, self.io.settings
+        bth, ext = out.packet.transport, out.packet.transport.ext
+        m.d.sync += out.eq(0)
+        m.d.sync += assign(out, has_qp=1, has_ev=1, context=self.context, profile=self.path.profile)
+        m.d.sync += [out.packet.dscp.eq(settings.dscp_control), bth.psn.eq(entry.psn)]
+        m.d.sync += bth.tx_timestamp.eq(
+            entry.tx_timestamp + Mux(entry.add_service_time, self.delay, 0)
+        )
+        with m.If(entry.kind == Kind.SACK):
+            penalty = Mux(entry.penalty, saturate(late << settings.penalty_gain, 7), 0)
+            m.d.sync += [
+                bth.opcode.eq(Opcode.SACK),
+                bth.rtx.eq(entry.rtx),
+                ext.sack.eq(entry.body.sack),
+            ]
+            m.d.sync += assign(ext.sack, entropy=entry.entropy, rcv_cwnd_pen=penalty)
+            m.d.sync += ext.sack.restore_cwnd.eq(entry.penalty & (late == 0))
+        with m.Elif(entry.kind == Kind.NACK):
+            m.d.sync += [
+                bth.opcode.eq(Opcode.NACK),
+                bth.rtx.eq(entry.rtx),
+                ext.nack.eq(entry.body.nack),
+            ]
+            m.d.sync += assign(ext.nack, entropy=entry.entropy, nack_psn=entry.psn)
+        with m.Else():
+            m.d.sync += [bth.opcode.eq(Opcode.ACK), ext.ack.eq(entry.body.ack)]
+
+    def _ring_steps(self) -> None:
+        m, io, entry, out, post = self.m, self.io, self.entry, self.out, self.io.post
+        receive, ask = entry.body.receive, entry.body.endpoint
+        with m.State("COMPLETE"):
+            m.d.comb += [post.valid.eq(1), post.cq.eq(receive.cq)]
+            m.d.comb += assign(
+                post.cqe, qp=self.context + FIRST_QP, generation=self.path.generation
+            )
+            with m.If(entry.kind == Kind.RECEIVE):
+                m.d.comb += post.cqe.kind.eq(CqeKind.RECEIVE)
+                m.d.comb += copy(post.cqe, receive, ("index", "value", "length"))
+            with m.Else():
+                m.d.comb += assign(
+                    post.cqe, kind=CqeKind.RECEIVES_FLUSHED, status=Status.WR_FLUSH_ERR
+                )
+            with m.If(post.done):
+                m.d.comb += io.counts.drop_receive_completion.eq(~post.accepted)
+                self._finish()
+                with m.If(~post.accepted & (entry.kind == Kind.RECEIVE)):
+                    self._fail()
+
+        asking = entry.kind == Kind.ENDPOINT_SEND
+        with m.State("ENDPOINT"):
+            bth, control = out.packet.transport, io.settings.dscp_control
+            m.d.sync += out.eq(0)
+            # With no QP there is no profile, so an answer is routed by its address.
+            m.d.sync += [out.has_ev.eq(asking), *copy(out, ask, ("profile", "ev"))]
+            m.d.sync += copy(out.packet, ask, ("dest_ip", "dest_mac", "ipv6"))
+            m.d.sync += copy(bth.ext.endpoint, ask, ("op", "port_status_mask"))
+            m.d.sync += assign(
+                out.packet,
+                plane=entry.plane,
+                entropy=entry.entropy,
+                dscp=Mux(asking, ask.dscp, control),
+                ecn=Mux(asking & (ask.dscp != control), ECN_CAPABLE, 0),
+            )
+            m.d.sync += assign(
+                bth,
+                opcode=Mux(asking, Opcode.ENDPOINT_REQUEST, Opcode.ENDPOINT_RESPONSE),
+                dest_qp=ENDPOINT_QP,
+                psn=ask.id,
+                ts=asking,
+                tx_timestamp=Mux(asking, self.now, entry.tx_timestamp),
+            )
+            m.d.sync += self.routed.eq(
+                (self.ports & io.lanes.control_room).bit_select(entry.plane, 1)
+            )
+            m.next = "ENDPOINT_SEND"
+        with m.State("ENDPOINT_SEND"):
+            reports = ~asking & (ask.op == EndpointOp.PORT_STATUS)
+            m.d.comb += [post.valid.eq(reports), post.cq.eq(EVENT_CQ)]
+            m.d.comb += assign(
+                post.cqe, kind=CqeKind.PEER_PORTS, status=ask.ipv6, address=ask.dest_ip
+            )
+            m.d.comb += assign(post.cqe, index=ask.id, value=ask.port_status_mask)
+            with m.If(post.done | ~reports):
+                m.d.comb += io.counts.drop_event.eq(reports & ~post.accepted)
+                self._send()
+                self._finish()
