@@ -37,7 +37,7 @@ def host_bytes(address: int, length: int) -> bytes:
 
 
 class Pins:
-    """A dict-like view of the ports: outputs as sampled at the last edge, inputs to drive."""
+    """The ports by name: `now` as they were at the last edge, and the inputs to drive `next`."""
 
     def __init__(self, dut: Datapath) -> None:
         self.inputs: dict[str, Signal] = {}
@@ -301,12 +301,10 @@ class Bench:
                 "tlast": last,
                 "tuser": error if last else self.rng.getrandbits(1),
             }
-            lane.rx_beats.append((max(2, int(lane.rx_free_at + self.wire_cycles(start, 0))), beat))
+            due = lane.rx_free_at + self.wire_cycles(start, 0) if paced else 0
+            lane.rx_beats.append((2 + int(due), beat))
         if paced:
             lane.rx_free_at += self.wire_cycles(len(frame))
-        else:
-            for n in range(1, -(-len(frame) // self.size) + 1):
-                lane.rx_beats[-n] = (2, lane.rx_beats[-n][1])
         return address
 
     def wire_cycles(self, length: int, overhead: int = 24) -> float:

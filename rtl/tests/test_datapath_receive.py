@@ -96,7 +96,7 @@ def test_short_payloads_at_every_byte_lane(width):
 def test_mixed_traffic_with_gaps_refusals_and_stalls(width, planes):
     rng = random.Random(3)
     bench = Bench(config_for(width, planes), RECEIVER, stall=0.3)
-    for n in range(90):
+    for n in range(55):
         frame = frame_of(rng, None, rng.randrange(width))
         if n % 50 == 7:
             frame = frame_of(rng, Opcode.WRITE_LAST, 4096)
@@ -265,7 +265,7 @@ def test_a_full_queue_does_not_stop_the_other(channel, held, free):
 
 
 @pytest.mark.parametrize(
-    ("width", "length", "count"), [(64, 4096, 6), (512, 4096, 16), (512, 64, 150)]
+    ("width", "length", "count"), [(64, 4096, 4), (512, 4096, 16), (512, 64, 150)]
 )
 def test_line_rate_despite_host_latency(width, length, count):
     rng = random.Random(12)

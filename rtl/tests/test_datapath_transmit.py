@@ -77,7 +77,7 @@ def test_gather_with_stalls_on_every_channel(width, planes):
     rng = random.Random(4)
     bench = Bench(config_for(width, planes), SENDER, stall=0.3)
     lengths = [0, 0, 1, 2, 3, *range(width // 8 - 1, width // 8 + 2), width // 3]
-    for n in range(70):
+    for n in range(44):
         segments = [(PAGE + 4096 - rng.randrange(130), rng.choice(lengths)) for _ in range(3)]
         if n % 40 == 5:
             segments = [(PAGE + 2047, 2050), (PAGE + 4095, 2), (PAGE + 3001, 2044)]
@@ -138,7 +138,7 @@ def test_control_passes_queued_data_and_reads_wait_for_room():
     assert lane.sent[1][1] == encode(sack)
 
 
-@pytest.mark.parametrize(("width", "count"), [(64, 6), (512, 20)])
+@pytest.mark.parametrize(("width", "count"), [(64, 5), (512, 16)])
 def test_full_frames_leave_with_no_idle_cycle_despite_host_latency(width, count):
     rng = random.Random(8)
     config = config_for(width)

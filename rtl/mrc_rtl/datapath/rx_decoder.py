@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -67,12 +67,9 @@ def _copy(m: Module, target: Any, source: Any, *names: str) -> None:
 def _decode_request(m: Module, transport: Any, fields: Any) -> None:
     wire, ext = fields.extension, transport.ext
     tseth = Signal(h.TSETH.size)
+    places = (size(h.METH, h.TSETH), size(h.METH))
+    rest = named(m, Mux(fields.ts, *(cut(wire, at, size(h.RETH, h.IMMDT)) for at in places)))
     with m.If(h.is_write(fields.opcode)):
-        count = size(h.RETH, h.IMMDT)
-        rest: Value = Mux(
-            fields.ts, cut(wire, size(h.METH, h.TSETH), count), cut(wire, size(h.METH), count)
-        )
-        rest = named(m, rest)
         _copy(m, ext.write, view(h.METH, wire))
         _copy(m, ext.write, view(h.RETH, rest))
         with m.If(h.has_immediate(fields.opcode)):

@@ -59,25 +59,23 @@ class HeaderBuilder(wiring.Component):  # type: ignore[type-arg]
         advance = Signal()
 
         m.d.comb += self.i.ready.eq(~held | advance)
+        offer = self.i.payload
+        opcode = offer.transport.opcode
+        write = named(m, h.is_write(opcode))
+        payload = named(m, Mux(write, offer.payload_length, 0))
+        fixed = named(m, h.size_with_extension(opcode, offer.transport.ts, size(h.UDP, h.BTH)))
+        dest_sum = offer.dest_ip[:16] + offer.dest_ip[16:32]
+        other_sum = self._constant_checksum(m) + Cat(offer.ecn, offer.dscp)
         with m.If(self.i.ready):
-            offer = self.i.payload
-            opcode = offer.transport.opcode
-            write = named(m, h.is_write(opcode))
-            payload = named(m, Mux(write, offer.payload_length, 0))
-            fixed = named(m, h.size_with_extension(opcode, offer.transport.ts, size(h.UDP, h.BTH)))
             m.d.sync += [
                 held.eq(self.i.valid),
                 packet.eq(offer),
                 is_write.eq(write),
                 payload_length.eq(payload),
                 transport_length.eq(fixed),
+                partial_checksum.eq(dest_sum + other_sum),
                 udp_length.eq((payload + fixed + (h.ICRC_BYTES + 3)) & ~3),
             ]
-        addresses = (offer.dest_ip[:16] + offer.dest_ip[16:32]) + (
-            self._constant_checksum(m) + Cat(offer.ecn, offer.dscp)
-        )
-        with m.If(self.i.ready):
-            m.d.sync += partial_checksum.eq(addresses)
 
         # Stage 2: the headers, held while their beats go out.
         busy = Signal()
@@ -179,7 +177,7 @@ class HeaderBuilder(wiring.Component):  # type: ignore[type-arg]
     def _constant_checksum(self, m: Module) -> Value:
         """The sum of an IPv4 header's halfwords that depend on no packet."""
         halves = split(named(m, self._ipv4(total_length=size(h.IPV4))), 16)
-        return named(m, registered(m, named(m, sum(halves), 18), "constant_checksum"))
+        return Value.cast(registered(m, named(m, sum(halves), 18), "constant_checksum"))
 
     def _outer(self, packet: Any, udp_length: Value) -> Value:
         """Ethernet, the outer IPv6 header and the SRH, of which a packet may use only some."""

@@ -108,10 +108,8 @@ class TxLane(wiring.Component):  # type: ignore[type-arg]
         write_next = named(m, write_ready & ~controls.o.valid & ~(failed & self.read_fault.valid))
         with m.If(self.read_fault.ready):
             m.d.sync += self.read_fault.valid.eq(0)
+        chosen: Any = FRAME(named(m, Mux(controls.o.valid, controls.o.payload, writes.o.payload)))
         with m.If(~busy | issue & last):
-            chosen: Any = FRAME(
-                named(m, Mux(controls.o.valid, controls.o.payload, writes.o.payload))
-            )
             m.d.comb += [
                 controls.o.ready.eq(1),
                 writes.o.ready.eq(write_next),

@@ -62,8 +62,8 @@ def swap_bytes(word: Value) -> Value:
 def rotate_bytes(m: Module, word: Value, count: Value) -> Value:
     """`word` rotated towards its high end, a cycle later.
 
-    Each step turns four ways, which fills a 6-input LUT. With three steps and no register among
-    them, Yosys loses that structure and takes half as many LUTs again.
+    Each step turns four ways, which fits a 6-input LUT. The register follows the first step
+    because `word` may come straight from a block RAM, which is slow to drive it.
     """
     for bit in range(0, len(count), 2):
         step = count[bit : bit + 2]
