@@ -170,7 +170,7 @@ def size_with_extension(opcode: Value, ts: Value, others: int) -> Value:
     result = Mux(is_write(opcode), result, others)
     for code, header in _CONTROL_HEADERS.items():
         result = Mux(opcode == code, others + size(header), result)
-    return Value.cast(result)
+    return result
 
 
 def pack(header: data.StructLayout, **values: Any) -> Value:
@@ -183,7 +183,7 @@ def pack(header: data.StructLayout, **values: Any) -> Value:
         parts.append(Cat(value, Const(0, field.width - len(value))))
     if values:
         raise TypeError(f"no such header fields: {', '.join(values)}")
-    return Cat(parts)
+    return Value.cast(Cat(parts))
 
 
 def join(*parts: Value, fill_to: int = 0) -> Value:
