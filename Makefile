@@ -43,3 +43,8 @@ $(ENV)/.tools:
 	$(PYTHON) -m venv $(ENV)
 	@touch $@
 endif
+
+# The figures of docs/performance.md, on the RTL. This takes about half an hour.
+.PHONY: targets
+targets: $(READY)
+	$(RUN) python benchmarks/targets.py

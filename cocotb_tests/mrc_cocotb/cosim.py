@@ -18,7 +18,7 @@ from mrc_fpga.export import cached_verilog
 from mrc_sim import outputs
 from mrc_sim.errors import InputError
 from mrc_sim.result import OnProgress, Result
-from mrc_sim.runner import refuse_unsupported, run_flows
+from mrc_sim.runner import run_flows
 from mrc_sim.scenario import Scenario
 
 
@@ -35,7 +35,6 @@ def cosimulate(
     on_progress: OnProgress = lambda _: None,
 ) -> Result:
     """Run the flows and fill the folder `out`. `announce` is told of each slow step."""
-    refuse_unsupported(scenario)
     rtl_hosts = tuple(host for host in scenario.flow_hosts if host in scenario.nic.rtl_hosts)
     if not rtl_hosts:
         raise InputError("nic.rtl_hosts: none of them has a flow, so no RTL would run")

@@ -3,11 +3,23 @@
 from __future__ import annotations
 
 from array import array
+from bisect import bisect_left
+from itertools import pairwise
 
 from mrc_sim.fabric import Packet
+from mrc_sim.kernel import US
 
 # Twice the largest PSN window: a PSN is forgotten only when no copy of it can be news.
 _REMEMBERED_PSNS = 8192
+_MOST_BINS = 256
+
+
+def bin_edges_us(duration_us: float) -> list[float]:
+    """Bins of 10 us times a power of two that cover a run."""
+    width = 10.0
+    while duration_us > width * _MOST_BINS:
+        width *= 2
+    return [n * width for n in range(int(duration_us // width) + 2)]
 
 
 class FlowMeter:
@@ -26,6 +38,11 @@ class FlowMeter:
             return 0.0
         bits = 8 * (self.totals[last] - self.totals[first])
         return 1000 * bits / (self.times_ps[last] - self.times_ps[first])
+
+    def gbps_by_bin(self, edges_us: list[float]) -> list[float]:
+        counts = (bisect_left(self.times_ps, edge * US) for edge in edges_us)
+        totals = [self.totals[count - 1] if count else 0 for count in counts]
+        return [round(8 * (b - a) / (1000 * edges_us[1]), 2) for a, b in pairwise(totals)]
 
 
 class QpMeter:

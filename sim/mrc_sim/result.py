@@ -42,6 +42,8 @@ class FlowResult:
     evs_used: int
     data_lost: int
     flushed: int
+    gbps_by_bin: list[float]
+    """New payload reaching the receiver's ports."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,9 @@ class Result:
     hosts: list[HostResult]
     errors: list[str]
     """A mismatch's report, a broken bus rule, or where data was wrong."""
+    bin_us: float
+    t1_packets: dict[str, list[int]]
+    """For each T1 that a fault names: the data packets sent towards it, by bin."""
 
     def write(self, path: Path) -> None:
         with atomic(path) as file:

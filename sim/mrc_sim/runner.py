@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from contextlib import ExitStack
 from dataclasses import asdict
+from itertools import pairwise
 from pathlib import Path
 
 from mrc_driver import DriverError
@@ -13,6 +14,7 @@ from mrc_sim.capture import Capture
 from mrc_sim.engine import Engine
 from mrc_sim.errors import InputError, Violation
 from mrc_sim.lockstep import Mismatch
+from mrc_sim.meter import bin_edges_us
 from mrc_sim.network import Network
 from mrc_sim.result import SUCCESS, HostResult, OnProgress, Progress, Result
 from mrc_sim.scenario import Scenario
@@ -21,25 +23,10 @@ from mrc_sim.traffic import Traffic
 _PROGRESS_EVERY_S = 0.25
 
 
-def refuse_unsupported(scenario: Scenario) -> None:
-    """The format has keys for features that the NIC lacks."""
-    fabric = scenario.fabric
-    for used, what in (
-        (fabric.routing != "ecmp", f'fabric.routing: "{fabric.routing}"'),
-        (fabric.trimming, "fabric.trimming: true"),
-        (scenario.fault, "fault: the [[fault]] table"),
-        (scenario.nic.cc == "nscc", 'nic.cc: "nscc"'),
-        (any(flow.op == "write_imm" for flow in scenario.flow), 'flow.op: "write_imm"'),
-    ):
-        if used:
-            raise InputError(f"{what} is not supported yet")
-
-
 def simulate(
     scenario: Scenario, out: Path, *, pcap: bool = False, on_progress: OnProgress = lambda _: None
 ) -> Result:
     """`mrc run`: every NIC is the golden model."""
-    refuse_unsupported(scenario)
     return run_flows(Engine(scenario), on_progress, out=outputs.prepare(out), pcap=pcap)
 
 
@@ -72,7 +59,8 @@ class _Run:
             self._stop()
         traffic.check_memory()
         errors += traffic.errors
-        flows = [flow.result() for flow in traffic.flows]
+        edges_us = bin_edges_us(self._sim_time_us)
+        flows = [flow.result(edges_us) for flow in traffic.flows]
         return Result(
             ok=not errors and all(flow.status == SUCCESS for flow in flows),
             sim_time_us=self._sim_time_us,
@@ -83,7 +71,20 @@ class _Run:
             flows=flows,
             hosts=self._hosts,
             errors=errors,
+            bin_us=edges_us[1],
+            t1_packets=self._t1_packets(edges_us),
         )
+
+    def _t1_packets(self, edges_us: list[float]) -> dict[str, list[int]]:
+        fabric, counts = self._network.fabric, {}
+        for fault in self._network.scenario.fault:
+            kind, numbers = fault.where
+            if kind == "t1":
+                plane, t1 = numbers
+                counts[fault.target] = [
+                    fabric.t1_packets(plane, t1, *s) for s in pairwise(edges_us)
+                ]
+        return counts
 
     def _set_up(self) -> None:
         network = self._network

@@ -127,7 +127,7 @@ class _Flow:
         if not self.running:
             self.finish_us = self.traffic.network.now_us
 
-    def result(self) -> FlowResult:
+    def result(self, edges_us: list[float]) -> FlowResult:
         spec, meter = self.spec, self.meter
         assert self.finish_us is not None
         elapsed_ns = 1000 * (self.finish_us - spec.start_us)
@@ -148,6 +148,7 @@ class _Flow:
             evs_used=len(meter.paths),
             data_lost=meter.lost,
             flushed=self.flushed,
+            gbps_by_bin=meter.gbps_by_bin(edges_us),
         )
 
 

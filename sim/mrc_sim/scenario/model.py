@@ -70,7 +70,7 @@ class NicSpec(_Table):
     transport: Annotated[Literal["mrc", "rc"], _Word] = "mrc"
     mtu: Annotated[int, AfterValidator(_known_mtu)] = 4096
     ip: Literal[4, 6] = 6
-    cc: Annotated[Literal["nscc", "fixed"], _Word] = "fixed"
+    cc: Annotated[Literal["nscc", "fixed"], _Word] = "nscc"
     mpr: Annotated[int, Field(ge=MPR_UNIT, multiple_of=MPR_UNIT)] | None = None
     evs: Annotated[int, Field(ge=1)] | None = None
     cwnd: Annotated[int, Field(ge=1, lt=1 << 24)] | None = None

@@ -1,0 +1,226 @@
+"""Runs the example scenarios and holds each result against its target.
+
+    python benchmarks/targets.py [--golden] [--out DIR] [NAME ...]
+
+Prints the table of docs/performance.md, and exits with 1 if a target is missed.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import subprocess
+import sys
+import tomllib
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+from statistics import mean
+from typing import Any, NamedTuple
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+class Run:
+    def __init__(self, name: str, result: dict[str, Any]) -> None:
+        self.result = result
+        self.flows = result["flows"]
+        self.flow = self.flows[0]
+        self.steady: float = self.flow["steady_gbps"]
+        self.limit: float = self.flow["wire_limit_gbps"]
+        faults = tomllib.loads((EXAMPLES / f"{name}.toml").read_text()).get("fault", [{}])
+        self.fault_at = faults[0].get("at_us", 0)
+        self.healed_at = self.fault_at + faults[0].get("for_us", 0)
+
+    def bins(self, values: list[float], start_us: float, end_us: float) -> list[float]:
+        width = self.result["bin_us"]
+        return values[int(start_us // width) : int(end_us // width)]
+
+    def rate(self, start_us: float, end_us: float) -> float:
+        return mean(self.bins(self.flow["gbps_by_bin"], start_us, end_us))
+
+    def through_t1(self, start_us: float, end_us: float) -> list[float]:
+        (counts,) = self.result["t1_packets"].values()
+        return self.bins(counts, start_us, end_us)
+
+    @property
+    def sending_until(self) -> float:
+        """The end of the last bin in which there was still data to fill the ports."""
+        return float(self.flow["finish_us"] - 40)
+
+    def counter(self, name: str) -> int:
+        return sum(host["counters"][name] for host in self.result["hosts"])
+
+
+class Figure(NamedTuple):
+    what: str
+    value: float
+    unit: str
+    least: float | None = None
+    most: float | None = None
+
+    @property
+    def met(self) -> bool:
+        return (self.least is None or self.value >= self.least) and (
+            self.most is None or self.value <= self.most
+        )
+
+    def cells(self) -> str:
+        target = f"at least {self.least:g}" if self.most is None else f"at most {self.most:g}"
+        missed = "" if self.met else " **missed**"
+        return f"{self.what} | {self.value:.4g}{self.unit}{missed} | {target}{self.unit}"
+
+
+Runner = Callable[[str], Run]
+Figures = Iterator[Figure]
+
+
+def at_wire_limit(run: Run, _: Runner) -> Figures:
+    yield Figure(f"{run.steady:.1f} Gb/s, of the wire limit", 100 * run.steady / run.limit, "%", 97)
+
+
+def line_rate(run: Run, runner: Runner) -> Figures:
+    yield from at_wire_limit(run, runner)
+    planes = run.flow["plane_packets"]
+    yield Figure(
+        "Busiest plane over the idlest", 100 * (max(planes) / min(planes) - 1), "%", most=2
+    )
+    yield Figure("EVs used", run.flow["evs_used"], "", 128)
+    yield Figure("Resends", run.flow["retransmits"], "", most=0)
+
+
+def share_of(baseline: str, least: float) -> Callable[[Run, Runner], Figures]:
+    def figures(run: Run, runner: Runner) -> Figures:
+        yield Figure(
+            "Of the loss-free rate", 100 * run.steady / runner(baseline).steady, "%", least
+        )
+
+    return figures
+
+
+def loss_fixed(run: Run, runner: Runner) -> Figures:
+    yield from share_of("line_rate", 85)(run, runner)
+    ratio = run.flow["retransmits"] / run.flow["data_lost"]
+    yield Figure("Resends per data packet lost", ratio, "", most=1.3)
+
+
+def jitter(run: Run, _: Runner) -> Figures:
+    yield Figure(
+        "Packets resent", 100 * run.flow["retransmits"] / run.flow["packets"], "%", most=0.5
+    )
+
+
+def hostile(run: Run, _: Runner) -> Figures:
+    yield Figure("Messages completed", sum(flow["completed"] for flow in run.flows), "", 96)
+
+
+def blackout(run: Run, _: Runner) -> Figures:
+    gave_up = run.flow["status"] == "RETRY_EXC_ERR"
+    yield Figure("RETRY_EXC_ERR after", run.flow["finish_us"] if gave_up else 1e9, " us", most=5000)
+    yield Figure("Writes flushed", run.flow["flushed"], "", 3)
+
+
+def _rate_100_us_on(run: Run, of: float, least: float, what: str) -> Figure:
+    rate = run.rate(run.fault_at + 100, run.fault_at + 150)
+    return Figure(f"Rate 100 to 150 us after the fault, of {what}", 100 * rate / of, "%", least)
+
+
+def t1_down(run: Run, _: Runner) -> Figures:
+    width = run.result["bin_us"]
+    during = run.through_t1(run.fault_at, run.healed_at)
+    last = max(n + 1 for n, packets in enumerate(during) if packets)
+    yield Figure("No data through the T1 after", last * width, " us", most=60)
+    yield _rate_100_us_on(run, run.limit, 90, "the wire limit")
+    after = run.through_t1(run.healed_at, run.sending_until)
+    back = min((n + 1 for n, packets in enumerate(after) if packets), default=1e9)
+    yield Figure("In use again after healing, within", back * width, " us", most=1000)
+
+
+def t1_gray(run: Run, _: Runner) -> Figures:
+    yield _rate_100_us_on(run, run.limit, 90, "the wire limit")
+    before = mean(run.through_t1(10, run.fault_at))
+    later = mean(run.through_t1(run.fault_at + 200, run.sending_until))
+    yield Figure(
+        "Its share of the data from 200 us on, of before", 100 * later / before, "%", most=10
+    )
+
+
+def port_down(run: Run, _: Runner) -> Figures:
+    yield _rate_100_us_on(run, run.limit * 7 / 8, 95, "7/8 of the wire limit")
+    rate = run.rate(run.healed_at + 200, run.sending_until)
+    yield Figure(
+        "Rate from 200 us after its return, of the wire limit", 100 * rate / run.limit, "%", 97
+    )
+
+
+def incast(run: Run, _: Runner, least: float = 85) -> Figures:
+    # All flows are of one size, so the link carried this much from first doorbell to last ACK.
+    gbps = len(run.flows) * min(flow["goodput_gbps"] for flow in run.flows)
+    yield Figure("Receiver's link busy with new data", 100 * gbps / run.limit, "%", least)
+
+
+def incast_trimming(run: Run, runner: Runner) -> Figures:
+    yield from incast(run, runner, 90)
+    rates = [flow["goodput_gbps"] for flow in run.flows]
+    yield Figure("Jain's index", mean(rates) ** 2 / mean(rate**2 for rate in rates), "", 0.95)
+    yield Figure("Timeouts", run.counter("timeouts"), "", most=0)
+
+
+def t1_slow(run: Run, _: Runner) -> Figures:
+    yield Figure("Of the wire limit", 100 * run.steady / run.limit, "%", 90)
+
+
+CASES: dict[str, Callable[[Run, Runner], Figures]] = {
+    "line_rate": line_rate,
+    "loss_fixed": loss_fixed,
+    "jitter": jitter,
+    "hostile": hostile,
+    "blackout": blackout,
+    "ecmp": at_wire_limit,
+    "structured": at_wire_limit,
+    "srv6": at_wire_limit,
+    "loss_0.1": share_of("ecmp", 97),
+    "loss_1": share_of("ecmp", 90),
+    "t1_down": t1_down,
+    "t1_gray": t1_gray,
+    "sender_port_down": port_down,
+    "receiver_port_down": port_down,
+    "plane_down": port_down,
+    "incast_trimming": incast_trimming,
+    "incast": incast,
+    "t1_slow": t1_slow,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(CASES))
+    parser.add_argument("--golden", action="store_true", help="run the model alone, with no RTL")
+    parser.add_argument("--out", type=Path, default=Path("out/targets"))
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(CASES):
+        parser.error(f"no such case: {', '.join(sorted(unknown))}")
+
+    @cache
+    def runner(name: str) -> Run:
+        out, verb = arguments.out / name, "run" if arguments.golden else "cosim"
+        command = [sys.executable, "-m", "mrc_cli", verb, EXAMPLES / f"{name}.toml", "--out", out]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode != (name == "blackout"):
+            sys.exit(f"{name} ended with status {done.returncode}:\n{done.stdout}{done.stderr}")
+        result = json.loads((out / "result.json").read_text())
+        if result["errors"]:
+            sys.exit(f"{name}: {result['errors'][0]}")
+        return Run(name, result)
+
+    print("| Scenario | Figure | Measured | Target |\n|---|---|---|---|")
+    missed = False
+    for name in arguments.names or CASES:
+        for n, figure in enumerate(CASES[name](runner(name), runner)):
+            print(f"| {'' if n else f'`{name}`'} | {figure.cells()} |", flush=True)
+            missed |= not figure.met
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
