@@ -7,6 +7,8 @@ from collections.abc import Callable
 _HEADER = "// Generated from Amaranth by mrc-nic.\n`timescale 1ns / 1ps\n"
 _MODULE = re.compile(r"^module (\\\S+ |\w+)\s*(\(.*?^endmodule\n)", re.MULTILINE | re.DOTALL)
 _INSTANCE = re.compile(r"^  (\\\S+ |\w+)(?= +(?:\\\S+ |\w+) +\($)", re.MULTILINE)
+# Yosys declares a signal of no bits, such as an empty payload, but never refers to it.
+_EMPTY_WIRE = re.compile(r"^  wire \[-1:0\] \S+ ?;\n", re.MULTILINE)
 _ZERO_ROWS = re.compile(
     r"^  initial begin\n(?:    (\\\S+ |\w+)\[(\d+)\] = (\d+)'[hd]0+;\n)++  end\n", re.MULTILINE
 )
@@ -14,6 +16,7 @@ _ZERO_ROWS = re.compile(
 
 def tidy(verilog: str, top: str) -> str:
     """Merge equal modules, name them `top_...`, and clear memories by loops."""
+    verilog = _EMPTY_WIRE.sub("", verilog)
     bodies = {_plain(name): body for name, body in _MODULE.findall(verilog)}
     kept: dict[str, str] = {}  # by path
     path_of_body: dict[str, str] = {}
