@@ -66,6 +66,7 @@ CQ = Layout(
     "cq",
     base=(64, "Bus address of the ring, a multiple of 64"),
     log_size=(4, "log2 of its entries"),
+    index=(16, "Its first index, a multiple of twice its entries"),
 )
 EV = Layout(
     "ev",
@@ -147,7 +148,12 @@ REQUESTOR = Layout(
     probe_interval=(16, "Ticks between rounds of probes for path health"),
     sack_threshold=(20, "The peer's, in bytes"),
 )
-START = Layout("start", psn=(24, "First PSN"))
+START = Layout(
+    "start",
+    psn=(24, "First PSN"),
+    msn=(24, "First MSN and RQMSN. A receive's index is its RQMSN less one"),
+    index=(16, "Requestor only: the work ring's first index"),
+)
 ENDPOINT = Layout(
     "endpoint",
     dest_ip=128,

@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 from mrc_driver import registers
 from mrc_driver.commands import Op
 from mrc_driver.device import Control, DriverError
-from mrc_driver.rings import CQE, CQE_BYTES, MAX_RING, Status
+from mrc_driver.rings import CQE, CQE_BYTES, INDEX_MODULUS, MAX_RING, Status
 
 T = TypeVar("T")
 
@@ -50,13 +50,16 @@ class Ring(Generic[T]):
     ) -> None:
         self._control = control
         self._decode = decode
-        self._consumed = 0
+        # Indices start two laps before their wrap, so that every use of a ring tests it.
+        self._consumed = INDEX_MODULUS - (2 << log_size)
         self.ready: deque[T] = deque()
         self.number = number
         self.size = 1 << log_size
         self.ring_bytes = self.size * CQE_BYTES
         self.address = control.device.alloc(self.ring_bytes)
-        control.command(Op.SET_CQ, number, base=self.address, log_size=log_size)
+        control.command(
+            Op.SET_CQ, number, base=self.address, log_size=log_size, index=self._consumed
+        )
 
     def poll(self, limit: int | None = None) -> list[T]:
         """What has arrived, oldest first. Never waits."""

@@ -36,6 +36,7 @@ class QpOptions:
 
     mtu: int = 4096
     first_psn: int = 0
+    first_msn: int = 1
     mpr: int | None = None
     """Our window as a responder, in packets; the NIC's largest by default."""
     max_wimm: int = 0
@@ -74,6 +75,7 @@ class QpOptions:
             raise DriverError(f"mpr must be a multiple of 128 up to {config.mpr}, not {self.mpr}")
         for name, most in (
             ("first_psn", (1 << 24) - 1),
+            ("first_msn", (1 << 24) - 1),
             ("max_wimm", MAX_WIMM),
             ("sack_threshold", (1 << 20) - 1),
             ("retry_linear", 7),
@@ -92,6 +94,7 @@ class QpAddress:
     ip: IPv4Address | IPv6Address
     qp: int
     first_psn: int
+    first_msn: int
     mtu: int
     mpr: int
     max_wimm: int
@@ -139,7 +142,8 @@ class QueuePair:
         self.profile: EvProfile | None = None
         self.bad_evs: set[int] = set()
         self.generation = self._nic.next_generation(self._context)
-        self._posted = self._receives_posted = 0
+        self._posted = INDEX_MODULUS - self.send_depth  # one lap before the wrap, to test it
+        self._receives_posted = 0
         self._receives_flushed = False
 
     def address(self, ip: int = 6) -> QpAddress:
@@ -150,6 +154,7 @@ class QueuePair:
             self._nic.ip(ip),
             self.number,
             o.first_psn,
+            o.first_msn,
             o.mtu,
             o.mpr or self._control.config.mpr,
             o.max_wimm,
@@ -168,7 +173,9 @@ class QueuePair:
             raise DriverError(f"QP {self.number} is in {self.state.value}; connect needs INIT")
         o, config = self.options, self._control.config
         self._nic.ip(peer.ip.version)
-        QpOptions(peer.mtu, peer.first_psn, None, 0, peer.sack_threshold).check(config)
+        QpOptions(
+            peer.mtu, peer.first_psn, peer.first_msn, sack_threshold=peer.sack_threshold
+        ).check(config)
         if peer.mpr < MPR_UNIT or not 0 <= peer.qp < 1 << 24 or not 0 <= peer.mac < 1 << 48:
             raise DriverError(f"the peer's mpr, QP number or MAC is out of range in {peer}")
         mtu, rtt = min(o.mtu, peer.mtu), o.base_rtt_ns
@@ -205,11 +212,15 @@ class QueuePair:
             sack_threshold=peer.sack_threshold,
         )
         # In this order, since replies go by the EV states that the requestor's start clears.
-        self._control.command(Op.START_REQUESTOR, self._context, psn=o.first_psn)
-        self._control.command(Op.START_RESPONDER, self._context, psn=peer.first_psn)
+        self._control.command(
+            Op.START_REQUESTOR, self._context, psn=o.first_psn, msn=o.first_msn, index=self._posted
+        )
+        self._control.command(
+            Op.START_RESPONDER, self._context, psn=peer.first_psn, msn=peer.first_msn
+        )
         self.state = State.RTS
         if self._receives_posted:
-            self._control.ring(registers.RQ_DOORBELL, self._context, self._receives_posted)
+            self._ring_receives()
         # The peer may be told to send as soon as this returns.
         self._control.fence()
 
@@ -322,7 +333,12 @@ class QueuePair:
         if self._receives_flushed:
             self.recv_cq.ready.extend(self._flush_receives())
         elif self.peer:
-            self._control.ring(registers.RQ_DOORBELL, self._context, self._receives_posted)
+            self._ring_receives()
+
+    def _ring_receives(self) -> None:
+        assert self.peer
+        index = self.peer.first_msn - 1 + self._receives_posted
+        self._control.ring(registers.RQ_DOORBELL, self._context, index)
 
     def complete(self, cqe: dict[str, int]) -> Iterator[Completion]:
         """The completions that one entry of a ring stands for."""

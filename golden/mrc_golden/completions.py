@@ -27,8 +27,8 @@ class Completions:
         self.irq = False
         self.interrupts = 0
 
-    def open(self, cq: int) -> None:
-        self._rings[cq] = _Ring()
+    def open(self, cq: int, index: int) -> None:
+        self._rings[cq] = _Ring(index, index)
 
     def has_room(self, cq: int) -> bool:
         ring = self._rings.get(cq % self._shared.config.cqs)

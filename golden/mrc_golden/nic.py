@@ -98,7 +98,7 @@ class Model:
         if command.op in self.shared.tables:
             self.shared.tables[command.op][command.context] = command.argument
         if command.op is Op.SET_CQ:
-            self.completions.open(command.context)
+            self.completions.open(command.context, command.argument.index)
         if command.op in requestor.COMMANDS:
             self.requestor.commands.append(command)
         if command.op in responder.COMMANDS:

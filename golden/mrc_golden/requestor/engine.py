@@ -53,7 +53,7 @@ class Requestor:
         elif op is Op.FAIL_QP:
             qp.fail(Status.WR_FLUSH_ERR, tell_responder=False)
         elif qp.state is QpState.RESET:
-            qp.start(argument.psn, self._algorithm(), now)
+            qp.start(argument, self._algorithm(), now)
         return context
 
     def window(self) -> int:

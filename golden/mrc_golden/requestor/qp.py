@@ -74,8 +74,10 @@ class RequestorQp:
     def path(self) -> Entry:
         return self.shared.paths[self.context]
 
-    def start(self, psn: int, congestion: Controller, now: int) -> None:
-        self.state = QpState.RUNNING
+    def start(self, first: Entry, congestion: Controller, now: int) -> None:
+        self.state, psn, work = QpState.RUNNING, first.psn, self.work
+        work.posted = work.fetched = work.completed = first.index
+        work.msn = work.rqmsn = first.msn - 1 & 0xFFFF
         self.window.next_psn = self.work.tail_psn = self.queue.scan_psn = psn
         self.window.cack_psn = self.window.acked_psn = psn - 1 & PSN_MASK
         self.set_mpr(self.options.mpr)

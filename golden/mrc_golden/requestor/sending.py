@@ -100,7 +100,7 @@ def _why_not(qp: RequestorQp) -> str:
     if qp.state is not QpState.RUNNING:
         return f"it sent in state {qp.state.name}"
     if not window.allows(window.next_psn):
-        return f"it sent PSN {window.next_psn:#x} beyond the MPR window (cack_psn {window.cack_psn:#x})"
+        return f"it sent PSN {window.next_psn:#x}, beyond the MPR window of {window.cack_psn:#x}"
     if qp.cwnd <= qp.queue.inflight:
         return f"it sent with {qp.queue.inflight} bytes in flight and a cwnd of {qp.cwnd}"
     return "it sent with no work request that may start"

@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
 from mrc_driver.commands import Op, QpState
-from mrc_driver.config import FIRST_QP, MPR_UNIT
+from mrc_driver.config import FIRST_QP, MAX_WIMM, MPR_UNIT
 from mrc_golden.responder.commit import Commit, Kind, Pending
 from mrc_golden.responder.sack_bitmap import SackBitmap
 from mrc_golden.responder.stash import Immediate, Stash
@@ -72,8 +72,8 @@ class Responder:
             plane = argument.ev % self._shared.config.evs // self._shared.config.evs_per_plane
             self._commit.queue.append(Pending(Kind.ENDPOINT_SEND, 0, plane=plane, options=argument))
         elif op is Op.START_RESPONDER and self.qps[context].state is QpState.RESET:
-            bitmap = SackBitmap(argument.psn - 1 & PSN_MASK)
-            self.qps[context] = ResponderQp(QpState.RUNNING, bitmap, Stash(1))
+            bitmap = SackBitmap(argument.psn - 1 & PSN_MASK, argument.msn - 1 & PSN_MASK)
+            self.qps[context] = ResponderQp(QpState.RUNNING, bitmap, Stash(argument.msn & 0xFFFF))
         elif op is Op.FAIL_QP:
             self._fail(context)
         elif op is Op.RESET_QP:
@@ -168,9 +168,9 @@ class _Request:
     def _well_formed(self, header: Write) -> bool:
         packet, mtu = self._packet, mtu_of(self._shared.paths[self._context])
         length, whole = len(packet.payload), header.dma_length
-        if packet.opcode in WITH_IMMEDIATE:
-            if self._qp.stash.ahead(header.rqmsn) >= min(self._options.max_wimm, 32):
-                return False
+        stash_full = self._qp.stash.ahead(header.rqmsn) >= min(self._options.max_wimm, MAX_WIMM)
+        if packet.opcode in WITH_IMMEDIATE and stash_full:
+            return False
         if packet.opcode in ONLY:
             return length <= mtu and length == whole
         if packet.opcode in LAST:

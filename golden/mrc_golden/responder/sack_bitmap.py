@@ -8,9 +8,9 @@ SLICE = 64
 
 
 class SackBitmap:
-    def __init__(self, cack_psn: int = 0) -> None:
+    def __init__(self, cack_psn: int = 0, msn: int = 0) -> None:
         self.cack_psn = self.max_rcv = self.low = cack_psn
-        self.msn = 0
+        self.msn = msn
         """Messages wholly at or below cack_psn."""
         self._arrived = 0  # bit n is PSN cack_psn + 1 + n
         self._ends = 0  # the same, for the last packets of messages

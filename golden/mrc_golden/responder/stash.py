@@ -18,7 +18,7 @@ class Stash:
     def __init__(self, rqmsn: int = 0) -> None:
         self.rqmsn = rqmsn
         """The next Write with Immediate to complete. It takes receive number rqmsn - 1."""
-        self.posted = 0
+        self.posted = rqmsn - 1 & 0xFFFF
         self._held: dict[int, Immediate] = {}
 
     def ahead(self, rqmsn: int) -> int:

@@ -10,7 +10,17 @@ from mrc_driver import trace
 from mrc_driver.commands import Op
 from mrc_driver.config import NicConfig
 from mrc_driver.rings import CQE_BYTES, EVENT_CQ, CqeKind
-from mrc_rtl.host.contract import COMMAND_BUS, COUNTS, CQE, DOORBELL, POST, Table, pulse, struct
+from mrc_rtl.host.contract import (
+    COMMAND_BUS,
+    COUNTS,
+    CQE,
+    DOORBELL,
+    POST,
+    Table,
+    argument,
+    pulse,
+    struct,
+)
 from mrc_rtl.host.ring_port import RING_WRITE
 from mrc_rtl.lib.bits import named, round_robin
 from mrc_rtl.lib.block import Block, assign, view
@@ -48,9 +58,14 @@ class Completions(Block):
         config, bus, write = self._config, self.bus, self.write
         cq, cqe = Signal(range(config.cqs)), write.payload.cqe
         states = Ram(m, "rings", _RING, config.cqs, wipe=True)
-        stored, place = states.read(cq), Table(m, config, bus, Op.SET_CQ).read(cq)
+        stored, place = (
+            states.read(cq),
+            Table(m, config, bus, Op.SET_CQ, "base", "log_size").read(cq),
+        )
         with m.If(bus.write & (bus.op == Op.SET_CQ)):
-            states.write(bus.index, _RING.const({"open": 1}))
+            opened, index = view(_RING, "opened"), argument(bus, Op.SET_CQ).index
+            m.d.comb += assign(opened, open=1, produced=index, consumed=index)
+            states.write(bus.index, opened)
 
         reported = Signal(config.planes, init=(1 << config.planes) - 1)
         own = Cat(self.doorbell.valid, self.irq_clear.valid, self.link != reported)

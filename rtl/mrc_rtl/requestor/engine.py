@@ -128,9 +128,13 @@ class Requestor(Block):
             with m.Elif((op == Op.FAIL_QP) & qp.running):
                 qp.fail(Status.WR_FLUSH_ERR, tell_responder=False)
             with m.Elif((op == Op.START_REQUESTOR) & (s.state == QpState.RESET)):
-                psn = argument(self.bus, Op.START_REQUESTOR).psn
-                m.d.sync += assign(s, state=QpState.RUNNING, tail_psn=psn)
-                window.start(psn)
+                first = argument(self.bus, Op.START_REQUESTOR)
+                m.d.sync += assign(s, state=QpState.RUNNING, tail_psn=first.psn)
+                m.d.sync += assign(
+                    s, posted=first.index, fetched=first.index, completed=first.index
+                )
+                m.d.sync += assign(s, msn=first.msn - 1, rqmsn=first.msn - 1)
+                window.start(first.psn)
                 qp.begin_feedback(Cause.START)
                 m.next = "ROWS_BEGIN"
             with m.Else():

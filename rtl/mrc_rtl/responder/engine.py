@@ -179,8 +179,10 @@ class _Logic:
                 plane = ask.ev[: (self.config.evs - 1).bit_length()] // self.config.evs_per_plane
                 m.d.sync += [self.entry.body.endpoint.eq(ask), self.entry.plane.eq(plane)]
             with m.Elif((bus.op == Op.START_RESPONDER) & (s.state == QpState.RESET)):
-                m.d.sync += assign(s, state=QpState.RUNNING, rqmsn=1)
-                self.bitmap.start(argument(bus, Op.START_RESPONDER).psn)
+                first = argument(bus, Op.START_RESPONDER)
+                m.d.sync += assign(s, state=QpState.RUNNING, msn=first.msn - 1)
+                m.d.sync += assign(s, rqmsn=first.msn, receives_posted=first.msn - 1)
+                self.bitmap.start(first.psn)
                 m.next = "CLEAR"
             with m.Elif(bus.op == Op.FAIL_QP):
                 m.next = "FAIL"
