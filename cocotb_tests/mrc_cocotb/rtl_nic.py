@@ -49,6 +49,7 @@ class RtlNic:
         self._frame_start_ps = [0] * config.planes
         self._wire_free_ps = [0] * config.planes
         self._frames_due = 0
+        self.irq = False
         self._accesses: deque[tuple[int, int | None]] = deque()
         self._access_cycle = self._read_value = 0
         self._accepted: dict[str, int] = {}
@@ -107,7 +108,7 @@ class RtlNic:
         handlers: dict[str, Callable[[], None]] = {
             "broken": self._broken,
             "link": lambda: self._report("link", up=link()),
-            "irq": lambda: self._report("irq", level=irq()),
+            "irq": lambda: self._irq_changed(irq()),
         }
         for name in wrapper.traces:
             read = pins.reader(nic, f"trace_{name}")
@@ -150,6 +151,10 @@ class RtlNic:
 
     def _traced(self, name: str, read: Callable[[], int]) -> None:
         self._checker.port(self._pins.cycle, name, read())
+
+    def _irq_changed(self, level: int) -> None:
+        self.irq = bool(level)
+        self._report("irq", level=level)
 
     def _broken(self) -> None:
         bits = self._pins.reader(self._nic, "broken")()

@@ -75,8 +75,7 @@ def send(qp: RequestorQp, now: int, ports: int, plane: int | None, yielded: bool
             qp.ev_changed(lost.ev, EvState.ASSUMED_BAD, now)
     ev = qp.evs.pick(plane, lost.ev if lost else None)
     first_wait = now + wait_ticks(qp.options, 0) & TIME_MASK
-    if qp.timer_at is None:
-        qp.timer_at = first_wait
+    qp.timer_at = first_wait if qp.timer_at is None else earlier(first_wait, qp.timer_at)
     if ev is None:
         return
     if want is Want.TAIL_PROBE:

@@ -41,7 +41,8 @@ def _retransmission_timer(qp: RequestorQp, now: int) -> None:
         if psn in queue.queued:
             continue
         if not due(record.expires, now):
-            any_in_flight, qp.timer_at = True, earlier(qp.timer_at, record.expires)
+            qp.timer_at = earlier(qp.timer_at, record.expires) if any_in_flight else record.expires
+            any_in_flight = True
             if not record.resends:
                 break  # every later packet was first sent later
         elif exhausted(options, record.resends):
@@ -57,7 +58,7 @@ def _retransmission_timer(qp: RequestorQp, now: int) -> None:
 
     expires = qp.sent_at + wait_ticks(options, qp.ack_retries) & TIME_MASK
     if not due(expires, now):
-        qp.timer_at = earlier(qp.timer_at, expires)
+        qp.timer_at = expires
     elif exhausted(options, qp.ack_retries):
         qp.fail(Status.RETRY_EXC_ERR)
     else:

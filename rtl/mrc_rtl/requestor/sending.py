@@ -49,7 +49,7 @@ class Sending:
         m.submodules.scheduler = self.scheduler = Scheduler(qp.config.qps)
         m.d.comb += self.scheduler.burst.eq(qp.io.settings.burst)
         self._last_plane = Signal(qp.config.planes)
-        flags = ("any_lane", "new_page", "last", "immediate", "at_edge", "cramped")
+        flags = ("any_lane", "new_page", "last", "immediate", "at_edge", "cramped", "sooner")
         self._x = x = Fields(
             "send",
             {
@@ -69,6 +69,7 @@ class Sending:
             headroom=s.cwnd - s.inflight,
             cramped=(x.headroom < x.size + qp.mtu) | (s.cwnd < qp.options.sack_threshold),
             at_edge=~window.allows(s.next_psn + 1),
+            sooner=~s.timer_armed | before(qp.first_expiry, s.timer_at, 32),
             answered_by=qp.now + qp.options.tail_probe,
         )
 
@@ -184,7 +185,7 @@ class Sending:
     def _arm_timer(self) -> None:
         qp, m, s = self._qp, self._qp.m, self._qp.s
         m.d.sync += [qp.chose.eq(1), self._last_plane.eq(self._x.grant), s.timer_armed.eq(1)]
-        with m.If(~s.timer_armed):
+        with m.If(self._x.sooner):
             m.d.sync += s.timer_at.eq(qp.first_expiry)
 
     def _transmit_steps(self) -> None:
@@ -248,7 +249,5 @@ class Sending:
         queue.resent()
         m.d.comb += queue.pool.write_record.eq(1)
         m.d.comb += assign(queue.pool.new_record, ev=ev, sent=qp.now, expires=x.expires)
-        m.d.sync += s.timer_at.eq(
-            earlier(Mux(s.timer_armed, s.timer_at, qp.first_expiry), x.expires)
-        )
+        m.d.sync += s.timer_at.eq(earlier(Mux(x.sooner, qp.first_expiry, s.timer_at), x.expires))
         self._packetiser.write(ev, record.slot, queue.psn, record.length, ack_req=1, rtx=True)

@@ -14,7 +14,7 @@ from mrc_rtl.lib.ram import Ram
 from mrc_rtl.requestor.qp import Qp
 from mrc_rtl.requestor.record_pool import Loss
 from mrc_rtl.requestor.retransmission_queue import RetransmissionQueue, Walk
-from mrc_rtl.serial import before, due, earlier, saturate
+from mrc_rtl.serial import before, due, saturate
 
 _DEADLINE = data.StructLayout({"armed": 1, "at": 32})
 _TIMERS = ("timer", "tail", "round")
@@ -140,10 +140,9 @@ class Timers:
             with m.If(queue.is_queued):
                 queue.walk_from(queue.psn + 1)
             with m.Elif(~due(record.expires, qp.now)):
-                m.d.sync += [
-                    x.any_in_flight.eq(1),
-                    s.timer_at.eq(earlier(s.timer_at, record.expires)),
-                ]
+                m.d.sync += x.any_in_flight.eq(1)
+                with m.If(~x.any_in_flight | before(record.expires, s.timer_at, 32)):
+                    m.d.sync += s.timer_at.eq(record.expires)
                 queue.walk_from(queue.psn + 1)
                 with m.If(record.resends == 0):  # every later packet was first sent later
                     m.next = "SWEEP_END"
@@ -163,7 +162,7 @@ class Timers:
                 m.next = "ACK_OVERDUE"
         with m.State("ACK_OVERDUE"):
             with m.If(~due(x.ack_at, qp.now)):
-                m.d.sync += s.timer_at.eq(earlier(s.timer_at, x.ack_at))
+                m.d.sync += s.timer_at.eq(x.ack_at)
                 qp.finish()
             with m.Elif(qp.exhausted(s.ack_retries)):
                 qp.fail(Status.RETRY_EXC_ERR)
