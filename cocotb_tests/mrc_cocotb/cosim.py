@@ -15,6 +15,8 @@ from mrc_cocotb.simulator import Simulator
 from mrc_cocotb.user_verilog import check_ports
 from mrc_cocotb.wrapper import Wrapper
 from mrc_fpga.export import cached_verilog
+from mrc_golden.congestion.nscc import Nscc
+from mrc_golden.congestion.slot import Algorithm
 from mrc_sim import outputs
 from mrc_sim.errors import InputError
 from mrc_sim.result import OnProgress, Result
@@ -31,10 +33,14 @@ def cosimulate(
     waves: bool = False,
     stalls: float = 0,
     stock: bool = False,
+    congestion: Algorithm = Nscc,
     announce: Callable[[str], None] = lambda _: None,
     on_progress: OnProgress = lambda _: None,
 ) -> Result:
-    """Run the flows and fill the folder `out`. `announce` is told of each slow step."""
+    """Run the flows and fill the folder `out`. `announce` is told of each slow step.
+
+    `congestion` is the model of the algorithm in a `verilog` that has its own.
+    """
     rtl_hosts = tuple(host for host in scenario.flow_hosts if host in scenario.nic.rtl_hosts)
     if not rtl_hosts:
         raise InputError("nic.rtl_hosts: none of them has a flow, so no RTL would run")
@@ -51,7 +57,15 @@ def cosimulate(
 
     announce("Setting up the hosts")
     waves_file = out / outputs.WAVES[simulator] if waves else None
-    job = Job(scenario, rtl_hosts, out, partial(run_flows, out=out, pcap=True), stalls, verilog)
+    job = Job(
+        scenario,
+        rtl_hosts,
+        out,
+        partial(run_flows, out=out, pcap=True),
+        stalls,
+        verilog,
+        congestion,
+    )
     with closing(Simulator(design, built, out / outputs.SIMULATOR_LOG, waves_file)) as process:
         result: Result = process.run(job, on_progress)
     return result

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from mrc_golden.congestion.nscc import Nscc
+from mrc_golden.congestion.slot import Algorithm
 from mrc_sim.engine import Engine
 from mrc_sim.result import OnProgress
 from mrc_sim.scenario import Scenario
@@ -28,6 +30,7 @@ class Job:
     """The share of beats that wait, on every channel."""
     foreign: Path | None = None
     """The Verilog file, if it is not our own export."""
+    congestion: Algorithm = Nscc
 
 
 def open_pipes(folder: Path, *, server: bool) -> tuple[Connection, Connection]:

@@ -23,6 +23,7 @@ class RtlEngine(Engine):
     def __init__(self, job: Job, pins: Pins, models: list[Models]) -> None:
         super().__init__(job.scenario, pins.kernel)
         self._job, self._pins, self._models = job, pins, models
+        self.congestion = job.congestion
         self._nics: list[RtlNic] = []
         self._checkers: dict[int, Lockstep] = {}
         self._open: list[Lockstep] = []
@@ -35,7 +36,7 @@ class RtlEngine(Engine):
         models = self._models[index]
         stalls = Stalls(job.stalls, f"stalls {job.scenario.seed} {host}")
         models.begin(memory, self.host_latency_ps, stalls)
-        checker = Lockstep(pins.wrapper.config, job.out / trace_name(host), host)
+        checker = Lockstep(pins.wrapper.config, job.out / trace_name(host), host, self.congestion)
         self._checkers[host] = checker
         self._open.append(checker)
         self._nics.append(RtlNic(pins, index, host, models, checker, transmit, self.run_until))

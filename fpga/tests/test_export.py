@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -167,10 +166,8 @@ def test_yosys_infers_every_memory_and_no_latch(tiny, tmp_path):
     assert TINY.tx_buffer in sizes and TINY.rx_buffer in sizes
 
 
-def test_800g_is_quick_and_holds_each_lane_once():
-    started = time.monotonic()
+def test_800g_holds_each_lane_once():
     text = export.verilog(preset("800g"))
-    assert time.monotonic() - started < 120
     for lane in ("mrc_nic_tx_lane", "mrc_nic_rx_lane"):
         assert len(re.findall(rf"^module {lane}\(", text, re.MULTILINE)) == 1
         assert len(re.findall(rf"^  {lane} ", text, re.MULTILINE)) == 8

@@ -398,8 +398,11 @@ class Bench:
         if (code := pulse("verdict", d.RX_VERDICT.size)) is not None:
             verdict = Verdict(code)
             wanted, *rest = lane.arriving.popleft()
-            assert verdict == wanted or (self.allow_overflow and verdict == Verdict.OVERFLOW)
             lane.verdicts.append(verdict)
+            if self.allow_overflow and verdict == Verdict.NO_BUFFER and rest[1]:
+                headers = rest[0] | {"trim": d.Trim.NO_BUFFER, "payload_length": 0}
+                verdict, rest = Verdict.REQUEST, [headers, b"", None]
+            assert verdict == wanted or (self.allow_overflow and verdict == Verdict.OVERFLOW)
             if verdict in lane.expected_packets:
                 lane.expected_packets[verdict].append(rest)
         if (error := pulse("written", d.WRITTEN.size)) is not None:

@@ -216,7 +216,7 @@ def test_write_data_does_not_wait_for_awready_nor_written_precede_b():
 
 
 @pytest.mark.parametrize("channel", ["w0", "requests"])
-def test_a_full_buffer_drops_whole_writes_but_nothing_else(channel):
+def test_a_full_buffer_drops_payloads_but_nothing_else(channel):
     rng = random.Random(10)
     bench = Bench(config_for(512), RECEIVER)
     lane = bench.lanes[0]
@@ -227,13 +227,13 @@ def test_a_full_buffer_drops_whole_writes_but_nothing_else(channel):
     bench.receive(frame_of(rng, Opcode.SACK))
     bench.receive(frame_of(rng, Opcode.PROBE))
     bench.run_until(lambda: not lane.arriving and not lane.expected_packets[Verdict.RESPONSE])
-    assert lane.verdicts[:10] == [Verdict.REQUEST] * 8 + [Verdict.OVERFLOW, Verdict.REQUEST]
+    assert lane.verdicts[:10] == [Verdict.REQUEST] * 8 + [Verdict.NO_BUFFER, Verdict.REQUEST]
     assert lane.verdicts[-2:] == [Verdict.RESPONSE, Verdict.REQUEST]
     for _ in range(3):
         bench.receive(write_of(rng, 1000))
     bench.receive(frame_of(rng, Opcode.SACK))
     bench.run_until(lambda: not lane.arriving)
-    assert lane.verdicts[-2:] == [Verdict.OVERFLOW, Verdict.RESPONSE]
+    assert lane.verdicts[-2:] == [Verdict.NO_BUFFER, Verdict.RESPONSE]
     bench.blocked.clear()
     bench.run()
     bench.receive(write_of(rng, 4096))

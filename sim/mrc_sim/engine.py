@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Protocol
 
+from mrc_golden.congestion.nscc import Nscc
+from mrc_golden.congestion.slot import Algorithm
 from mrc_sim.fabric.clos import Endpoint
 from mrc_sim.golden_nic import GoldenNic
 from mrc_sim.kernel import NS, Kernel
@@ -28,6 +30,9 @@ class Card(Endpoint, Protocol):
 class Engine:
     """Subclasses put RTL in the place of some NICs, and check it in lockstep."""
 
+    congestion: Algorithm = Nscc
+    """What fills the model's congestion-control slot. Set it before the first `make_card`."""
+
     def __init__(self, scenario: Scenario, kernel: Kernel | None = None) -> None:
         self.scenario = scenario
         self.kernel = kernel or Kernel()
@@ -36,7 +41,9 @@ class Engine:
     def make_card(self, host: int, memory: HostMemory, transmit: Transmit) -> Card:
         """Call this for every host before time moves."""
         config = self.scenario.nic.config
-        return GoldenNic(config, self.kernel, memory, transmit, self.host_latency_ps)
+        return GoldenNic(
+            config, self.kernel, memory, transmit, self.host_latency_ps, self.congestion
+        )
 
     def run_until(self, done: Callable[[], object], limit_ps: int) -> bool:
         """Block until `done()` holds (True) or the kernel's time reaches `limit_ps` (False)."""

@@ -13,7 +13,7 @@ from mrc_rtl.datapath.buses import axi4_write_signature, axis_signature
 from mrc_rtl.datapath.rx_checker import PARSED, FrameChecker
 from mrc_rtl.datapath.rx_writer import DESTINATION, STORED, PayloadWriter
 from mrc_rtl.datapath.words import registered
-from mrc_rtl.descriptors import PORT_SETTINGS, RX_VERDICT, WRITTEN
+from mrc_rtl.descriptors import PORT_SETTINGS, RX_VERDICT, WRITTEN, Trim
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.streams import Fifo
 
@@ -27,7 +27,7 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
     """Check frames, queue their headers, and keep payloads until the responder places them.
 
     Every frame is written to the buffer as it comes, but only a good write's payload stays. So a
-    frame without one gets through when the buffer is full.
+    frame without one gets through when the buffer is full, and so do a write's headers, for a NACK.
 
     Latency: 10 cycles from a frame's last beat to its verdict, 11 to its packet.
     Throughput: 1 beat per cycle.
@@ -87,15 +87,17 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
         lost = named(m, lost_beat | full)
 
         ends = named(m, checker.valid & checker.last)
-        has_payload = checker.has_payload
+        has_payload = named(m, checker.has_payload & ~lost)
+        no_buffer = named(m, checker.has_payload & lost)
         reach = checker.payload_start + checker.packet.payload_length + ((1 << bits) - 1)
         rows = named(m, Mux(has_payload, reach[bits:], 0))
         is_request = named(m, checker.verdict == Verdict.REQUEST)
         is_response = named(m, checker.verdict == Verdict.RESPONSE)
         # A cycle old, which is safe because a Fifo holds one entry more than its depth.
         room = (requests.level < REQUESTS_QUEUED) & (stored.level < REQUESTS_STORED)
-        request_fits = named(m, registered(m, room, "queue_room") & ~(has_payload & lost))
+        request_fits = registered(m, room, "queue_room")
         overflow = is_request & ~request_fits | is_response & ~responses.i.ready
+        verdict = Mux(is_request & no_buffer, Verdict.NO_BUFFER, checker.verdict)
         accept = named(m, ends & is_request & request_fits)
 
         with m.If(accept):
@@ -118,7 +120,7 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
             m.d.sync += lost_beat.eq(lost & ~checker.last)
         m.d.sync += [
             self.verdict.valid.eq(ends),
-            self.verdict.verdict.eq(Mux(overflow, Verdict.OVERFLOW, checker.verdict)),
+            self.verdict.verdict.eq(Mux(overflow, Verdict.OVERFLOW, verdict)),
         ]
         m.d.comb += [
             checker.settings.eq(self.settings),
@@ -140,4 +142,8 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
             writer.row.eq(read.data),
             self.written.eq(writer.written),
         ]
+        with m.If(no_buffer):
+            m.d.comb += requests.i.payload.trim.eq(Trim.NO_BUFFER)
+            m.d.comb += requests.i.payload.payload_length.eq(0)
+            m.d.comb += stored.i.payload.payload_length.eq(0)
         return m
