@@ -112,7 +112,7 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
             return used[-1] | used[:-1].all()
 
         # `full` is a cycle old, and `tail` gains at most a row in that time.
-        with m.If(ends & ~accept):
+        with m.If(ends & ~(accept & has_payload)):
             m.d.sync += full.eq(at_most_one_row_after(frame_start))
         with m.Else():
             m.d.sync += full.eq(at_most_one_row_after(tail))

@@ -3,26 +3,23 @@
 from typing import Any
 
 from amaranth.hdl import Module, Shape, ShapeLike, Signal, Value
-from amaranth.lib import stream, wiring
+from amaranth.lib import stream
 from amaranth.lib.fifo import SyncFIFOBuffered
 from amaranth.lib.wiring import In, Out
 
 from mrc_rtl.lib.bits import round_robin, select
+from mrc_rtl.lib.block import Block
 
 
-class Fifo(wiring.Component):
+class Fifo(Block):
     """A queue in RAM with a registered output.
 
     Latency: 2 cycles. Throughput: 1 per cycle. Neither `ready` nor `valid` passes through.
     """
 
-    i: Any
-    o: Any
-    level: Signal
-
     def __init__(self, shape: ShapeLike, depth: int) -> None:
         # The buffered FIFO counts its output register, so this keeps the RAM at `depth` rows.
-        self._fifo = SyncFIFOBuffered(width=Shape.cast(shape).width, depth=depth + 1)
+        self._fifo: Any = SyncFIFOBuffered(width=Shape.cast(shape).width, depth=depth + 1)
         super().__init__(
             {
                 "i": In(stream.Signature(shape)),
@@ -46,14 +43,11 @@ class Fifo(wiring.Component):
         return m
 
 
-class Merge(wiring.Component):
+class Merge(Block):
     """Take from several streams in turn.
 
     Latency: 1 cycle. Throughput: 1 per cycle. `o.ready` reaches `i[n].ready` combinationally.
     """
-
-    i: Any
-    o: Any
 
     def __init__(self, shape: ShapeLike, count: int) -> None:
         super().__init__(

@@ -241,7 +241,7 @@ class WorkQueue:
 
     def _discard_steps(self) -> None:
         """At a reset: free every slot, with no completion."""
-        qp, m, s = self._qp, self._qp.m, self._qp.s
+        m, s = self._qp.m, self._qp.s
         with m.State("DISCARD"):
             m.d.comb += self._address.eq(s.head)
             m.next = "DISCARD_FREE"
