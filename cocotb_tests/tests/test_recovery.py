@@ -228,6 +228,7 @@ def test_a_queued_resend_is_cancelled_when_its_packet_arrives(net):
     a = silent_peer(net, 3, reorder_ns=1)
     a.host.nic.controller.deny_port(1)
     a.host.nic.controller.deny_port(2)
+    net.run_for(3)
     inject(net, a, forge(a, Opcode.NACK, 1, Nack(Reason.NO_RESOURCE, 0, 1)))
     inject(
         net, a, forge(a, Opcode.SACK, 0xFFFFFF, sack(0xFFFFFF, 0x1000001, 1, 0b10, rcvd_bytes=2))

@@ -202,7 +202,7 @@ def test_replies_wait_for_memory_and_report_that_as_service_time(net):
 def test_a_full_buffer_nacks_and_slow_memory_asks_for_a_penalty(net):
     a, b = net.connect()
     for plane in range(2):
-        b.host.card.stall(f"data{plane}_w", 5000)
+        b.host.card.stall(f"data{plane}_w", 9000)
     net.write(a, 16 * 4096)
     assert net.wait() == [Status.SUCCESS]
     assert {packet.header.reason for packet in packets(net, "nack")} == {Reason.NO_PKT_BUFFER}

@@ -9,6 +9,8 @@ from mrc_driver.config import MAX_MTU, MAX_WIMM
 from mrc_driver.congestion import MAX_WINDOW, CongestionProfile
 
 _OVERHEAD = 128  # headers, FCS, preamble and gap of a frame, roughly
+_CYCLES_PER_SACK = 160
+_BACKLOG_CYCLES = 2000  # that replies can wait in the engines' queues
 _PIPELINE_CYCLES = 100  # through both NICs, there and back
 
 
@@ -55,12 +57,15 @@ def qp_options(
     """Derive whatever is None."""
     gbps = config.planes * config.link_gbps
     rtt = base_rtt_ns(config, network, mtu)
-    # One SACK for two packets of each plane. Small packets count as 1,024 bytes.
-    packets_per_sack = 2 * config.planes
+    # One SACK for two packets of each plane, or for more if that is too often for the engines.
+    packet_cycles = (mtu + _OVERHEAD) * 8 / gbps * config.clock_mhz / 1000
+    packets_per_sack = max(2 * config.planes, min(16, int(_CYCLES_PER_SACK / packet_cycles)))
+    # Small packets count as 1,024 bytes.
     threshold = packets_per_sack * max(mtu, 1024) - 1
     # A busy QP's packets also wait in the lane, and for the packet that draws their SACK.
     waits_ns = (packets_per_sack * mtu / config.planes + MAX_MTU) * 8 / config.link_gbps
     loaded = rtt + waits_ns + 2 * network.jitter_ns
+    longest = loaded + max(loaded, _BACKLOG_CYCLES * 1000 / config.clock_mhz)
     congestion: CongestionProfile
     if cc == "fixed":
         congestion = FixedWindow(cwnd or min(MAX_WINDOW, round(1.5 * loaded * gbps / 8)))
@@ -81,7 +86,7 @@ def qp_options(
         max_wimm=min(max_wimm, MAX_WIMM),
         sack_threshold=threshold,
         base_rtt_ns=loaded,
-        timeout_ns=1000 * timeout_us if timeout_us else 2 * loaded + 1.5 * network.queue_ns,
+        timeout_ns=1000 * timeout_us if timeout_us else longest + 1.5 * network.queue_ns,
         probe_interval_ns=1.25 * loaded + network.queue_ns,
         retry_linear=defaults.retry_linear if retry_linear is None else retry_linear,
         retry_exponential=(

@@ -26,6 +26,7 @@ from mrc_rtl.requestor.sending import Sending
 from mrc_rtl.requestor.timers import Timers
 from mrc_rtl.requestor.work_queue import WorkQueue
 
+_BATCH = 16  # responses that may go ahead of a sender that is out of window
 _PAUSE = 64  # cycles between path probes, and after a full ring refused a completion
 
 
@@ -98,7 +99,17 @@ class Requestor(Block):
             context = port.payload if context is None else context
             return Source(port.valid & allowed & ~self.bus.hold, context, port.ready, step)
 
-        may_feed, any_lane = self.feedback_room, (self.lanes.idle & self.ports).any()
+        # The packet that fills a window asks for a SACK. Were each SACK to free one more such
+        # packet, replies would swamp the engine; so waiting ones are taken first, as a batch.
+        ahead = Signal(range(_BATCH + 1), name="responses_ahead")
+        with m.If(sending.window_spent):
+            m.d.sync += ahead.eq(_BATCH)
+        with m.Elif(sending.scheduler.sent):
+            m.d.sync += ahead.eq(0)
+        with m.Elif(self.response.ready & (ahead != 0)):
+            m.d.sync += ahead.eq(ahead - 1)
+        may_send = (self.lanes.idle & self.ports).any() & ~(self.response.valid & (ahead != 0))
+        may_feed = self.feedback_room
         may_probe = self._rested(m, "probe", queues["probe"].ready)
         may_complete = self._rested(m, "complete", work.refused)
         window, fault, response = self.window, self.read_fault, self.response
@@ -116,7 +127,7 @@ class Requestor(Block):
             Event.TIMER: source(timers.clock.alarm, None, "TIMER", may_feed),
             Event.COMPLETE: source(queues["complete"], None, "COMPLETE", may_complete),
             Event.PROBE: source(queues["probe"], None, "PROBE", may_probe),
-            Event.SEND: source(sending.scheduler.o, None, "SEND", any_lane),
+            Event.SEND: source(sending.scheduler.o, None, "SEND", may_send),
         }
 
     def _small_steps(self, qp: Qp, window: MprWindow, given: Fields) -> None:

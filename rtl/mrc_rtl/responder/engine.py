@@ -38,7 +38,7 @@ _IMMEDIATE = (Opcode.WRITE_LAST_IMM, Opcode.WRITE_ONLY_IMM)
 class Responder(Block):
     """Decides at once; its replies then wait in the commit stage for the writes before them.
 
-    A write takes 5 cycles, 2 more if it moves cack_psn, and 9 more if it causes a SACK.
+    A write takes 5 cycles, 2 more if it closes a gap, and 9 more if it causes a SACK.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -208,7 +208,7 @@ class _Logic:
     def _check_steps(self) -> None:
         m, s, io, packet, bth = self.m, self.s, self.io, self.packet, self.bth
         flags = "running from_peer endpoint probe immediate ends sized agrees beyond old ancient"
-        x = Fields("is", dict.fromkeys(flags.split(), 1))
+        x = Fields("is", dict.fromkeys((*flags.split(), "in_order"), 1))
         distance = Signal(24)
         with m.State("PARSE"):
             length, whole = packet.payload_length, self.write.dma_length
@@ -237,6 +237,7 @@ class _Logic:
             m.d.sync += assign(
                 x,
                 beyond=(distance >= self.options.mpr * MPR_UNIT) | (distance >= self.config.mpr),
+                in_order=(distance == 0) & (s.ooo_count == 0),
                 old=distance > 1 << 23,
                 ancient=distance < (1 << 24) - (1 << 15) - 1,  # too old for ack_psn_offset
             )
@@ -310,7 +311,6 @@ class _Logic:
             self.stash.put(self.bth.psn)
         with m.If(s.admitted.all()):
             self._tell_requestor(failed=False)
-        self.bitmap.record(self.bth.psn, x.ends)
         m.d.sync += assign(
             s,
             admitted=s.admitted + 1,
@@ -320,8 +320,12 @@ class _Logic:
         )
         m.d.sync += self.always_ack.eq(0)
         m.next = "TRIGGER"
-        with m.If(self.moved):
-            m.next = "ADVANCE"
+        with m.If(x.in_order):
+            self.bitmap.step_over(x.ends)
+        with m.Else():
+            self.bitmap.record(self.bth.psn, x.ends)
+            with m.If(self.moved):
+                m.next = "ADVANCE"
 
     def _trigger_steps(self) -> None:
         m, s, bth, first = self.m, self.s, self.bth, self.stash.first

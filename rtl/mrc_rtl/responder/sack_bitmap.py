@@ -72,6 +72,12 @@ class SackBitmap:
         with m.If(near_before(s.max_rcv, psn)):
             m.d.sync += s.max_rcv.eq(psn)
 
+    def step_over(self, ends_message: Any) -> None:
+        """In place of `record`, for cack_psn + 1 when nothing is held above it."""
+        s = self._s
+        self._m.d.sync += [s.cack_psn.eq(s.cack_psn + 1), s.max_rcv.eq(s.cack_psn + 1)]
+        self._m.d.sync += s.msn.eq(s.msn + ends_message)
+
     def advance_steps(self, then: str) -> None:
         """Move cack_psn over the run of arrived PSNs, a word per lap."""
         m, s, word = self._m, self._s, self._word
