@@ -97,14 +97,16 @@ def _table(flows: list[FlowResult]) -> Table:
 
 
 def show_result(result: Result, out: Path) -> None:
-    console, flows = _console(), result.flows
+    console, flows = _console(), result.all_flows
     if len(flows) > _MOST_ROWS:
         flows = sorted(flows, key=_flow_ok)[:_MOST_ROWS]
     # Wrapped lines are better than digits cut off to fit a narrow window.
     console.width = max(console.width, _WIDEST_TABLE)
     console.print(_table(flows))
-    if len(flows) < len(result.flows):
-        console.print(f"and {len(result.flows) - len(flows):,} more flows")
+    if more := len(result.all_flows) - len(flows):
+        console.print(f"and {more:,} more flows")
+    for job in result.jobs:
+        console.print(f"job {job.name}: {job.status} after {job.completion_us:,.1f} us")
     for error in result.errors[:_MOST_ROWS]:
         console.print(f"\n{error}", soft_wrap=True)
 

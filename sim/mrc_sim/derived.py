@@ -8,7 +8,7 @@ from mrc_driver import QpOptions
 from mrc_sim import tuning
 from mrc_sim.fabric import port, timing
 from mrc_sim.fabric.packet import wire_bytes
-from mrc_sim.scenario import Scenario
+from mrc_sim.scenario import Scenario, transfers
 
 # How much slower than the estimate a run may be before it counts as stuck.
 _PATIENCE = 10
@@ -44,7 +44,7 @@ def _queue_ns(scenario: Scenario) -> float:
     """The longest wait at one port, if a queue can build up at all."""
     fabric = scenario.fabric
     senders: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
-    for flow in scenario.flow:
+    for flow, *_ in transfers(scenario):
         senders["into", flow.dst // fabric.hosts_per_t0].add(flow.src)
         senders["out of", flow.src // fabric.hosts_per_t0].add(flow.src)
     slowed = any(fault.kind == "slow" for fault in scenario.fault)
@@ -74,14 +74,16 @@ def limit_us(scenario: Scenario) -> float:
     window = min(nic.mpr or config.mpr, config.wqes, (nic.cwnd or 1 << 24) // nic.mtu)
 
     busy_ns: Counter[int] = Counter()
-    for flow in scenario.flow:
+    flows = transfers(scenario)
+    for flow, _, _, follows in flows:
         packets = flow.qps * flow.count * max(1, -(-flow.bytes // nic.mtu))
         frame = wire_bytes(min(flow.bytes, nic.mtu) + timing.header_bytes(scenario))
         packet_ns = max(8 * frame / gbps, _SLOWEST_PACKET_NS, round_ns / window)
+        rounds = 1 if follows is None else flow.count
         for host in (flow.src, flow.dst):
-            busy_ns[host] += round(packets * packet_ns + round_ns)
+            busy_ns[host] += round(packets * packet_ns + rounds * round_ns)
     # Past one half, retries run out long before the traffic would have ended.
     traffic_ns = _PATIENCE * max(busy_ns.values(), default=0) / max(delivered, 0.5) ** 2
-    waits_us = max((flow.start_us for flow in scenario.flow), default=0)
-    waits_us += sum(fault.for_us or 0 for fault in scenario.fault)
+    waits_us = max((flow.start_us for flow, *_ in flows), default=0)
+    waits_us += sum(fault.count * (fault.for_us or 0) for fault in scenario.fault)
     return waits_us + (traffic_ns + retries_ns(options)) / 1000

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import TypeVar
 
 from mrc_driver import Completion, CompletionQueue, Nic
 from mrc_driver.controller import Event
 from mrc_driver.cq import Ring
+from mrc_driver.rings import MAX_RING
 from mrc_sim.engine import Card
 from mrc_sim.errors import Violation
 from mrc_sim.fabric.addressing import host_ip, host_mac
@@ -49,6 +51,11 @@ class Host:
         """Who takes each QP's completions, by QP number."""
         self.follow(self.nic.events, self.events.append)
         self.cq = self.create_cq()
+
+    @cached_property
+    def receive_cq(self) -> CompletionQueue:
+        """Large, because a receive completion cannot wait for room."""
+        return self.create_cq(MAX_RING)
 
     def create_cq(self, size: int = 1024) -> CompletionQueue:
         """A queue whose completions go to `listeners`."""

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from mrc_driver import EvProfile, QueuePair
+from mrc_driver import EvProfile, MemoryRegion, QueuePair
 from mrc_sim import derived
+from mrc_sim.buffers import Arena
 from mrc_sim.capture import Capture
+from mrc_sim.connection import Connection, MrcConnection, Request
 from mrc_sim.engine import Engine
 from mrc_sim.fabric import Fabric, addressing
 from mrc_sim.host import Host
@@ -25,6 +27,8 @@ class Network:
         self.fabric = Fabric(self.scenario, self.kernel, capture)
         self.options = derived.qp_options(self.scenario)
         self.hosts: dict[int, Host] = {}
+        self.arena_regions: dict[tuple[int, bool], MemoryRegion] = {}
+        """Of the arenas, by host and by whether peers write to it."""
         self._profiles: dict[tuple[int, int | None], EvProfile] = {}
 
     def open_hosts(self, indices: Iterable[int]) -> None:
@@ -38,6 +42,21 @@ class Network:
         # Opening a driver takes simulated time, so every NIC must be in place before the first.
         for index, memory, card in parts:
             self.hosts[index] = Host(index, self.scenario, self.kernel, memory, card)
+
+    def arena(self, index: int, size: int, *, target: bool) -> Arena:
+        """A host's one region for sources, or for targets."""
+        host = self.hosts[index]
+        arena = Arena(host.memory, size)
+        region = host.nic.register_memory(arena.address, arena.length, remote_write=target)
+        self.arena_regions[index, target] = region
+        return arena
+
+    def open_connection(self, request: Request) -> Connection:
+        """A new pair of QPs, from one host's source arena to another's target arena."""
+        return MrcConnection(self, request)
+
+    def counters(self) -> dict[int, dict[str, int]]:
+        return {index: host.nic.counters() for index, host in self.hosts.items()}
 
     def profile(self, src: int, dst: int) -> EvProfile:
         """The EVs that suit the fabric's routing."""

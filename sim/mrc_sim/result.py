@@ -47,6 +47,26 @@ class FlowResult:
 
 
 @dataclass(frozen=True)
+class JobResult:
+    name: str
+    kind: str
+    status: str
+    data_ok: bool
+    start_us: float
+    finish_us: float
+    completion_us: float
+    flows: list[FlowResult]
+
+    @classmethod
+    def of(cls, name: str, kind: str, flows: list[FlowResult]) -> JobResult:
+        # A failed completion says more than the flows that it left unfinished.
+        first = min(flows, key=lambda f: (f.status == SUCCESS, f.status == UNFINISHED, f.finish_us))
+        start, finish = flows[0].start_us, max(flow.finish_us for flow in flows)
+        data_ok = all(flow.data_ok for flow in flows)
+        return cls(name, kind, first.status, data_ok, start, finish, finish - start, flows)
+
+
+@dataclass(frozen=True)
 class HostResult:
     host: int
     counters: dict[str, int]
@@ -61,12 +81,18 @@ class Result:
     mismatches: int
     fabric: dict[str, int]
     flows: list[FlowResult]
+    jobs: list[JobResult]
     hosts: list[HostResult]
     errors: list[str]
     """A mismatch's report, a broken bus rule, or where data was wrong."""
     bin_us: float
     t1_packets: dict[str, list[int]]
     """For each T1 that a fault names: the data packets sent towards it, by bin."""
+
+    @property
+    def all_flows(self) -> list[FlowResult]:
+        """The `[[flow]]` tables in order, and then the jobs' flows."""
+        return [*self.flows, *(flow for job in self.jobs for flow in job.flows)]
 
     def write(self, path: Path) -> None:
         with atomic(path) as file:

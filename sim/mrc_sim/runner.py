@@ -60,15 +60,17 @@ class _Run:
         traffic.check_memory()
         errors += traffic.errors
         edges_us = bin_edges_us(self._sim_time_us)
-        flows = [flow.result(edges_us) for flow in traffic.flows]
+        flows, jobs = traffic.results(edges_us)
+        statuses = {flow.status for flow in flows} | {job.status for job in jobs}
         return Result(
-            ok=not errors and all(flow.status == SUCCESS for flow in flows),
+            ok=not errors and statuses <= {SUCCESS},
             sim_time_us=self._sim_time_us,
             wall_s=round(time.monotonic() - self._began_s, 3),
             events_checked=network.engine.events_checked,
             mismatches=mismatches,
             fabric=asdict(network.fabric.counts),
             flows=flows,
+            jobs=jobs,
             hosts=self._hosts,
             errors=errors,
             bin_us=edges_us[1],
@@ -103,7 +105,7 @@ class _Run:
         self._stop()
         if ended:
             network.drain()
-        self._hosts = [HostResult(n, host.nic.counters()) for n, host in network.hosts.items()]
+        self._hosts = [HostResult(*host) for host in network.counters().items()]
         if ended:
             # Reading the counters took time, in which a timer may have sent something.
             network.drain()

@@ -8,6 +8,7 @@ from mrc_sim.scenario import (
     FabricSpec,
     Fault,
     Flow,
+    Job,
     NicSpec,
     Scenario,
     ScenarioError,
@@ -16,6 +17,8 @@ from mrc_sim.scenario import (
 )
 
 FLOW = "[[flow]]\nsrc = 0\ndst = 1\nbytes = 100\n"
+JOB = "[[job]]\nname = 'j'\nkind = 'all_to_all'\nbytes = 100\n"
+FAULT = FLOW + "[[fault]]\ntarget = 'plane:0'\n"
 MANUAL = (Path(__file__).parents[2] / "docs" / "scenarios.md").read_text()
 
 
@@ -62,6 +65,25 @@ def load(tmp_path):
         (FLOW + "[[fault]]\ntarget = 't1:0'", "t1:PLANE:T1"),
         (FLOW + "[[fault]]\ntarget = 't1:0:4'", "there is no T1 4"),
         (FLOW + "[[fault]]\nkind = 'gray'\ntarget = 'plane:0'", "fault[0].loss: is needed"),
+        (FAULT + "count = 2", "fault[0].period_us: is needed"),
+        (FAULT + "period_us = 5\nfor_us = 1", "fault[0].count: is needed"),
+        (FAULT + "period_us = 5\nfor_us = 5\ncount = 2", "less than period_us"),
+        (JOB + "hosts = 1", "job[0].hosts: must have at least two"),
+        (JOB + "hosts = 'all'", "job[0].hosts: must be a number of hosts"),
+        (JOB + "hosts = [1, 2, 1]", "names host 1 more than once"),
+        (JOB + "hosts = [1, 'x']", "job[0].hosts[1]: must be a whole number"),
+        (JOB + "hosts = {last = 3}", "takes count"),
+        (JOB + "hosts = {count = 3, step = 0}", "step from 1"),
+        (JOB + "hosts = 99999999999", "there is no host 99999999998"),
+        (JOB + "hosts = 131072", "the limit is 65536"),
+        (JOB.replace("all_to_all", "permutation") + "hosts = 8193", "at most 8192 hosts"),
+        (JOB.replace("100", str(2**32)) + "hosts = 2", "job[0].bytes: makes messages"),
+        (JOB + "hosts = 2\ncount = 2000000000", "job[0].count: makes"),
+        (JOB.replace("'j'", '"\\u001b[2J"') + "hosts = 2", "job[0].name: must be 1 to 64"),
+        (2 * (JOB + "hosts = 2\n"), "job[1].name: an earlier job"),
+        ("[fabric]\nhosts = 4\n" + JOB + "hosts = 5", "job[0].hosts: there is no host 4"),
+        ("[nic]\npreset = 'tiny'\n" + JOB + "hosts = 10", "would need 17 QPs"),
+        ("[fabric]\nrouting = 'srv6'\n" + JOB + "hosts = 18", "an EV profile for each peer"),
     ],
 )
 def test_a_bad_file_is_refused_in_one_line(load, text, message):
@@ -102,8 +124,8 @@ def test_the_built_in_scenario_is_small_and_lossy():
 
 
 def test_the_manual_names_every_key_and_its_examples_load(load):
-    for table in (Scenario, NicSpec, FabricSpec, Flow, Fault):
+    for table in (Scenario, NicSpec, FabricSpec, Flow, Job, Fault):
         for key in table.model_fields:
             assert re.search(rf"`\[*{key}\]*`", MANUAL), key
     examples = re.findall(r"```toml\n(.*?)```", MANUAL, re.S)
-    assert examples and all(load(example).flow for example in examples)
+    assert examples and all(load(example).flow_hosts for example in examples)

@@ -6,7 +6,7 @@ import random
 from array import array
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import copy
 from typing import Protocol
 from zlib import crc32
@@ -16,7 +16,7 @@ from mrc_sim.fabric import addressing
 from mrc_sim.fabric.addressing import PORT_USID, T0_USID, T1_USID
 from mrc_sim.fabric.faults import FaultMap
 from mrc_sim.fabric.packet import WRITES, Packet
-from mrc_sim.fabric.port import Port, Switching, span_ps
+from mrc_sim.fabric.port import Port, Switching
 from mrc_sim.fabric.timing import plane_bdp_bytes
 from mrc_sim.kernel import NEVER, NS, US, Kernel
 from mrc_sim.scenario import Scenario
@@ -97,13 +97,11 @@ class Fabric:
 
     def start(self) -> None:
         """Make now scenario time 0."""
-        self._shared.origin_ps = origin = self._kernel.now
+        self._shared.origin_ps = self._kernel.now
         for fault in self._scenario.fault:
             kind, numbers = fault.where
             if kind == "port" and fault.kind == "down" and numbers[0] in self._endpoints:
-                for time_ps, change in zip(span_ps(fault), (1, -1), strict=True):
-                    if time_ps != NEVER:
-                        self._kernel.at(origin + time_ps, self._outage, *numbers, change)
+                self._plan_outage(numbers[0], numbers[1], fault.spans_us())
 
     @property
     def now_ps(self) -> int:
@@ -246,6 +244,18 @@ class Fabric:
     def _lost(self, packet: Packet) -> None:
         if meter := self._meter_of(packet):
             meter.lost(packet)
+
+    def _plan_outage(
+        self, host: int, plane: int, spans_us: Iterator[tuple[float, float | None]]
+    ) -> None:
+        """One at a time, because a port may flap far more often than the run lasts."""
+        if span := next(spans_us, None):
+            at, origin, (start_us, end_us) = self._kernel.at, self._shared.origin_ps, span
+            at(max(self._kernel.now, origin + round(start_us * US)), self._outage, host, plane, 1)
+            if end_us is not None:
+                end_ps = max(self._kernel.now, origin + round(end_us * US))
+                at(end_ps, self._outage, host, plane, -1)
+                at(end_ps, self._plan_outage, host, plane, spans_us)
 
     def _outage(self, host: int, plane: int, change: int) -> None:
         # Counted, because faults on one port may overlap.

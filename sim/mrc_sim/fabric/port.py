@@ -66,10 +66,14 @@ class Switching:
             self.lost(packet)
 
 
-def span_ps(fault: Fault) -> tuple[int, int]:
-    """When a fault begins and ends, in scenario time."""
+def _timing_ps(fault: Fault) -> tuple[int, int, int, int]:
+    """A fault's first start and last end in scenario time, its period and its length."""
     start = round(fault.at_us * US)
-    return start, NEVER if fault.for_us is None else start + round(fault.for_us * US)
+    if fault.for_us is None:
+        return start, NEVER, NEVER, NEVER
+    length = round(fault.for_us * US)
+    period = round(fault.period_us * US) if fault.period_us else NEVER
+    return start, start + (fault.count - 1) * period + length, period, length
 
 
 class Port:
@@ -110,7 +114,7 @@ class Port:
         self._shared = shared
         self._arrive = arrive
         self._far_end = far_end
-        self._faults = [(*span_ps(fault), fault) for fault in faults]
+        self._faults = [(*_timing_ps(fault), fault) for fault in faults]
         self._marks = marks
         self._trim_dscp = _TRIMMED_LASTHOP if last_hop else _TRIMMED
         self._ps_per_byte = 0 if transparent else shared.ps_per_byte
@@ -171,8 +175,9 @@ class Port:
     def _send(self, packet: Packet) -> None:
         shared = self._shared
         now, ps_per_byte, lost = shared.kernel.now, self._ps_per_byte, False
-        for start, end, fault in self._faults:
-            if start <= now - shared.origin_ps < end:
+        for start, end, period, length, fault in self._faults:
+            time_ps = now - shared.origin_ps
+            if start <= time_ps < end and (time_ps - start) % period < length:
                 if fault.gbps is not None:
                     ps_per_byte = max(ps_per_byte, 8000 / fault.gbps)
                 elif fault.loss is None or shared.rng.random() < fault.loss:

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from mrc_sim.errors import InputError
-from mrc_sim.scenario.model import SWITCH_PORTS, FabricSpec, Fault, Flow, NicSpec, Scenario
+from mrc_sim.scenario.model import SWITCH_PORTS, FabricSpec, Fault, Flow, Job, NicSpec, Scenario
 from mrc_sim.scenario.rules import problems
 
 MAX_FILE_BYTES = 16 << 20
@@ -24,6 +24,7 @@ _TABLES: dict[str, type[BaseModel]] = {
     "nic": NicSpec,
     "fabric": FabricSpec,
     "flow": Flow,
+    "job": Job,
     "fault": Fault,
 }
 
@@ -42,8 +43,10 @@ def load_scenario(path: Path) -> Scenario:
         if len(raw) > MAX_FILE_BYTES:
             raise ScenarioError(f"a scenario is at most {MAX_FILE_BYTES >> 20} MiB")
         scenario = parse_scenario(tomllib.loads(_decode(raw)))
-        if not scenario.flow:
-            raise ScenarioError("nothing to run: add a [[flow]] with src, dst and bytes")
+        if not scenario.flow and not scenario.job:
+            raise ScenarioError(
+                "nothing to run: add a [[flow]] with src, dst and bytes, or a [[job]]"
+            )
     except tomllib.TOMLDecodeError as error:
         raise ScenarioError(f"{path}: not valid TOML: {error}") from None
     except ScenarioError as error:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -12,6 +14,7 @@ from mrc_driver.config import MAX_MESSAGE, MPR_UNIT, MTUS, NicConfig, preset
 SWITCH_PORTS = 512
 MAX_HOSTS = SWITCH_PORTS * SWITCH_PORTS // 2
 MAX_TIME_US = 1e9
+MAX_COUNT = 1_000_000_000
 TARGET_FORMS = {
     "t1": ("PLANE", "T1"),
     "link": ("PLANE", "T0", "T1"),
@@ -47,6 +50,38 @@ def _known_target(target: str) -> str:
         forms = ", ".join(":".join((name, *parts)) for name, parts in TARGET_FORMS.items())
         raise ValueError(f"must have one of the forms {forms}, not {target!r}")
     return target
+
+
+def _host_list(value: object) -> object:
+    """A number of hosts from 0, or a table of `first`, `count` and `step`, as a list."""
+    table = {"count": value} if type(value) is int else value
+    if not isinstance(table, dict):
+        if not isinstance(value, list | tuple):
+            raise ValueError("must be a number of hosts, a list, or a table with a count")
+        return tuple(value)
+    if "count" not in table or not set(table) <= {"first", "count", "step"}:
+        raise ValueError("as a table, takes count and perhaps first and step")
+    first, count, step = table.get("first", 0), table["count"], table.get("step", 1)
+    if any(type(n) is not int for n in (first, count, step)) or first < 0 or min(count, step) < 1:
+        raise ValueError("takes whole numbers: first from 0, count and step from 1")
+    if (last := first + (count - 1) * step) >= MAX_HOSTS:
+        raise ValueError(f"there is no host {last}; a fabric has at most {MAX_HOSTS}")
+    return tuple(range(first, last + 1, step))
+
+
+def _distinct_hosts(hosts: tuple[int, ...]) -> tuple[int, ...]:
+    if len(hosts) < 2:
+        raise ValueError("must have at least two hosts")
+    host, times = Counter(hosts).most_common(1)[0]
+    if times > 1:
+        raise ValueError(f"names host {host} more than once")
+    return hosts
+
+
+def _printable(name: str) -> str:
+    if not name.strip() or len(name) > 64 or not name.isprintable():
+        raise ValueError("must be 1 to 64 printable characters")
+    return name
 
 
 _Word = BeforeValidator(_fold)
@@ -113,12 +148,26 @@ class Flow(_Table):
     src: _Host
     dst: _Host
     bytes: Annotated[int, Field(ge=0, le=MAX_MESSAGE)]
-    count: Annotated[int, Field(ge=1, le=1_000_000_000)] = 1
+    count: Annotated[int, Field(ge=1, le=MAX_COUNT)] = 1
     qps: Annotated[int, Field(ge=1)] = 1
     op: Annotated[Literal["write", "write_imm"], _Word] = "write"
     start_us: _Instant = 0
     src_offset: _Offset = 0
     dst_offset: _Offset = 0
+
+
+class Job(_Table):
+    """One `[[job]]`: a pattern of flows, done `count` times. Its QPs share the `bytes`."""
+
+    name: Annotated[str, AfterValidator(_printable)]
+    kind: Annotated[Literal["permutation", "incast", "all_to_all", "all_reduce"], _Word]
+    hosts: Annotated[
+        tuple[_Host, ...], BeforeValidator(_host_list), AfterValidator(_distinct_hosts)
+    ]
+    bytes: Annotated[int, Field(ge=0)]
+    count: Annotated[int, Field(ge=1)] = 1
+    qps: Annotated[int, Field(ge=1)] = 1
+    start_us: _Instant = 0
 
 
 class Fault(_Table):
@@ -128,6 +177,8 @@ class Fault(_Table):
     target: Annotated[str, _Word, AfterValidator(_known_target)]
     at_us: _Instant = 0
     for_us: _Duration | None = None
+    period_us: Annotated[float, Field(ge=1, le=MAX_TIME_US)] | None = None
+    count: Annotated[int, Field(ge=1, le=1_000_000)] = 1
     loss: _Chance | None = None
     gbps: Annotated[float, Field(ge=0.001)] | None = None
 
@@ -136,6 +187,12 @@ class Fault(_Table):
         """The target's kind and numbers, such as `("t1", (0, 2))`."""
         kind, *numbers = self.target.split(":")
         return kind, tuple(map(int, numbers))
+
+    def spans_us(self) -> Iterator[tuple[float, float | None]]:
+        """Each time that the fault begins, and ends if it does."""
+        for n in range(self.count):
+            start = self.at_us + n * (self.period_us or 0)
+            yield start, None if self.for_us is None else start + self.for_us
 
 
 class Scenario(_Table):
@@ -146,9 +203,11 @@ class Scenario(_Table):
     nic: NicSpec = NicSpec()
     fabric: FabricSpec = FabricSpec()
     flow: Annotated[tuple[Flow, ...], _List] = ()
+    job: Annotated[tuple[Job, ...], _List] = ()
     fault: Annotated[tuple[Fault, ...], _List] = ()
 
     @property
     def flow_hosts(self) -> list[int]:
         """The hosts that send or receive, in order."""
-        return sorted({host for flow in self.flow for host in (flow.src, flow.dst)})
+        hosts = {host for flow in self.flow for host in (flow.src, flow.dst)}
+        return sorted(hosts.union(*(job.hosts for job in self.job)))

@@ -5,8 +5,13 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from mrc_driver.config import MAX_MESSAGE
 from mrc_sim.buffers import MEMORY_LIMIT, place_bytes
-from mrc_sim.scenario.model import SWITCH_PORTS, TARGET_FORMS, Scenario
+from mrc_sim.scenario import workloads
+from mrc_sim.scenario.model import MAX_COUNT, SWITCH_PORTS, TARGET_FORMS, Scenario
+
+MAX_ACTIVE_HOSTS = 8192
+MAX_CONNECTIONS = 65_536
 
 Problems = Iterator[tuple[str, str]]
 
@@ -14,6 +19,7 @@ Problems = Iterator[tuple[str, str]]
 def problems(scenario: Scenario) -> Problems:
     yield from _nic(scenario)
     yield from _fabric(scenario)
+    yield from _jobs(scenario)
     yield from _flows(scenario)
     yield from _faults(scenario)
 
@@ -55,23 +61,46 @@ def _fabric(scenario: Scenario) -> Problems:
         yield "fabric.srh", 'needs routing = "srv6"'
 
 
+def _jobs(scenario: Scenario) -> Problems:
+    """What can be told before the jobs are expanded into flows, which may be many."""
+    names: set[str] = set()
+    connections = sum(flow.qps for flow in scenario.flow)
+    for index, job in enumerate(scenario.job):
+        name = f"job[{index}]"
+        if job.name in names:
+            yield f"{name}.name", f"an earlier job is also called {job.name!r}"
+        names.add(job.name)
+        if (size := workloads.message_bytes(job)) > MAX_MESSAGE:
+            yield f"{name}.bytes", f"makes messages of {size} bytes; the limit is 2 GiB"
+        if (count := workloads.messages(job)) > MAX_COUNT:
+            yield f"{name}.count", f"makes {count} messages per QP; the limit is {MAX_COUNT}"
+        connections += workloads.pair_count(job) * job.qps
+        if connections > MAX_CONNECTIONS:
+            yield (
+                f"{name}.{'qps' if job.qps > 1 else 'hosts'}",
+                f"makes {connections} pairs of QPs in all; the limit is {MAX_CONNECTIONS}",
+            )
+
+
 def _flows(scenario: Scenario) -> Problems:
     hosts, most_qps = scenario.fabric.hosts, scenario.nic.config.qps
     profiles = scenario.nic.config.profiles
     qps: Counter[int] = Counter()
     peers: defaultdict[int, set[int]] = defaultdict(set)
     memory = 0
-    for index, flow in enumerate(scenario.flow):
-        name = f"flow[{index}]"
+    for flow, name, job, _ in workloads.transfers(scenario):
         if flow.src == flow.dst:
             yield f"{name}.dst", f"must differ from src; both are {flow.src}"
-        for key, host in (("src", flow.src), ("dst", flow.dst)):
+        for end, host in (("src", flow.src), ("dst", flow.dst)):
+            key = end if job is None else "hosts"
             if host >= hosts:
                 yield f"{name}.{key}", _no_such("host", host, hosts)
             qps[host] += flow.qps
+            if len(qps) > MAX_ACTIVE_HOSTS:
+                yield f"{name}.{key}", f"at most {MAX_ACTIVE_HOSTS} hosts may have traffic"
             if qps[host] > most_qps:
                 yield (
-                    f"{name}.qps",
+                    f"{name}.{'qps' if job is None or flow.qps > 1 else 'hosts'}",
                     f"host {host} would need {qps[host]} QPs,"
                     f" and preset {scenario.nic.preset} has {most_qps}",
                 )
@@ -111,5 +140,15 @@ def _faults(scenario: Scenario) -> Problems:
                 yield f"{name}.{key}", f'is needed with kind = "{owner}"'
             if fault.kind != owner and value is not None:
                 yield f"{name}.{key}", f'goes only with kind = "{owner}"'
+        if fault.period_us is None:
+            if fault.count > 1:
+                yield f"{name}.period_us", "is needed with a count above 1"
+        elif "count" not in fault.model_fields_set:
+            yield f"{name}.count", "is needed with period_us"
+        elif fault.for_us is None or fault.for_us >= fault.period_us:
+            yield (
+                f"{name}.for_us",
+                f"must be given, and be less than period_us ({fault.period_us:g})",
+            )
         if fault.gbps is not None and fault.gbps > config.link_gbps:
             yield f"{name}.gbps", f"must not exceed the link's {config.link_gbps} Gb/s"
