@@ -1,4 +1,4 @@
-"""Make Yosys's Verilog short and readable, without changing what it means."""
+"""Make Yosys's Verilog short and readable."""
 
 import re
 from collections import Counter
@@ -49,13 +49,19 @@ def _replace_children(body: str, rename: Callable[[str], str]) -> str:
 
 
 def _zero_loop(match: re.Match[str]) -> str:
+    """Only to keep X out of simulation: the NIC wipes by itself what must start as zero.
+
+    Synthesis tools would unroll the loop, which takes Yosys minutes for the larger memories.
+    """
     memory, last_row, width = match.groups()
     block = re.sub(r"\W", "_", _plain(memory))
     return (
+        f"`ifndef SYNTHESIS\n"
         f"  initial begin : clear_{block}\n"
         f"    integer row_;\n"
         f"    for (row_ = 0; row_ <= {last_row}; row_ = row_ + 1) {memory}[row_] = {width}'h0;\n"
         f"  end\n"
+        f"`endif\n"
     )
 
 
