@@ -258,3 +258,12 @@ def test_dynamic_mpr_follows_the_responder(net):
         assert max(frame.psn for frame in frames(net, "data")) == first + window
         assert set(net.wait()) == {Status.SUCCESS}
         first += 301
+
+
+@quick()
+def test_an_mpr_of_0_is_counted_and_changes_nothing(net):
+    a = silent_peer(net, dynamic_mpr=True)
+    inject(net, a, forge(a, Opcode.SACK, 1, sack(1, 1)))
+    net.write(a, MTU)
+    net.run_for(3)
+    assert (counters(a)["rx_mpr_zero"], len(frames(net, "data"))) == (1, 5)

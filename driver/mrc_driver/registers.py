@@ -145,6 +145,7 @@ _COUNTERS = {
     "qp_errors": "Requestors that entered ERROR",
     "drop_event": "Events lost to a full event ring",
     "ring_write_faults": "Completion writes that got an AXI error",
+    "rx_mpr_zero": "SACKs that gave no window although dynamic MPR is on",
 }
 COUNTERS = {
     name: _add(name, 0x400 + 4 * n, 32, Access.READ, 0, doc)

@@ -34,22 +34,25 @@ class Status(IntEnum):
 
 class CqeKind(IntEnum):
     SEND = 1
-    """`index` is the work request's. Unsignalled ones before it have succeeded."""
     RECEIVE = 2
-    """`index` is the receive's, `value` the immediate and `length` the message's."""
     RECEIVES_FLUSHED = 3
-    """The QP failed: no further receive will complete."""
     QP_ERROR = 4
-    """`status` is the cause, or WR_FLUSH_ERR if the responder or the host caused it."""
     EV_STATE = 5
-    """`index` is the EV, and `value` 1 for GOOD or 2 for ASSUMED_BAD."""
     LINK = 6
-    """`value` is the new `link_up`."""
     PEER_PORTS = 7
-    """A port status update: `address`, request id in `index`, mask in `value`."""
     ENDPOINT_REPLY = 8
-    """From `address`: request id in `index`, op in `length`, RTT in ticks in `value`."""
 
+
+KINDS = {
+    CqeKind.SEND: "`index` is the work request's. Unsignalled ones before it have succeeded",
+    CqeKind.RECEIVE: "`index` is the receive's, `value` the immediate, `length` the message's",
+    CqeKind.RECEIVES_FLUSHED: "The QP failed: no further receive will complete",
+    CqeKind.QP_ERROR: "`status` is the cause; WR_FLUSH_ERR if the responder or host failed it",
+    CqeKind.EV_STATE: "`index` is the EV, and `value` 1 for GOOD or 2 for ASSUMED_BAD",
+    CqeKind.LINK: "`value` is the new `link_up`",
+    CqeKind.PEER_PORTS: "A port status update: `address`, request id in `index`, mask in `value`",
+    CqeKind.ENDPOINT_REPLY: "From `address`: id in `index`, op in `length`, RTT ticks in `value`",
+}
 
 WQE = Layout(
     "wqe",

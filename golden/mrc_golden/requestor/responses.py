@@ -36,6 +36,8 @@ def _sack(qp: RequestorQp, sack: Sack, rtx: bool, plane: int, rtt: int | None, n
     if psn_diff(sack.cack_psn, window.next_psn) >= 0:
         return False
     qp.evs.strikes[plane] = 0
+    if qp.options.dynamic_mpr and not sack.mpr:
+        qp.shared.counters["rx_mpr_zero"] += 1
     acked = max(psn_diff(sack.rcvd_bytes, qp.rcvd_bytes), 0) << 8
     if acked:
         qp.rcvd_bytes = sack.rcvd_bytes

@@ -140,6 +140,7 @@ class Responses:
                     qp.wake.send.eq((s.unsent != 0) | s.resend_pending),
                 ]
                 self._health.heard_from(qp.plane)
+                m.d.comb += qp.io.counts.rx_mpr_zero.eq(qp.options.dynamic_mpr & (sack.mpr == 0))
                 with m.If(x.newly > 0):
                     m.d.sync += assign(
                         s, rcvd_bytes=sack.rcvd_bytes, inflight=s.inflight - (x.newly << 8)
