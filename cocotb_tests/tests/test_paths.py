@@ -81,7 +81,7 @@ def test_denied_evs_and_ports_carry_nothing_until_restored(net):
     a.qp.profile.restore(0, 2, 4, 5, 6)
     a.host.nic.controller.restore_port(2)
     net.wait()
-    net.run_for(17)  # a plane that had no EV is looked at again within one timeout
+    net.run_for(1.024 * 2**net.options.timeout)  # until an empty plane is looked at again
     assert set(send(net, a, 30)) == set(range(8))
 
 
