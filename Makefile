@@ -6,13 +6,16 @@ CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 PYTHON ?= python3
 RUN := PATH="$(CURDIR)/$(ENV)/bin:$$PATH"
 
-.PHONY: demo test lint env
+.PHONY: demo test test-browser lint env
 
 demo: $(READY)
 	$(RUN) mrc cosim --out out/demo
 
 test: $(READY)
 	$(RUN) pytest -n auto --maxprocesses 4 --dist loadfile $(PYTEST_ARGS)
+
+test-browser: $(READY)
+	$(RUN) pytest sim/browser_tests
 
 lint: $(READY)
 	$(RUN) ruff check
@@ -44,7 +47,7 @@ $(ENV)/.tools:
 	@touch $@
 endif
 
-# The figures of docs/performance.md, on the RTL. This takes about half an hour.
+# The figures of docs/performance.md, on the RTL. This takes about ten minutes.
 .PHONY: targets
 targets: $(READY)
 	$(RUN) python benchmarks/targets.py

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import argparse
 import json
+import re
 import subprocess
 import sys
 import tempfile
 from collections import Counter
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -43,22 +44,23 @@ BLOCKS: dict[str, Any] = {
 }
 _LUTS_OF_MEMORY = {"RAM32M": 4, "RAM64M": 4, "RAM32M16": 8, "RAM64M8": 8, "RAM64X1D": 2}
 _LUTS_OF_MEMORY |= {"RAM128X1D": 4, "RAM256X1D": 8, "SRL16E": 1, "SRLC32E": 1}
+_SYNTHESIS = "synth_xilinx -family xcup -nowidelut -abc9 -flatten -noiopad"
 _FREE = ("MUXF", "INV")  # they cost no level of their own
 
 
 def synthesise(verilog: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "block.v").write_text(verilog)
-        script = (
-            "synth_xilinx -family xcup -nowidelut -flatten -noiopad -top block; write_json n.json"
+        script = f"{_SYNTHESIS} -top block; write_json n.json"
+        subprocess.run(
+            ["yosys", "-qq", "-p", script, "block.v"], cwd=folder, check=True, capture_output=True
         )
-        subprocess.run(["yosys", "-qq", "-p", script, "block.v"], cwd=folder, check=True)
         module: dict[str, Any] = json.loads(Path(folder, "n.json").read_text())["modules"]["block"]
     return module
 
 
 def levels(module: dict[str, Any]) -> dict[str, int]:
-    """The LUT levels before each register and output, by name. A carry chain counts as one."""
+    """LUT levels on the deepest path to each register. A carry chain counts as one."""
 
     def pins(cell: dict[str, Any], direction: str) -> list[int]:
         ports = [port for port, way in cell["port_directions"].items() if way == direction]
@@ -77,15 +79,26 @@ def levels(module: dict[str, Any]) -> dict[str, int]:
         cost = not (kind.startswith(_FREE) or (carry and in_chain))
         return cost + max(depth(source, carry) for source in pins(drivers[bit], "input"))
 
+    def start(bit: int) -> int:
+        while bit in drivers:
+            carry = drivers[bit]["type"].startswith("CARRY")
+            bit = max(pins(drivers[bit], "input"), key=partial(depth, in_chain=carry))
+        return bit
+
     names = {b: n for n, net in module["netnames"].items() if "$" not in n for b in net["bits"]}
     found: dict[str, int] = {}
+
+    def note(end: str, bits: list[int]) -> None:
+        bit = max(bits, key=depth)
+        path = f"{names.get(start(bit), '?')} > {re.sub(r'[.0-9]+$', '', end)}"
+        found[path] = max(found.get(path, 0), depth(bit))
+
     for name, cell in module["cells"].items():
         outputs = pins(cell, "output")
         if outputs and outputs[0] not in drivers:
-            name = names.get(outputs[0], name)
-            found[name] = max(found.get(name, 0), *map(depth, pins(cell, "input")))
+            note(names.get(outputs[0], name), pins(cell, "input"))
     for name, port in module["ports"].items():
-        found[name] = max(found.get(name, 0), *map(depth, port["bits"]))
+        note(name, port["bits"])
     return found
 
 
@@ -93,7 +106,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("blocks", nargs="*", metavar="BLOCK", help=", ".join(BLOCKS))
     parser.add_argument("--preset", default="100g")
-    parser.add_argument("--paths", action="store_true", help="name the ends of the deepest paths")
+    parser.add_argument("--paths", action="store_true", help="name the deepest paths")
     arguments = parser.parse_args()
     if unknown := set(arguments.blocks) - set(BLOCKS):
         parser.error(f"no such block: {', '.join(sorted(unknown))}")
@@ -108,7 +121,7 @@ def main() -> None:
         row = (f"{luts:,}", f"{flops:,}", f"{rams:g}", kinds["URAM288"], kinds["DSP48E2"])
         print(f"| `{name}` | {' | '.join(map(str, row))} | {max(deepest.values())} |", flush=True)
         if arguments.paths:
-            print(*(f"{n}: {end}" for end, n in deepest.most_common(40)), sep=", ", flush=True)
+            print(*(f"{n}: {end}" for end, n in deepest.most_common(25)), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ class RtlEngine(Engine):
         stalls = Stalls(job.stalls, f"stalls {job.scenario.seed} {host}")
         models.begin(memory, self.host_latency_ps, stalls)
         checker = Lockstep(pins.wrapper.config, job.out / trace_name(host), host, self.congestion)
-        self._checkers[host] = checker
+        self._checkers[host], self.models[host] = checker, checker.model
         self._open.append(checker)
         self._nics.append(RtlNic(pins, index, host, models, checker, transmit, self.run_until))
         return self._nics[-1]

@@ -166,4 +166,5 @@ def test_cosim_catches_a_planted_bug(tmp_path, file, right, wrong, host, scenari
     result = json.loads((out / "result.json").read_text())
     assert (done.returncode, result["mismatches"]) == (1, 1)
     assert re.search(says, result["errors"][0])
+    assert re.search("<th>model</th><th>RTL</th>.*class=.failed", (out / "report.html").read_text())
     assert mrc("diff", out / f"host{host}.trace.jsonl").returncode == 1

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from mrc_golden.congestion.nscc import Nscc
 from mrc_golden.congestion.slot import Algorithm
+from mrc_golden.nic import Model
 from mrc_sim.fabric.clos import Endpoint
 from mrc_sim.golden_nic import GoldenNic
 from mrc_sim.kernel import NS, Kernel
@@ -37,13 +38,17 @@ class Engine:
         self.scenario = scenario
         self.kernel = kernel or Kernel()
         self.host_latency_ps = round(scenario.nic.host_latency_ns * NS)
+        self.models: dict[int, Model] = {}
+        """By host: its golden NIC, or the model that its RTL is in lockstep with."""
 
     def make_card(self, host: int, memory: HostMemory, transmit: Transmit) -> Card:
         """Call this for every host before time moves."""
         config = self.scenario.nic.config
-        return GoldenNic(
+        nic = GoldenNic(
             config, self.kernel, memory, transmit, self.host_latency_ps, self.congestion
         )
+        self.models[host] = nic.model
+        return nic
 
     def run_until(self, done: Callable[[], object], limit_ps: int) -> bool:
         """Block until `done()` holds (True) or the kernel's time reaches `limit_ps` (False)."""

@@ -13,12 +13,13 @@ from mrc_sim.errors import InputError
 
 RESULT = "result.json"
 CAPTURE = "wire.pcapng"
+REPORT = "report.html"
 BUILD_LOG = "build.log"
 SIMULATOR_LOG = "sim.log"
 WAVES = {"verilator": "waves.vcd", "icarus": "waves.fst"}
 
 _PARTIAL = ".partial"
-_NAMES = (RESULT, CAPTURE, BUILD_LOG, SIMULATOR_LOG, *WAVES.values())
+_NAMES = (RESULT, REPORT, CAPTURE, BUILD_LOG, SIMULATOR_LOG, *WAVES.values())
 _TRACE = re.compile(r"host\d+\.trace\.jsonl")
 
 

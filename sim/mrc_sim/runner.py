@@ -16,6 +16,7 @@ from mrc_sim.errors import InputError, Violation
 from mrc_sim.lockstep import Mismatch
 from mrc_sim.meter import bin_edges_us
 from mrc_sim.network import Network
+from mrc_sim.report import Recorder, write_report
 from mrc_sim.result import SUCCESS, HostResult, OnProgress, Progress, Result
 from mrc_sim.scenario import Scenario
 from mrc_sim.traffic import Traffic
@@ -33,7 +34,9 @@ def simulate(
 def run_flows(engine: Engine, on_progress: OnProgress, *, out: Path, pcap: bool) -> Result:
     with ExitStack() as files:
         file = files.enter_context(outputs.atomic(out / outputs.CAPTURE)) if pcap else None
-        result = _Run(Network(engine, Capture(file) if file else None), on_progress).result()
+        run = _Run(Network(engine, Capture(file) if file else None), on_progress)
+        result = run.result()
+    run.report(out / outputs.REPORT, result)
     result.write(out / outputs.RESULT)
     return result
 
@@ -43,6 +46,8 @@ class _Run:
         self._network, self._on_progress = network, on_progress
         self._traffic = Traffic(network)
         self._began_s = self._report_at_s = time.monotonic()
+        self._recorder = Recorder(network)
+        self._mismatch: Mismatch | None = None
         self._started = False
         self._sim_time_us = 0.0
         self._hosts: list[HostResult] = []
@@ -55,6 +60,7 @@ class _Run:
             self._run()
         except (Mismatch, Violation) as error:
             errors, mismatches = [str(error)], int(isinstance(error, Mismatch))
+            self._mismatch = error if isinstance(error, Mismatch) else None
             network.engine.abandon()
             self._stop()
         traffic.check_memory()
@@ -76,6 +82,10 @@ class _Run:
             bin_us=edges_us[1],
             t1_packets=self._t1_packets(edges_us),
         )
+
+    def report(self, path: Path, result: Result) -> None:
+        scenario, durations_us = self._network.scenario, self._traffic.durations_us
+        write_report(path, scenario, result, self._recorder, durations_us, self._mismatch)
 
     def _t1_packets(self, edges_us: list[float]) -> dict[str, list[int]]:
         fabric, counts = self._network.fabric, {}
@@ -101,6 +111,7 @@ class _Run:
     def _run(self) -> None:
         network = self._network
         self._traffic.start()
+        self._recorder.start()
         ended = network.advance(self._ended, derived.limit_us(network.scenario))
         self._stop()
         if ended:
@@ -118,6 +129,7 @@ class _Run:
         return not self._traffic.running
 
     def _stop(self) -> None:
+        self._recorder.stop()
         if not self._traffic.stopped:
             self._sim_time_us = self._network.now_us if self._started else 0.0
             self._traffic.stop(self._sim_time_us)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from typing import TYPE_CHECKING
 
 from mrc_driver import Completion, CompletionOp, Status
@@ -30,6 +31,7 @@ class Stream:
         self._posted = self._answered = self._succeeded = self._received = 0
         self._immediate = spec.op == "write_imm"
         self._ended = False
+        self._posted_us: deque[float] = deque()
         self._before: Stream | None = None
         self._after: Stream | None = None
 
@@ -54,6 +56,7 @@ class Stream:
             self._traffic.pattern.fill(source.memory, source.address, source.length)
             target.clear()
             self._posted += 1
+            self._posted_us.append(self._traffic.network.now_us)
             self._connection.write(number, source, target)
 
     def check_places(self) -> None:
@@ -77,6 +80,8 @@ class Stream:
             self._check(completion.wr_id)
             self._succeeded += 1
             flow.completed += 1
+            elapsed_us = self._traffic.network.now_us - self._posted_us.popleft()
+            self._traffic.durations_us.append(elapsed_us)
             self.post()
         else:
             flow.failure = flow.failure or completion.status.name

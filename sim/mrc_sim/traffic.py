@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections import Counter
 
 from mrc_sim.buffers import MEMORY_LIMIT, OWN_PLACE_LIMIT, Arena, Pattern, place_bytes, stride
@@ -44,6 +45,8 @@ class Traffic:
         """How many QPs still wait for a completion."""
         self.stopped = False
         self.errors: list[str] = []
+        self.durations_us = array("f")
+        """From posting to successful completion, of every message."""
         self.host_qps: Counter[int] = Counter()
         self.sources: dict[int, Arena] = {}
         self.targets: dict[int, Arena] = {}

@@ -115,6 +115,14 @@ class Fabric:
     def meter(self, host: int, qpn: int, meter: Meter) -> None:
         self._meters[addressing.host_ip(host, self._scenario.nic.ip).packed, qpn] = meter
 
+    def deepest_queues(self) -> tuple[int, int]:
+        """Bytes in the fullest data queue between switches, and in the fullest towards a host."""
+        between = (*self._to_t1.values(), *self._from_t1.values())
+        return (
+            max((port.data_bytes for port in between), default=0),
+            max((port.data_bytes for port in self._to_host.values()), default=0),
+        )
+
     def t1_packets(self, plane: int, t1: int, start_us: float = 0, end_us: float = NEVER) -> int:
         """How many data packets the T0s sent towards that T1 in that time."""
         times = self._t1_times.get((plane, t1), ())

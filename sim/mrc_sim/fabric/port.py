@@ -124,6 +124,10 @@ class Port:
         self._high_bytes = self._data_bytes = self._free_at = 0
         self._waiting = False
 
+    @property
+    def data_bytes(self) -> int:
+        return self._data_bytes
+
     def put(self, packet: Packet) -> None:
         shared = self._shared
         if not self._waiting and shared.kernel.now >= self._free_at:

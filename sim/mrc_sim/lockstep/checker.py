@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Sequence, Sized
 
 from mrc_driver import NicConfig, registers
 from mrc_driver.config import FIRST_QP
@@ -28,6 +28,9 @@ _SETTLED = 64
 
 class Mismatch(Exception):
     """The RTL did not do what the model does. The message is the whole report."""
+
+    sides: Sequence[tuple[str, object, object]] = ()
+    """What was compared: its name, the model's value and the RTL's."""
 
 
 def _need(queue: Sized, what: str) -> None:
@@ -54,7 +57,7 @@ def _summary(record: Record) -> str:
 class Checker:
     def __init__(self, config: NicConfig, congestion: Algorithm, replay: str) -> None:
         self._pins = Pins(config, congestion)
-        self._model = self._pins.model
+        self._model = self.model = self._pins.model
         self._config, self._replay = config, replay
         self._clock = Clock(config.clock_mhz)
         self._ports = History("ports sampled", self._model.ports)
@@ -75,7 +78,10 @@ class Checker:
             handler = self._on_lane if kind.startswith("lane") else getattr(self, f"_on_{kind}")
             handler(record)
         except (Difference, IllegalStep) as fault:
-            raise Mismatch(self._report(fault, record, where)) from None
+            mismatch = Mismatch(self._report(fault, record, where))
+            illegal = [("step", "does not allow it", fault)]
+            mismatch.sides = fault.sides if isinstance(fault, Difference) else illegal
+            raise mismatch from None
         if kind not in ("reg_read", "reg_write"):
             self._last[kind] = self._cycle
         self._recent.append(record)
@@ -293,4 +299,6 @@ class Checker:
         expect("QP of the event", context + FIRST_QP, r["context"] + FIRST_QP)
         for name, value in state.items():
             if value != r[name]:
-                raise Difference(f"{r['kind']} state {name}", value, r[name])
+                fault = Difference(f"{r['kind']} state {name}", value, r[name])
+                fault.sides = [(field, ours, r[field]) for field, ours in state.items()]
+                raise fault

@@ -21,6 +21,7 @@ class Difference(Exception):
     def __init__(self, what: str, model: object, rtl: object, qp: int | None = None) -> None:
         super().__init__(what)
         self.what, self.model, self.rtl, self.qp = what, model, rtl, qp
+        self.sides = [(what, model, rtl)]
 
 
 def expect(what: str, model: object, rtl: object, qp: int | None = None) -> None:
