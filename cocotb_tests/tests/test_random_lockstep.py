@@ -52,6 +52,10 @@ def test_every_message_survives_noise_marks_and_the_controller(net, seed):
         lambda f: f.kind == "data" and rng.random() < 0.05 and f.trim(rng.choice([44, 46]))
     )
     ends = [end for _ in range(3) for end in net.connect(**random_options(rng))]
+    # A doorbell may wait behind the controller's commands, so receives are posted well ahead.
+    for end in ends * 16:
+        end.qp.post_receive()
+    net.run_for(10)
     for _ in range(25):
         end = rng.choice(ends)
         list(post_some(net, rng, end))
