@@ -19,6 +19,7 @@ from mrc_golden.congestion.nscc import Nscc
 from mrc_golden.congestion.slot import Algorithm
 from mrc_sim import outputs
 from mrc_sim.errors import InputError
+from mrc_sim.rc.network import refuse_on_rtl
 from mrc_sim.result import OnProgress, Result
 from mrc_sim.runner import run_flows
 from mrc_sim.scenario import Scenario
@@ -41,6 +42,7 @@ def cosimulate(
 
     `congestion` is the model of the algorithm in a `verilog` that has its own.
     """
+    refuse_on_rtl(scenario)
     rtl_hosts = tuple(host for host in scenario.flow_hosts if host in scenario.nic.rtl_hosts)
     if not rtl_hosts:
         raise InputError("nic.rtl_hosts: none of them has a flow, so no RTL would run")

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 
 from mrc_driver import QpOptions
 from mrc_sim import tuning
-from mrc_sim.fabric import port, timing
+from mrc_sim.fabric import timing
 from mrc_sim.fabric.packet import wire_bytes
+from mrc_sim.fabric.thresholds import TRIM_RESEND_AT, thresholds
 from mrc_sim.scenario import Scenario, transfers
 
 # How much slower than the estimate a run may be before it counts as stuck.
 _PATIENCE = 10
 _RETRY_TIMEOUTS = 25
 _SLOWEST_PACKET_NS = 100
+# A paused queue drains only as fast as the many behind it.
+_PAUSED_QUEUES = 16
+# DCQCN can leave a QP far below its share for milliseconds, and go-back-N wastes most of a link.
+_RC_PATIENCE = 20
 
 
 def qp_options(scenario: Scenario) -> QpOptions:
@@ -50,8 +56,23 @@ def _queue_ns(scenario: Scenario) -> float:
     slowed = any(fault.kind == "slow" for fault in scenario.fault)
     if not slowed and all(len(hosts) == 1 for hosts in senders.values()):
         return 0
-    depth = port.TRIM_RESEND_AT if fabric.trimming else port.DROP_AT
-    return depth * timing.plane_bdp_bytes(scenario) * 8 / scenario.nic.config.link_gbps
+    levels, trims = thresholds(scenario), fabric.trimming and scenario.nic.transport == "mrc"
+    depth = TRIM_RESEND_AT * levels.bdp if trims else levels.full
+    return depth * 8 / scenario.nic.config.link_gbps
+
+
+def rc_timeout_ns(scenario: Scenario) -> int:
+    """As short as the fabric allows, which flatters RC. Verbs have 4.096 us times a power of 2."""
+    nic, fabric = scenario.nic, scenario.fabric
+    round_ns = timing.network_rtt_ns(scenario) + nic.host_latency_ns + 2 * fabric.jitter_ns
+    queues_ns = _queue_ns(scenario) * (_PAUSED_QUEUES if fabric.pfc else 1.5)
+    # A QP's next packet may wait for one from each of the host's other QPs.
+    qps: Counter[int] = Counter()
+    for flow, *_ in transfers(scenario):
+        qps[flow.src] += flow.qps
+    turn_ns = max(qps.values(), default=0) * nic.mtu * 8 / nic.config.link_gbps
+    wanted = 1000 * nic.timeout_us if nic.timeout_us else 2 * round_ns + queues_ns + turn_ns
+    return 4096 << (math.ceil(wanted / 4096) - 1).bit_length()
 
 
 def retries_ns(options: QpOptions) -> float:
@@ -86,4 +107,6 @@ def limit_us(scenario: Scenario) -> float:
     traffic_ns = _PATIENCE * max(busy_ns.values(), default=0) / max(delivered, 0.5) ** 2
     waits_us = max((flow.start_us for flow, *_ in flows), default=0)
     waits_us += sum(fault.count * (fault.for_us or 0) for fault in scenario.fault)
+    if nic.transport == "rc":
+        traffic_ns = _RC_PATIENCE * (traffic_ns * config.planes + rc_timeout_ns(scenario))
     return waits_us + (traffic_ns + retries_ns(options)) / 1000

@@ -12,6 +12,7 @@ from mrc_sim.kernel import US
 # Twice the largest PSN window: a PSN is forgotten only when no copy of it can be news.
 _REMEMBERED_PSNS = 8192
 _MOST_BINS = 256
+_PSNS = 1 << 24
 
 
 def bin_edges_us(duration_us: float) -> list[float]:
@@ -54,7 +55,7 @@ class QpMeter:
 
     def sent(self, packet: Packet) -> None:
         flow = self._flow
-        if packet.rtx:
+        if self._is_resend(packet):
             flow.retransmits += 1
         else:
             flow.packets += 1
@@ -65,9 +66,34 @@ class QpMeter:
         self._flow.lost += 1
 
     def arrived(self, packet: Packet, time_ps: int) -> None:
-        flow, psn = self._flow, packet.psn
-        if self._seen.get(psn % _REMEMBERED_PSNS) != psn:
-            self._seen[psn % _REMEMBERED_PSNS] = psn
+        if self._is_news(packet.psn):
+            flow = self._flow
             flow.arrived_bytes += packet.payload_bytes
             flow.times_ps.append(time_ps)
             flow.totals.append(flow.arrived_bytes)
+
+    def _is_resend(self, packet: Packet) -> bool:
+        return packet.rtx
+
+    def _is_news(self, psn: int) -> bool:
+        news = self._seen.get(psn % _REMEMBERED_PSNS) != psn
+        self._seen[psn % _REMEMBERED_PSNS] = psn
+        return news
+
+
+class InOrderMeter(QpMeter):
+    """For RC, which has no bit for a resend and no use for a packet after a gap."""
+
+    def __init__(self, flow: FlowMeter, first_psn: int) -> None:
+        super().__init__(flow)
+        self._unsent = self._expected = first_psn
+
+    def _is_resend(self, packet: Packet) -> bool:
+        first = packet.psn == self._unsent
+        self._unsent = (self._unsent + first) % _PSNS
+        return not first
+
+    def _is_news(self, psn: int) -> bool:
+        news = psn == self._expected
+        self._expected = (self._expected + news) % _PSNS
+        return news

@@ -16,6 +16,7 @@ from mrc_sim.errors import InputError, Violation
 from mrc_sim.lockstep import Mismatch
 from mrc_sim.meter import bin_edges_us
 from mrc_sim.network import Network
+from mrc_sim.rc.network import RcNetwork
 from mrc_sim.report import Recorder, write_report
 from mrc_sim.result import SUCCESS, HostResult, OnProgress, Progress, Result
 from mrc_sim.scenario import Scenario
@@ -34,7 +35,8 @@ def simulate(
 def run_flows(engine: Engine, on_progress: OnProgress, *, out: Path, pcap: bool) -> Result:
     with ExitStack() as files:
         file = files.enter_context(outputs.atomic(out / outputs.CAPTURE)) if pcap else None
-        run = _Run(Network(engine, Capture(file) if file else None), on_progress)
+        network = RcNetwork if engine.scenario.nic.transport == "rc" else Network
+        run = _Run(network(engine, Capture(file) if file else None), on_progress)
         result = run.result()
     run.report(out / outputs.REPORT, result)
     result.write(out / outputs.RESULT)

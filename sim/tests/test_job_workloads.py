@@ -38,7 +38,7 @@ def test_a_job_is_reported_apart_from_the_flows_and_its_qps_share_the_bytes(tmp_
     assert done.completion_us == max(flow.finish_us for flow in done.flows) - 30
 
 
-@pytest.mark.parametrize("transport", ["mrc"])
+@pytest.mark.parametrize("transport", ["mrc", "rc"])
 def test_a_ring_takes_one_trip_for_each_step(tmp_path, transport):
     nic, fabric = {"transport": transport}, {"link_delay_ns": 25_000}
     result = simulate(scenario("all_reduce", 4, 400, {"count": 2}, nic, fabric=fabric), tmp_path)
@@ -84,7 +84,7 @@ def test_a_flapping_port_shows_on_link_up():
     assert changes == [(2, False), (3, True), (12, False), (13, True)]
 
 
-@pytest.mark.parametrize("transport", ["mrc"])
+@pytest.mark.parametrize("transport", ["mrc", "rc"])
 @pytest.mark.parametrize(("hosts_per_t0", "links"), [(1, 4), (2, 2)])
 def test_one_packet_completes_in_the_unloaded_round_trip(tmp_path, transport, hosts_per_t0, links):
     nic = {"transport": transport}

@@ -54,7 +54,7 @@ def load(tmp_path):
         ("[nic]\nrtl_hosts = [2]\n" + FLOW, "nic.rtl_hosts: there is no host 2"),
         ("[nic]\npreset = 'huge'\n" + FLOW, "choose from tiny"),
         ("[nic]\nmtu = 1500\n" + FLOW, "nic.mtu: must be one of"),
-        ("[nic]\ntransport = 'rc'\n" + FLOW, "not supported"),
+        ("[fabric]\npfc = true\n" + FLOW, 'fabric.pfc: needs transport = "rc"'),
         ("[nic]\npreset = 'tiny'\nmpr = 256\n" + FLOW, "nic.mpr: preset tiny has at most 128"),
         ("[nic]\npreset = 'tiny'\nevs = 32\n" + FLOW, "nic.evs: preset tiny has at most 16"),
         (

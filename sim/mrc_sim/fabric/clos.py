@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from copy import copy
+from functools import partial
 from typing import Protocol
 from zlib import crc32
 
@@ -15,9 +16,10 @@ from mrc_sim.capture import Capture
 from mrc_sim.fabric import addressing
 from mrc_sim.fabric.addressing import PORT_USID, T0_USID, T1_USID
 from mrc_sim.fabric.faults import FaultMap
-from mrc_sim.fabric.packet import WRITES, Packet
+from mrc_sim.fabric.packet import ANY_WRITES, Packet
+from mrc_sim.fabric.pfc import Ingress, LosslessPort
 from mrc_sim.fabric.port import Port, Switching
-from mrc_sim.fabric.timing import plane_bdp_bytes
+from mrc_sim.fabric.thresholds import thresholds
 from mrc_sim.kernel import NEVER, NS, US, Kernel
 from mrc_sim.scenario import Scenario
 
@@ -62,12 +64,14 @@ class Fabric:
             kernel,
             link_gbps=scenario.nic.config.link_gbps,
             delay_ps=round(spec.link_delay_ns * NS),
-            bdp_bytes=plane_bdp_bytes(scenario),
+            levels=thresholds(scenario),
             trimming=spec.trimming,
             rng=random.Random(f"queues {scenario.seed}"),
             lost=self._lost,
         )
         self.counts = self._shared.counts
+        self._new_port = LosslessPort if spec.pfc else Port
+        self._ingresses: dict[tuple[int, int], Ingress] = {}
         self._faults = FaultMap(scenario.fault)
         self._endpoints: dict[int, Endpoint] = {}
         self._hosts_by_ip: dict[bytes, int] = {}
@@ -81,16 +85,21 @@ class Fabric:
         self._t1_times: defaultdict[tuple[int, int], array[int]] = defaultdict(lambda: array("q"))
         self._route = self._route_by_usid if spec.routing == "srv6" else self._route_by_address
 
-    def attach(self, host: int, endpoint: Endpoint) -> None:
+    def attach(
+        self, host: int, endpoint: Endpoint, pause: Callable[[int, bool], None] | None = None
+    ) -> None:
+        """`pause(plane, paused)` is for a NIC that obeys PFC."""
         planes = self._scenario.nic.config.planes
         self._endpoints[host] = endpoint
         for version in (4, 6):
             self._hosts_by_ip[addressing.host_ip(host, version).packed] = host
         for plane in range(planes):
+            if pause and self._spec.pfc:
+                self._ingresses[host, plane] = Ingress(self._shared, partial(pause, plane))
             if faults := self._faults.from_host(host, plane):
                 # The NIC serialises its own frames, so this port is there for its faults alone.
                 t0 = host // self._spec.hosts_per_t0
-                port = Port(self._shared, self._route, t0, faults, transparent=True)
+                port = self._new_port(self._shared, self._route, t0, faults, transparent=True)
                 self._from_host[host, plane] = port
         if self._capture:
             self._capture.add_host(host, planes)
@@ -161,6 +170,8 @@ class Fabric:
 
     def _launch(self, packet: Packet) -> None:
         time_ps = self._kernel.now + self._shared.delay_ps + packet.delay_ps
+        if self._ingresses and (ingress := self._ingresses.get((packet.src, packet.plane))):
+            packet.held = ingress.add
         if self._jitter_ps:
             time_ps += int(self._noise.random() * self._jitter_ps)
         if self._from_host and (port := self._from_host.get((packet.src, packet.plane))):
@@ -207,14 +218,16 @@ class Fabric:
         key = packet.plane, t0, t1
         if (port := self._from_t1.get(key)) is None:
             faults = self._faults.from_t1(*key)
-            port = self._from_t1[key] = Port(self._shared, self._route, t0, faults)
+            port = self._from_t1[key] = self._new_port(self._shared, self._route, t0, faults)
         port.put(packet)
 
     def _up_to_t1(self, packet: Packet, t0: int, t1: int) -> None:
         key = packet.plane, t0, t1
         if (port := self._to_t1.get(key)) is None:
-            port = self._to_t1[key] = Port(self._shared, self._at_t1, t1, self._faults.to_t1(*key))
-        if packet.opcode in WRITES:
+            port = self._to_t1[key] = self._new_port(
+                self._shared, self._at_t1, t1, self._faults.to_t1(*key)
+            )
+        if packet.opcode in ANY_WRITES:
             self._t1_times[packet.plane, t1].append(self._kernel.now - self._shared.origin_ps)
         port.put(packet)
 
@@ -222,7 +235,9 @@ class Fabric:
         key = host, packet.plane
         if (port := self._to_host.get(key)) is None:
             faults, marks = self._faults.to_host(*key), self._spec.mark_last_hop
-            port = Port(self._shared, self._arrive, host, faults, last_hop=True, marks=marks)
+            port = self._new_port(
+                self._shared, self._arrive, host, faults, last_hop=True, marks=marks
+            )
             self._to_host[key] = port
         port.put(packet)
 
@@ -245,7 +260,7 @@ class Fabric:
         self._endpoints[host].receive(packet.plane, packet.frame)
 
     def _meter_of(self, packet: Packet) -> Meter | None:
-        if packet.opcode in WRITES:
+        if packet.opcode in ANY_WRITES:
             return self._meters.get((packet.destination, packet.dest_qp))
         return None
 

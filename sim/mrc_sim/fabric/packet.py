@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import struct
+from collections.abc import Callable
 
 from mrc_driver.config import MIN_FRAME
 
@@ -13,7 +14,10 @@ ECN_CE = 3
 
 WRITES = frozenset(range(0xC6, 0xCC))
 _WITH_IMMEDIATE = (0xC9, 0xCB)
-_KINDS = dict.fromkeys(WRITES, "data") | {
+# The extended headers of each of classic RC's Writes, in bytes.
+_RC_HEADERS = {0x06: 16, 0x07: 0, 0x08: 0, 0x09: 4, 0x0A: 16, 0x0B: 20}
+ANY_WRITES = WRITES.union(_RC_HEADERS)
+_KINDS = dict.fromkeys(ANY_WRITES, "data") | {
     0xD1: "ack",
     0xD8: "endpoint_request",
     0xD9: "endpoint_response",
@@ -42,6 +46,11 @@ def write_overhead(ip: int, srv6: bool, srh: bool) -> int:
     return 14 + network + _UDP + _BTH + _METH + _TSETH + _RETH + _ICRC
 
 
+def rc_overhead(ip: int) -> int:
+    """The same for an RC Write, after the first packet of its message."""
+    return write_overhead(ip, False, False) - _METH - _TSETH - _RETH
+
+
 class Packet:
     """A frame and its fate. A hook may read it, `drop` it, `delay` it or `replace` its bytes.
 
@@ -54,6 +63,7 @@ class Packet:
         "delay_ps",
         "dropped",
         "frame",
+        "held",
         "inner",
         "opcode",
         "outer",
@@ -71,6 +81,8 @@ class Packet:
         """When it left the sender, in scenario time."""
         self.delay_ps = 0
         self.dropped = self.corrupt = self.trimmed = False
+        self.held: Callable[[int], None] | None = None
+        """Under PFC, counts its bytes against the link that it last crossed."""
         self.replace(frame)
 
     def drop(self) -> None:
@@ -128,8 +140,12 @@ class Packet:
     def payload_bytes(self) -> int:
         """Of a Write, before any trimming."""
         frame, udp = self.frame, self.udp
-        headers = _UDP + _BTH + _METH + _RETH + _ICRC + (frame[udp + 9] >> 4 & 3)
-        headers += _TSETH * (frame[udp + 16] >> 4 & 1) + 4 * (self.opcode in _WITH_IMMEDIATE)
+        if self.opcode in _RC_HEADERS:
+            headers = _RC_HEADERS[self.opcode] + (frame[udp + 9] >> 4 & 3)
+        else:
+            headers = _METH + _RETH + (frame[udp + 9] >> 4 & 3)
+            headers += _TSETH * (frame[udp + 16] >> 4 & 1) + 4 * (self.opcode in _WITH_IMMEDIATE)
+        headers += _UDP + _BTH + _ICRC
         return (frame[udp + 4] << 8 | frame[udp + 5]) - headers
 
     @property

@@ -9,18 +9,14 @@ from dataclasses import dataclass
 
 from mrc_driver import registers
 from mrc_sim.fabric.packet import ECN_CE, Packet, wire_bytes
+from mrc_sim.fabric.thresholds import CONTROL_DROP_AT, TRIM_AT, TRIM_RESEND_AT, Thresholds
 from mrc_sim.kernel import NEVER, US, Kernel
 from mrc_sim.scenario import Fault
-
-# Queue thresholds, in bandwidth-delay products of one plane.
-MARK_FROM, MARK_ALL = 0.2, 0.8
-TRIM_AT, TRIM_RESEND_AT = 1.0, 1.5
-DROP_AT, CONTROL_DROP_AT = 5.0, 1.0
 
 # The switches are set up for the code points that a NIC has after reset.
 _TRIMMABLE, _TRIMMABLE_RETX = registers.DSCP_TRIMMABLE.reset, registers.DSCP_TRIMMABLE_RETX.reset
 _TRIMMED, _TRIMMED_LASTHOP = registers.DSCP_TRIMMED.reset, registers.DSCP_TRIMMED_LASTHOP.reset
-_HIGH_PRIORITY = frozenset((registers.DSCP_CONTROL.reset, _TRIMMED, _TRIMMED_LASTHOP))
+HIGH_PRIORITY = frozenset((registers.DSCP_CONTROL.reset, _TRIMMED, _TRIMMED_LASTHOP))
 
 
 @dataclass
@@ -31,6 +27,7 @@ class Counts:
     marked: int = 0
     corrupted: int = 0
     duplicated: int = 0
+    pauses: int = 0
 
 
 class Switching:
@@ -42,7 +39,7 @@ class Switching:
         *,
         link_gbps: int,
         delay_ps: int,
-        bdp_bytes: int,
+        levels: Thresholds,
         trimming: bool,
         rng: random.Random,
         lost: Callable[[Packet], None],
@@ -55,10 +52,12 @@ class Switching:
         self.counts = Counts()
         self.origin_ps = 0
         """The kernel's time at scenario time 0."""
-        self.mark_from, self.mark_all = MARK_FROM * bdp_bytes, MARK_ALL * bdp_bytes
-        self.drop_at, self.control_drop_at = DROP_AT * bdp_bytes, CONTROL_DROP_AT * bdp_bytes
+        self.mark_from, self.mark_all = levels.mark_from, levels.mark_all
+        self.ramp_end = self.mark_from + (self.mark_all - self.mark_from) / levels.mark_chance
+        """Where the chance of a mark would reach 1, if it did not jump there at `mark_all`."""
+        self.drop_at, self.control_drop_at = levels.full, CONTROL_DROP_AT * levels.bdp
         trim_at = {_TRIMMABLE: TRIM_AT, _TRIMMABLE_RETX: TRIM_RESEND_AT}
-        self.trim_at = {dscp: at * bdp_bytes for dscp, at in trim_at.items() if trimming}
+        self.trim_at = {dscp: at * levels.bdp for dscp, at in trim_at.items() if trimming}
 
     def drop(self, packet: Packet) -> None:
         self.counts.dropped += 1
@@ -138,7 +137,7 @@ class Port:
             shared.counts.trimmed += 1
             shared.lost(packet)
             packet.trim(dscp := self._trim_dscp)
-        if dscp in _HIGH_PRIORITY:
+        if dscp in HIGH_PRIORITY:
             if self._high_bytes >= shared.control_drop_at:
                 shared.drop(packet)
                 return
@@ -165,7 +164,8 @@ class Port:
             if (
                 self._marks
                 and self._data_bytes > shared.mark_from
-                and self._data_bytes > shared.rng.uniform(shared.mark_from, shared.mark_all)
+                and self._data_bytes
+                > min(shared.rng.uniform(shared.mark_from, shared.ramp_end), shared.mark_all)
                 and 0 < packet.traffic_class & 3 < ECN_CE
             ):
                 shared.counts.marked += 1

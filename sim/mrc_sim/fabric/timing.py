@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mrc_sim.fabric.packet import wire_bytes, write_overhead
+from mrc_sim.fabric.packet import rc_overhead, wire_bytes, write_overhead
 from mrc_sim.scenario import Scenario
 
 # A SACK has 36 bytes after its BTH where a Write has 24.
@@ -11,6 +11,8 @@ _SACK_EXTRA_BYTES = 12
 
 def header_bytes(scenario: Scenario) -> int:
     fabric = scenario.fabric
+    if scenario.nic.transport == "rc":
+        return rc_overhead(scenario.nic.ip)
     return write_overhead(scenario.nic.ip, fabric.routing == "srv6", fabric.srh)
 
 

@@ -106,6 +106,7 @@ class NicSpec(_Table):
     mtu: Annotated[int, AfterValidator(_known_mtu)] = 4096
     ip: Literal[4, 6] = 6
     cc: Annotated[Literal["nscc", "fixed"], _Word] = "nscc"
+    dcqcn: bool = True
     mpr: Annotated[int, Field(ge=MPR_UNIT, multiple_of=MPR_UNIT)] | None = None
     evs: Annotated[int, Field(ge=1)] | None = None
     cwnd: Annotated[int, Field(ge=1, lt=1 << 24)] | None = None
@@ -131,6 +132,7 @@ class FabricSpec(_Table):
     routing: Annotated[Literal["ecmp", "structured", "srv6"], _Word] = "ecmp"
     srh: bool = False
     trimming: bool = False
+    pfc: bool = False
     mark_last_hop: bool = True
     loss: _Chance = 0
     corrupt: _Chance = 0

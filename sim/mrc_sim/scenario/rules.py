@@ -30,8 +30,8 @@ def _no_such(what: str, number: int, count: int) -> str:
 
 def _nic(scenario: Scenario) -> Problems:
     nic, config = scenario.nic, scenario.nic.config
-    if nic.transport == "rc":
-        yield "nic.transport", '"rc" is not supported; the NIC speaks "mrc" only'
+    if nic.transport == "mrc" and scenario.fabric.pfc:
+        yield "fabric.pfc", 'needs transport = "rc"; an MRC NIC does not pause'
     for key, value, most in (("mpr", nic.mpr, config.mpr), ("evs", nic.evs, config.evs)):
         if value is not None and value > most:
             yield f"nic.{key}", f"preset {nic.preset} has at most {most}, not {value}"
@@ -85,6 +85,7 @@ def _jobs(scenario: Scenario) -> Problems:
 def _flows(scenario: Scenario) -> Problems:
     hosts, most_qps = scenario.fabric.hosts, scenario.nic.config.qps
     profiles = scenario.nic.config.profiles
+    by_profile = scenario.fabric.routing == "srv6" and scenario.nic.transport == "mrc"
     qps: Counter[int] = Counter()
     peers: defaultdict[int, set[int]] = defaultdict(set)
     memory = 0
@@ -105,7 +106,7 @@ def _flows(scenario: Scenario) -> Problems:
                     f" and preset {scenario.nic.preset} has {most_qps}",
                 )
             peers[host].add(flow.src + flow.dst - host)
-            if scenario.fabric.routing == "srv6" and len(peers[host]) > profiles:
+            if by_profile and len(peers[host]) > profiles:
                 yield (
                     f"{name}.{key}",
                     f"under SRv6 host {host} needs an EV profile for each peer,"
