@@ -2,14 +2,8 @@
 
 from __future__ import annotations
 
-import fcntl
-import hashlib
 import os
-import re
-import shutil
 import sys
-import tempfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,10 +12,8 @@ from pathlib import Path
 
 from cocotb_tools.runner import get_runner
 
-from mrc_cocotb import tools
 from mrc_cocotb.wrapper import TOP, Wrapper
-from mrc_fpga.cache import cache_dir
-from mrc_sim.errors import InputError
+from mrc_sim import builds, tools
 
 _PROGRAM = {"verilator": TOP, "icarus": "sim.vvp"}
 _VERILATOR_ARGS = (
@@ -58,39 +50,13 @@ def build(design: Design, log: Path, announce: Callable[[str], None] = lambda _:
     if program.exists():
         return folder
 
-    folder.mkdir(parents=True, exist_ok=True)
     announce(f"Compiling the bench for {design.simulator}")
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not program.exists():
-            with tempfile.TemporaryDirectory(prefix="mrc-", ignore_cleanup_errors=True) as work:
-                _borrow_runtime(runtime, Path(work))
-                _compile(design, sources, Path(work), log)
-                _keep_runtime(runtime, Path(work))
-                shutil.copy(Path(work, program.name), folder / "partial")
-            (folder / "partial").replace(program)
+    builds.make_once(program, runtime, lambda work: _compile(design, sources, work, log))
     return folder
 
 
 def _cached(kind: str, *content: object) -> Path:
-    digest = hashlib.sha256(repr((content, _VERILATOR_ARGS, _MAKE_VARIABLES)).encode())
-    return cache_dir() / "bench" / f"{kind}-{digest.hexdigest()[:24]}"
-
-
-def _borrow_runtime(runtime: Path, work: Path) -> None:
-    """Verilator's own library takes as long to compile as a small NIC, and never changes."""
-    # Dated after the makefile that Verilator is about to write, so that make leaves it alone.
-    tomorrow = time.time() + 86_400
-    for kept in runtime.glob("*.o"):
-        os.utime(shutil.copy(kept, work), (tomorrow, tomorrow))
-
-
-def _keep_runtime(runtime: Path, work: Path) -> None:
-    for made in work.glob("verilated*.o"):
-        if not (runtime / made.name).exists():
-            runtime.mkdir(exist_ok=True)
-            shutil.copy(made, runtime / work.name)
-            (runtime / work.name).replace(runtime / made.name)
+    return builds.folder_for(kind, content, _VERILATOR_ARGS, _MAKE_VARIABLES)
 
 
 def _compile(design: Design, sources: dict[str, bytes], work: Path, log: Path) -> None:
@@ -110,12 +76,7 @@ def _compile(design: Design, sources: dict[str, bytes], work: Path, log: Path) -
                 log_file=log,
             )
     except RuntimeError:
-        lines = log.read_text(errors="replace").splitlines() or ["no output"]
-        first = next(
-            (line for line in lines if re.search("error|not found", line, re.I)), lines[-1]
-        )
-        first = first.replace(str(work / "mrc_nic.v"), str(design.verilog)).replace(f"{work}/", "")
-        raise InputError(f"{design.verilog} does not compile: {first} (see {log})") from None
+        raise builds.failure(design.verilog, work, log) from None
 
 
 @contextmanager

@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from mrc_cocotb import tools
 from mrc_cocotb.build import Design, build
 from mrc_cocotb.jobs import Job
 from mrc_cocotb.simulator import Simulator
@@ -17,8 +16,8 @@ from mrc_cocotb.wrapper import Wrapper
 from mrc_fpga.export import cached_verilog
 from mrc_golden.congestion.nscc import Nscc
 from mrc_golden.congestion.slot import Algorithm
-from mrc_sim import outputs
-from mrc_sim.errors import InputError
+from mrc_sim import outputs, tools
+from mrc_sim.engine import rtl_hosts_of
 from mrc_sim.rc.network import refuse_on_rtl
 from mrc_sim.result import OnProgress, Result
 from mrc_sim.runner import run_flows
@@ -43,9 +42,7 @@ def cosimulate(
     `congestion` is the model of the algorithm in a `verilog` that has its own.
     """
     refuse_on_rtl(scenario)
-    rtl_hosts = tuple(host for host in scenario.flow_hosts if host in scenario.nic.rtl_hosts)
-    if not rtl_hosts:
-        raise InputError("nic.rtl_hosts: none of them has a flow, so no RTL would run")
+    rtl_hosts = rtl_hosts_of(scenario)
     wrapper = Wrapper(replace(scenario.nic.config, trace=True), len(rtl_hosts), stock)
     tools.require(simulator)
     if verilog:

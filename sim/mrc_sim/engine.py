@@ -8,6 +8,7 @@ from typing import Protocol
 from mrc_golden.congestion.nscc import Nscc
 from mrc_golden.congestion.slot import Algorithm
 from mrc_golden.nic import Model
+from mrc_sim.errors import InputError
 from mrc_sim.fabric.clos import Endpoint
 from mrc_sim.golden_nic import GoldenNic
 from mrc_sim.kernel import NS, Kernel
@@ -16,6 +17,16 @@ from mrc_sim.scenario import Scenario
 
 Transmit = Callable[[int, bytes], None]
 """Called with the plane and the frame when its last bit has left the port."""
+
+
+def rtl_hosts_of(scenario: Scenario) -> tuple[int, ...]:
+    """The hosts that an engine with RTL would run on it. There must be some."""
+    if scenario.nic.transport != "mrc":
+        raise InputError('nic.transport: the RTL speaks only "mrc"; plain `mrc run` takes this')
+    hosts = tuple(host for host in scenario.flow_hosts if host in scenario.nic.rtl_hosts)
+    if not hosts:
+        raise InputError("nic.rtl_hosts: none of them has a flow, so no RTL would run")
+    return hosts
 
 
 class Card(Endpoint, Protocol):

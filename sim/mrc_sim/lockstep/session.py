@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import json
 import shlex
 from collections.abc import Callable
 from contextlib import closing
@@ -30,7 +32,7 @@ class Lockstep:
         self.model = self._checker.model
         self._ports = trace_ports(config)
         self._where = f"host {host}"
-        self._open = True
+        self._open = self._checking = True
 
     @property
     def events_checked(self) -> int:
@@ -43,17 +45,38 @@ class Lockstep:
     def port(self, cycle: int, name: str, value: int) -> None:
         self._record({"cycle": cycle, "kind": name, **self._ports[name].unpack(value)})
 
+    def lines(self, text: bytes, count: int, *, check: bool) -> None:
+        """Take `count` records in the file's own form."""
+        self._writer.append(text, count)
+        if not check:
+            self._checking = False
+            return
+        records = [json.loads(line) for line in text.splitlines()]
+        try:
+            for record in records:
+                if "data" in record:
+                    record["data"] = base64.b64decode(record["data"])
+                self._checker.feed(record, self._where)
+        except Mismatch:
+            self._close(records[-1]["cycle"], drained=False)
+            raise
+
     def outstanding(self) -> list[str]:
         return self._checker.outstanding()
 
     def finish(self, cycle: int, drained: bool) -> None:
         """With `drained`, nothing that the model expects may be outstanding."""
         if self._open:
-            self._open = False
-            end = {"cycle": cycle, "kind": "end", "drained": int(drained)}
-            self._writer.write(end)
-            self._writer.close()
-            self._checker.feed(end, self._where)
+            end = self._close(cycle, drained)
+            if self._checking:
+                self._checker.feed(end, self._where)
+
+    def _close(self, cycle: int, drained: bool) -> Record:
+        self._open = False
+        end = {"cycle": cycle, "kind": "end", "drained": int(drained)}
+        self._writer.write(end)
+        self._writer.close()
+        return end
 
     def _record(self, record: Record) -> None:
         self._writer.write(record)

@@ -60,7 +60,7 @@ class TraceWriter:
 
     def __init__(self, path: Path, config: NicConfig, host: int) -> None:
         self._path, self._partial = path, path.with_name(f".{path.name}.partial")
-        self._file = self._partial.open("w", encoding="utf-8", newline="\n")
+        self._file = self._partial.open("wb")
         self._count = 0
         header = {"format": FORMAT, "version": VERSION, "host": host, "config": asdict(config)}
         self._line(header | {"crc": _header_checksum(header)})
@@ -73,8 +73,13 @@ class TraceWriter:
             line["data"] = base64.b64encode(line["data"]).decode()
         self._line(line)
 
+    def append(self, lines: bytes, count: int) -> None:
+        """Add `count` records that are already text, each with its `n` and `crc`."""
+        self._count += count
+        self._file.write(lines)
+
     def _line(self, line: Record) -> None:
-        self._file.write(json.dumps(line, separators=(",", ":")) + "\n")
+        self._file.write(json.dumps(line, separators=(",", ":")).encode() + b"\n")
 
     def close(self) -> None:
         self._file.close()

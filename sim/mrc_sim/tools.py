@@ -22,7 +22,7 @@ _ADVICE = "`make env` installs it, and so does conda-forge"
 
 @cache
 def require(simulator: str) -> str:
-    """Make the simulator ready for cocotb's runner, and return its version line."""
+    """Put the simulator on the PATH, and return its version line."""
     command, oldest, oldest_name, helpers = _SIMULATORS[simulator]
     beside_python = str(Path(sys.executable).parent)
     path = os.environ.get("PATH", os.defpath).split(os.pathsep)
@@ -30,7 +30,7 @@ def require(simulator: str) -> str:
         # First, because the simulator must also find the compiler that it was installed with.
         path.insert(0, beside_python)
     os.environ["PATH"] = os.pathsep.join(path)
-    # The runner lets these overrule its arguments, and a cached build would not match its key.
+    # cocotb's runner lets these overrule its arguments, and a cached build would not match its key.
     for name in ("WAVES", "GUI"):
         os.environ.pop(name, None)
 
