@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Self
 
@@ -63,6 +64,9 @@ class Activity:
     def checked(self, share: float) -> None:
         self._update(f"{share:.0%} of the trace checked", share)
 
+    def swept(self, done: int, total: int) -> None:
+        self._update(f"{done:,} of {total:,} points", done / total)
+
     def _update(self, text: str, share: float) -> None:
         self._bar.update(self._task, description=text, total=1, completed=min(share, 0.999))
         if self._plain and time.monotonic() - self._last_line >= _PLAIN_EVERY_S:
@@ -118,3 +122,14 @@ def show_result(result: Result, out: Path) -> None:
     verdict = Text("OK", "bold green") if result.ok else Text("FAILED", "bold red")
     console.print(Text.assemble("\n", verdict, ": ", ", ".join(facts)), soft_wrap=True)
     console.print(f"Results are in {out}", soft_wrap=True)
+
+
+def show_sweep(statuses: list[str], kept: int) -> bool:
+    """Returns whether every point succeeded."""
+    counts = Counter(statuses)
+    ok = set(counts) == {SUCCESS}
+    facts = [f"{len(statuses):,} points", *(f"{n:,} {status}" for status, n in counts.items())]
+    facts += [f"{kept:,} kept from an earlier run"] if kept else []
+    verdict = Text("OK", "bold green") if ok else Text("FAILED", "bold red")
+    _console().print(Text.assemble(verdict, ": ", ", ".join(facts)), soft_wrap=True)
+    return ok

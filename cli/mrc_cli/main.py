@@ -166,22 +166,76 @@ def run(
     engine: Annotated[
         Engine, typer.Option(case_sensitive=False, help="What the NICs are.")
     ] = Engine.golden,
+    check: Annotated[
+        bool, typer.Option("--check", help="Check the RTL in lockstep while it runs.")
+    ] = False,
     pcap: Annotated[bool, typer.Option("--pcap", help="Write wire.pcapng.")] = False,
     out: Out = Path("out/run"),
 ) -> None:
-    """Simulate a scenario quickly, with the golden model as every NIC."""
+    """Simulate a scenario quickly, on the golden model or with the Verilog as its rtl_hosts."""
     with _one_message():
         from mrc_cli.display import Activity, show_result
         from mrc_sim.runner import simulate
         from mrc_sim.scenario import load_scenario
 
-        if engine is Engine.rtl:
-            _stop("--engine rtl is not supported; `mrc cosim` runs the RTL", BAD_INPUT)
+        if check and engine is not Engine.rtl:
+            _stop("--check needs --engine rtl: golden NICs are what it checks against", BAD_INPUT)
         loaded = load_scenario(scenario)
         with Activity() as activity:
-            result = simulate(loaded, out, pcap=pcap, on_progress=activity.simulated)
+            if engine is Engine.rtl:
+                from mrc_sim.verilated import simulate_rtl
+
+                result = simulate_rtl(
+                    loaded,
+                    out,
+                    check=check,
+                    pcap=pcap,
+                    announce=activity.announce,
+                    on_progress=activity.simulated,
+                )
+            else:
+                result = simulate(loaded, out, pcap=pcap, on_progress=activity.simulated)
         show_result(result, out)
+        if engine is Engine.rtl and not check:
+            print("The RTL was not checked in lockstep: use --check, or `mrc diff` on its traces")
     raise typer.Exit(0 if result.ok else FAILED)
+
+
+@app.command()
+def sweep(
+    scenario: Annotated[Path, typer.Argument(help="A TOML file.")],
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE,...", help="One axis of the grid: fabric.loss=0,0.01"
+        ),
+    ] = None,
+    seeds: Annotated[
+        str | None, typer.Option(metavar="LIST", help="Such as 1-5,9. Left out: the scenario's.")
+    ] = None,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", help="Local processes. Left out: one per core.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler instead.")
+    ] = None,
+    out: Out = Path("out/sweep"),
+) -> None:
+    """Run a scenario over a grid of values and seeds, into a CSV file and plots."""
+    with _one_message():
+        from mrc_cli.display import Activity, show_sweep
+        from mrc_sim import sweep as sweeps
+
+        if jobs is not None and (jobs < 1 or scheduler is not None):
+            _stop("--jobs must be at least 1, and does not go with --scheduler", BAD_INPUT)
+        grid = sweeps.read_grid(scenario, settings or (), seeds)
+        with Activity() as activity:
+            rows, kept = sweeps.sweep(
+                grid, out, jobs=jobs, scheduler=scheduler, on_progress=activity.swept
+            )
+        ok = show_sweep([row["status"] for row in rows], kept)
+        print(f"Wrote {out / sweeps.CSV} and {out / sweeps.PAGE}")
+    raise typer.Exit(0 if ok else FAILED)
 
 
 def main() -> None:

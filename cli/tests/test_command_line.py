@@ -34,7 +34,11 @@ def mrc(tmp_path):
 def test_run_prints_a_summary_and_takes_no_path_for_markup(mrc, tmp_path):
     done = mrc("run", "s.toml", "--pcap", "--out", "[red]:smile:")
     assert done.returncode == 0 and "SUCCESS" in done.stdout and "[red]:smile:" in done.stdout
-    assert sorted(os.listdir(tmp_path / "[red]:smile:")) == ["result.json", "wire.pcapng"]
+    assert sorted(os.listdir(tmp_path / "[red]:smile:")) == [
+        "report.html",
+        "result.json",
+        "wire.pcapng",
+    ]
 
 
 def test_a_failed_flow_is_status_1(mrc):
@@ -46,7 +50,7 @@ def test_a_failed_flow_is_status_1(mrc):
     ("arguments", "message"),
     [
         (["run", "none.toml"], "cannot read scenario none.toml"),
-        (["run", "s.toml", "--engine", "rtl"], "not supported"),
+        (["run", "s.toml", "--check"], "needs --engine rtl"),
         (["run", "s.toml", "--out", "s.toml"], "not a folder"),
         (["run", "s.toml", "--out", "s.toml/below"], "cannot write to s.toml/below"),
         (["cosim", "--verilog", "none.v"], "cannot read none.v"),

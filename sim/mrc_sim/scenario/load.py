@@ -33,7 +33,8 @@ class ScenarioError(InputError):
     """A scenario that cannot be run. The message names the key and the reason."""
 
 
-def load_scenario(path: Path) -> Scenario:
+def read_tables(path: Path) -> dict[str, Any]:
+    """The file's TOML, not yet checked as a scenario."""
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_FILE_BYTES + 1)
@@ -42,13 +43,21 @@ def load_scenario(path: Path) -> Scenario:
     try:
         if len(raw) > MAX_FILE_BYTES:
             raise ScenarioError(f"a scenario is at most {MAX_FILE_BYTES >> 20} MiB")
-        scenario = parse_scenario(tomllib.loads(_decode(raw)))
+        return tomllib.loads(_decode(raw))
+    except tomllib.TOMLDecodeError as error:
+        raise ScenarioError(f"{path}: not valid TOML: {error}") from None
+    except ScenarioError as error:
+        raise ScenarioError(f"{path}: {error}") from None
+
+
+def load_scenario(path: Path) -> Scenario:
+    tables = read_tables(path)
+    try:
+        scenario = parse_scenario(tables)
         if not scenario.flow and not scenario.job:
             raise ScenarioError(
                 "nothing to run: add a [[flow]] with src, dst and bytes, or a [[job]]"
             )
-    except tomllib.TOMLDecodeError as error:
-        raise ScenarioError(f"{path}: not valid TOML: {error}") from None
     except ScenarioError as error:
         raise ScenarioError(f"{path}: {error}") from None
     return scenario

@@ -1,0 +1,120 @@
+"""From a scenario and the command line to the points of a sweep, all checked."""
+
+from __future__ import annotations
+
+import json
+import re
+import tomllib
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from mrc_sim.errors import InputError
+from mrc_sim.scenario import Scenario, ScenarioError, parse_scenario
+from mrc_sim.scenario.load import read_tables
+
+MAX_POINTS = 100_000
+_LISTS = ("flow", "job", "fault")
+
+
+@dataclass(frozen=True)
+class Point:
+    values: tuple[Any, ...]
+    """One for each key of the grid."""
+    scenario: Scenario
+
+
+@dataclass(frozen=True)
+class Grid:
+    name: str
+    keys: list[str]
+    points: list[Point]
+
+
+def shown(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def read_grid(path: Path, settings: Sequence[str], seeds: str | None) -> Grid:
+    """`settings` are like `fabric.loss=0,0.01`, and `seeds` like `1-5,9`."""
+    tables = read_tables(path)
+    axes: dict[str, list[Any]] = {}
+    for key, values in map(_axis, settings):
+        if key in axes:
+            raise InputError(f"--set {key} is given twice")
+        axes[key] = values
+    chosen = [tables.get("seed", 1)] if seeds is None else _seeds(seeds)
+    if (size := len(chosen) * prod(map(len, axes.values()))) > MAX_POINTS:
+        raise InputError(f"the grid has {size:,} points; the limit is {MAX_POINTS:,}")
+
+    points = []
+    for *values, seed in product(*axes.values(), chosen):
+        changed = deepcopy(tables) | {"seed": seed}
+        changes = dict(zip(axes, values, strict=True))
+        for key, value in changes.items():
+            _put(changed, key, value)
+        try:
+            scenario = parse_scenario(changed)
+            if not scenario.flow_hosts:
+                raise ScenarioError("nothing to run: add a [[flow]] or a [[job]]")
+        except ScenarioError as error:
+            where = "".join(f", {key} = {value!r}" for key, value in changes.items())
+            raise ScenarioError(f"{path}{where}: {error}") from None
+        points.append(Point(tuple(values), scenario))
+    return Grid(path.name, list(axes), points)
+
+
+def _axis(setting: str) -> tuple[str, list[Any]]:
+    key, _, text = (part.strip() for part in setting.partition("="))
+    key = re.sub(r"\[([0-9]+)\]", r".\1", key)
+    if not re.fullmatch(r"\w+((\.[0-9]{1,9})?\.\w+)?", key) or not text:
+        raise InputError(f"--set takes KEY=VALUE,... such as fabric.loss=0,0.01, not {setting!r}")
+    if key == "seed":
+        raise InputError("--set seed: give seeds with --seeds")
+    values = _toml(f"[{text}]")
+    if not isinstance(values, list):
+        values = [_toml(part.strip()) for part in text.split(",")]
+    if len(set(map(shown, values))) < len(values) or not values:
+        raise InputError(f"--set {key}: give each value once")
+    return key, values
+
+
+def _toml(text: str) -> Any:
+    """What is no TOML value is text, so that words need no quotes."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (ValueError, RecursionError):
+        return text
+
+
+def _seeds(text: str) -> list[int]:
+    seeds: dict[int, None] = {}
+    for part in text.split(","):
+        found = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", part.strip())
+        span = range(int(found[1]), int(found[2] or found[1]) + 1) if found else range(0)
+        if not span:
+            raise InputError(f"--seeds takes numbers and ranges such as 1-5,9, not {part!r}")
+        if len(seeds) + len(span) > MAX_POINTS:
+            raise InputError(f"--seeds: a grid has at most {MAX_POINTS:,} points")
+        seeds |= dict.fromkeys(span)
+    return list(seeds)
+
+
+def _put(tables: dict[str, Any], key: str, value: object) -> None:
+    """`flow.bytes` is that key of every `[[flow]]`, and `flow.0.bytes` of the first."""
+    *path, name = key.split(".")
+    targets: Any = [tables]
+    if path and path[0] in _LISTS:
+        targets = tables.get(path[0])
+        if isinstance(targets, list) and len(path) > 1:
+            targets = targets[int(path[1]) : int(path[1]) + 1]
+    elif path:
+        targets = [tables.setdefault(path[0], {})] if len(path) == 1 else []
+    if not (isinstance(targets, list) and targets and all(isinstance(t, dict) for t in targets)):
+        raise InputError(f"--set {key}: the scenario has no table {'.'.join(path)}")
+    for target in targets:
+        target[name] = deepcopy(value)
