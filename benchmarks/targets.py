@@ -1,6 +1,6 @@
 """Runs the example scenarios and holds each result against its target.
 
-    python benchmarks/targets.py [--golden] [--out DIR] [NAME ...]
+    python benchmarks/targets.py [--golden | --sim icarus] [--out DIR] [NAME ...]
 
 Prints the table of docs/performance.md, and exits with 1 if a target is missed.
 """
@@ -66,9 +66,10 @@ class Figure(NamedTuple):
         )
 
     def cells(self) -> str:
-        target = f"at least {self.least:g}" if self.most is None else f"at most {self.most:g}"
+        bounds = (("at least", self.least), ("at most", self.most))
+        target = "".join(f"{side} {v:g}{self.unit}" for side, v in bounds if v is not None)
         missed = "" if self.met else " **missed**"
-        return f"{self.what} | {self.value:.4g}{self.unit}{missed} | {target}{self.unit}"
+        return f"{self.what} | {self.value:.4g}{self.unit}{missed} | {target}"
 
 
 Runner = Callable[[str], Run]
@@ -166,6 +167,12 @@ def incast_trimming(run: Run, runner: Runner) -> Figures:
     yield Figure("Timeouts", run.counter("timeouts"), "", most=0)
 
 
+def rate_only(run: Run, _: Runner) -> Figures:
+    for flow in run.flows:
+        what = f"{flow['src']} > {flow['dst']}: {flow['steady_gbps']:.1f} Gb/s, of the wire limit"
+        yield Figure(what, 100 * flow["steady_gbps"] / run.limit, "%")
+
+
 def t1_slow(run: Run, _: Runner) -> Figures:
     yield Figure("Of the wire limit", 100 * run.steady / run.limit, "%", 90)
 
@@ -189,6 +196,7 @@ CASES: dict[str, Callable[[Run, Runner], Figures]] = {
     "incast_trimming": incast_trimming,
     "incast": incast,
     "t1_slow": t1_slow,
+    **dict.fromkeys(("two_way", "many_qps", "mtu_1024", "small_writes"), rate_only),
 }
 
 
@@ -196,6 +204,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(CASES))
     parser.add_argument("--golden", action="store_true", help="run the model alone, with no RTL")
+    parser.add_argument("--sim", default="verilator")
     parser.add_argument("--out", type=Path, default=Path("out/targets"))
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(CASES):
@@ -205,6 +214,7 @@ def main() -> int:
     def runner(name: str) -> Run:
         out, verb = arguments.out / name, "run" if arguments.golden else "cosim"
         command = [sys.executable, "-m", "mrc_cli", verb, EXAMPLES / f"{name}.toml", "--out", out]
+        command += [] if arguments.golden else ["--sim", arguments.sim]
         done = subprocess.run(command, capture_output=True, text=True)
         if done.returncode != (name == "blackout"):
             sys.exit(f"{name} ended with status {done.returncode}:\n{done.stdout}{done.stderr}")
