@@ -59,20 +59,22 @@ class Shared:
         self.counters: Counter[str] = Counter()
         self.tables = {op: Table(op) for op in Op if op.name.startswith("SET_")}
         self.paths = self.tables[Op.SET_PATH]
+        self._evs, self._ev_rows = self.tables[Op.SET_EV], self.tables[Op.SET_EV_ROW]
+        self._rows = config.rows
         self.requestor_errors: deque[int] = deque()
         """QPs whose responder has yet to learn that their requestor failed."""
         self.notes: deque[tuple[int, bool]] = deque()
         """From the responder to the requestor: a QP, and whether it failed or is receiving."""
 
     def ev_row(self, profile: int, row: int) -> Entry:
-        return self.tables[Op.SET_EV_ROW][profile % self.config.profiles * self.config.rows + row]
+        return self._ev_rows[profile % self.config.profiles * self._rows + row]
 
     def source_ip(self, ipv6: int) -> int:
         return self.settings["ipv6" if ipv6 else "ipv4"]
 
     def route(self, path: Entry, ev: int, dscp: int, ecn: int) -> Route:
         """The way to a path's peer over one EV of its profile."""
-        entry = self.tables[Op.SET_EV][path.profile % self.config.profiles * self.config.evs + ev]
+        entry = self._evs[path.profile % self.config.profiles * self.config.evs + ev]
         return Route(
             path.dest_mac,
             self.settings["mac"],

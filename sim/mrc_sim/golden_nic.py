@@ -60,6 +60,7 @@ class GoldenNic:
         self._config, self._kernel, self._memory = config, kernel, memory
         self._transmit, self._latency = transmit, host_latency_ps
         self._cycle = 1_000_000 // config.clock_mhz
+        self._beat = config.data_bytes
         self._lanes = [_Lane() for _ in range(config.planes)]
         self._time_offset = 0
         self._runnable: deque[RequestorQp] = deque()
@@ -155,7 +156,7 @@ class GoldenNic:
     # Host memory.
 
     def _through_lane(self, length: int) -> int:
-        return (_PIPELINE_CYCLES + length // self._config.data_bytes) * self._cycle
+        return (_PIPELINE_CYCLES + length // self._beat) * self._cycle
 
     def _after_host(self, action: Callable[..., None], *args: object) -> None:
         def run() -> None:
@@ -307,11 +308,14 @@ class GoldenNic:
 
     def _schedule(self) -> None:
         """Send while a lane is idle. QPs take turns of `burst` packets."""
-        runnable, ports = self._runnable, self.model.ports
+        runnable = self._runnable
+        if not runnable:
+            return
+        ports = self.model.ports
         settings = self.model.shared.settings
-        passed = 0
+        backlog, passed = settings["tx_backlog"], 0
+        idle = self._lanes_below(backlog) & ports
         while passed < len(runnable):
-            idle = self._lanes_below(settings["tx_backlog"]) & ports
             if not idle:
                 return
             qp = runnable[0]
@@ -324,9 +328,7 @@ class GoldenNic:
                 others = ~(1 << qp.evs.plane_of(qp.queue.records[psn].ev))
                 others &= sending.usable_planes(qp, ports)
                 # A resend keeps off the plane that lost it, even if it must queue for that.
-                planes = (
-                    idle & others or self._lanes_below(2 * settings["tx_backlog"]) & others or idle
-                )
+                planes = idle & others or self._lanes_below(2 * backlog) & others or idle
                 want = want if qp.window.allows(psn) else None
             if want is None:
                 self._queued.remove(runnable.popleft())
@@ -343,6 +345,9 @@ class GoldenNic:
             self._turn, passed = self._turn + 1, 0
             yielded = self._turn >= settings["burst"] and len(runnable) > 1
             sending.send(qp, self._now(), ports, self._last_plane, yielded)
+            lane = self._lanes[self._last_plane]
+            if lane.backlog >= backlog or lane.packets >= _LANE_PACKETS:
+                idle &= ~(1 << self._last_plane)
             if yielded:
                 self._turn = 0
                 runnable.rotate(-1)

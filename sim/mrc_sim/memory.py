@@ -5,12 +5,15 @@ from __future__ import annotations
 import mmap
 from bisect import bisect_right
 from collections.abc import Callable
+from contextlib import suppress
 
 PAGE_BYTES = 4096
 # Just below a multiple of 4 GiB, so that upper address bits and the carry into them matter.
 FIRST_ADDRESS = 0x0012_34AB_FFF0_0000
 # Larger allocations are mapped, so that pages never written cost nothing.
 _MAP_FROM_BYTES = 1 << 18
+# Only message buffers are this large. They are written densely, and page faults would dominate.
+_HUGE_PAGES_FROM_BYTES = 1 << 24
 
 Watcher = Callable[[int, int], object]
 
@@ -25,17 +28,21 @@ class BusError(Exception):
         """True for a range marked as failing (SLVERR), false for a hole (DECERR)."""
 
 
+def _map(size: int) -> mmap.mmap:
+    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    if size >= _HUGE_PAGES_FROM_BYTES:
+        with suppress(AttributeError, OSError):  # not every system has them
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    return pages
+
+
 class _Allocation:
     __slots__ = ("base", "data", "failing", "size", "watchers")
 
     def __init__(self, base: int, size: int) -> None:
         self.base = base
         self.size = size
-        self.data: bytearray | mmap.mmap = (
-            bytearray(size)
-            if size < _MAP_FROM_BYTES
-            else mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-        )
+        self.data: bytearray | mmap.mmap = bytearray(size) if size < _MAP_FROM_BYTES else _map(size)
         self.failing: list[tuple[int, int]] = []
         self.watchers: list[tuple[int, int, Watcher]] = []
 

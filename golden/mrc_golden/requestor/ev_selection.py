@@ -49,6 +49,8 @@ class EvSelection:
     def __init__(self, shared: Shared, context: int) -> None:
         self._shared, self._context, self._config = shared, context, shared.config
         self._size = shared.config.row_size
+        self._rows_per_plane = shared.config.rows_per_plane
+        self._evs_per_plane = shared.config.evs_per_plane
         self.rows = [
             Row(self._profile(row).active, (context + row) % self._size)
             for row in range(shared.config.rows)
@@ -63,11 +65,11 @@ class EvSelection:
         return self._shared.ev_row(self._shared.paths[self._context].profile, row)
 
     def plane_of(self, ev: int) -> int:
-        return ev // self._config.evs_per_plane
+        return ev // self._evs_per_plane
 
     def pick(self, plane: int, avoid: int | None = None) -> int | None:
         """The next EV of a plane. Each lap visits a row in a new order: rank = position ^ salt."""
-        size, rows = self._size, self._config.rows_per_plane
+        size, rows = self._size, self._rows_per_plane
         may_skip = True
         for _ in range(2 * rows + 1):
             number = plane * rows + self._current[plane]
@@ -117,7 +119,7 @@ class EvSelection:
     def next_probe(self, start: int, planes: int, reverse_turn: int | None) -> int | None:
         """The first EV from `start` on that is bad, unanswered, or a reverse path to check."""
         for number in range(start // self._size, self._config.rows):
-            plane, within = divmod(number, self._config.rows_per_plane)
+            plane, within = divmod(number, self._rows_per_plane)
             row, present = self.rows[number], self._profile(number).present
             wanted = row.bad | row.awaiting
             if reverse_turn is not None and within == 0:

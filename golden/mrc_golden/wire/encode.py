@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from mrc_driver.commands import Encapsulation
 from mrc_golden.wire import formats as f
@@ -42,13 +43,18 @@ def encode(packet: Packet, settings: Mapping[str, int]) -> bytes:
         packet.dest_qp,
         flags << 24 | packet.psn,
     )
-    hops = settings["hop_limit"]
+    before, ip = _envelope(route, label, length, settings["hop_limit"], settings["ipv6"])
+    inner = ip + udp_bth + body
+    return b"".join((before, inner, icrc(inner, bool(route.ipv6))))
+
+
+@lru_cache(maxsize=1 << 14)
+def _envelope(route: Route, label: int, length: int, hops: int, own_ip: int) -> tuple[bytes, bytes]:
+    """All that precedes the inner IP header, and that header. Packets on one EV share them."""
     if route.ipv6:
         ip = _ipv6(route, label, length, f.NEXT_UDP, hops, route.source_ip, route.dest_ip)
     else:
         ip = _ipv4(route, length, hops)
-    inner = ip + udp_bth + body
-    inner += icrc(inner, bool(route.ipv6))
 
     outer = b""
     if route.encapsulation:
@@ -57,12 +63,10 @@ def encode(packet: Packet, settings: Mapping[str, int]) -> bytes:
             segments_left = route.encapsulation == Encapsulation.SRH_FURTHER
             outer = f.SRH.pack(following, 2, 4, segments_left, route.srh_segment.to_bytes(16))
             following = f.NEXT_SRH
-        length = len(outer) + len(inner)
-        outer = (
-            _ipv6(route, label, length, following, hops, settings["ipv6"], route.outer_dest) + outer
-        )
+        length += len(outer) + len(ip)
+        outer = _ipv6(route, label, length, following, hops, own_ip, route.outer_dest) + outer
     ethertype = f.ETHER_IPV6 if outer or route.ipv6 else f.ETHER_IPV4
-    return (route.dest_mac << 64 | route.source_mac << 16 | ethertype).to_bytes(14) + outer + inner
+    return (route.dest_mac << 64 | route.source_mac << 16 | ethertype).to_bytes(14) + outer, ip
 
 
 def _ipv6(
