@@ -1,0 +1,154 @@
+"""Measures what the simulators cost, and holds each figure against its target.
+
+    python benchmarks/speed.py [--out DIR] [NAME ...]
+
+Prints the table of docs/simulator.md, and exits with 1 if a target is missed. Times are CPU
+seconds of the whole `mrc` command, with its children.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import targets
+from targets import EXAMPLES
+
+MIB = 1 << 20
+RTL = ("run", "--engine", "rtl")
+CYCLES_PER_US = 250
+
+
+class Figure(targets.Figure):
+    def cells(self) -> str:
+        """Figures here may be large, or have no target."""
+        value = f"{self.value:,.0f}" if self.value >= 100 else f"{self.value:.2f}"
+        target = "" if self.least is None else f"at least {self.least:,}{self.unit}"
+        target += "" if self.most is None else f"at most {self.most:,}{self.unit}"
+        return f"{self.what} | {value}{self.unit}{'' if self.met else ' **missed**'} | {target}"
+
+
+class Cost(NamedTuple):
+    cpu_s: float
+    peak_mib: float
+    result: dict[str, Any]
+
+    @property
+    def packets(self) -> int:
+        return sum(flow["packets"] for flow in self.result["flows"])
+
+
+Run = Callable[..., Cost]
+
+
+def flow(src: int = 0, dst: int = 1, size: int = MIB, count: int = 1, start_us: int = 0) -> str:
+    keys = f"src = {src}\ndst = {dst}\nbytes = {size}\ncount = {count}\nstart_us = {start_us}"
+    return f"[[flow]]\n{keys}\n"
+
+
+def example(name: str) -> str:
+    return (EXAMPLES / f"{name}.toml").read_text()
+
+
+def fabric(hosts: int, per_t0: int, routing: str = "ecmp") -> str:
+    sizes = f"hosts = {hosts}\nhosts_per_t0 = {per_t0}\nt1_per_plane = {per_t0}"
+    return f'[fabric]\n{sizes}\nrouting = "{routing}"\n'
+
+
+def golden(run: Run) -> Iterator[Figure]:
+    once, tenfold = run(flow(count=32)), run(flow(count=320))
+    yield Figure("Data packets per second, one flow", tenfold.packets / tenfold.cpu_s, "", 15_000)
+    start_s = run(flow(size=1)).cpu_s
+    growth = (tenfold.cpu_s - start_s) / (once.cpu_s - start_s)
+    yield Figure("Time for ten times the traffic, less start-up", growth, "x", most=12)
+    idle = run(flow(count=16) + flow(count=16, start_us=10_000_000))
+    yield Figure("Time with 10 idle seconds in the middle", idle.cpu_s / once.cpu_s, "x", most=1.25)
+
+
+def topology(run: Run) -> Iterator[Figure]:
+    def spread(hosts: int) -> str:
+        step = hosts // 128
+        return "".join(flow(n * step, (n + 64) * step) for n in range(64))
+
+    for routing in ("ecmp", "srv6"):
+        small = run(fabric(128, 8, routing) + spread(128))
+        full = run(fabric(131_072, 256, routing) + spread(131_072))
+        what = f"64 flows of 1 MiB on 131,072 endpoints, {routing}"
+        yield Figure(f"{what}: memory", full.peak_mib, " MiB", most=1024)
+        yield Figure(f"{what}: time against 128", full.cpu_s / small.cpu_s, "x", most=2)
+
+
+def hosts(run: Run) -> Iterator[Figure]:
+    cost = run(fabric(1024, 32) + "".join(flow(n, (n + 512) % 1024, MIB // 4) for n in range(1024)))
+    yield Figure("1,024 hosts that each send 256 KiB: memory", cost.peak_mib, " MiB", most=4096)
+    yield Figure("The same: time", cost.cpu_s, " s")
+
+
+def rtl(run: Run) -> Iterator[Figure]:
+    def rate(*command: str) -> float:
+        cost = run(example("line_rate"), *command)
+        return float(cost.result["sim_time_us"] * CYCLES_PER_US / cost.cpu_s)
+
+    for command in (("cosim",), RTL):
+        run(flow(size=1), *command)  # so that nothing is compiled below
+    cosim, fast, checked = rate("cosim"), rate(*RTL), rate(*RTL, "--check")
+    yield Figure("`mrc cosim`", cosim, " cycles/s")
+    yield Figure("`mrc run --engine rtl`", fast, " cycles/s")
+    yield Figure("The same against `mrc cosim`", fast / cosim, "x", 10)
+    yield Figure("With `--check`, against `mrc cosim`", checked / cosim, "x")
+
+
+def agreement(run: Run) -> Iterator[Figure]:
+    # The engines draw different losses. In a short run that outweighs their timing.
+    for name, seeds in (("line_rate", 1), ("srv6", 1), ("loss_0.1", 1), ("write_imm", 10)):
+        scenarios = [f"seed = {seed + 1}\n{example(name)}" for seed in range(seeds)]
+        model, verilog = (
+            sum(run(text, *command).result["flows"][0]["goodput_gbps"] for text in scenarios)
+            for command in (("run",), RTL)
+        )
+        what = f"Golden goodput against the RTL's, `{name}`" + f", {seeds} seeds" * (seeds > 1)
+        yield Figure(what, 100 * abs(model / verilog - 1), "%", most=3)
+
+
+CASES = {case.__name__: case for case in (golden, topology, hosts, rtl, agreement)}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(CASES))
+    parser.add_argument("--out", type=Path, default=Path("out/speed"))
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(CASES):
+        parser.error(f"no such case: {', '.join(sorted(unknown))}")
+    out: Path = arguments.out
+    out.mkdir(parents=True, exist_ok=True)
+
+    def run(scenario: str, verb: str = "run", *options: str) -> Cost:
+        path, log = out / "scenario.toml", out / "mrc.log"
+        path.write_text(scenario)
+        command = [sys.executable, "-m", "mrc_cli", verb, str(path), *options, "--out", str(out)]
+        with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            sys.exit(f"{path} failed:\n{log.read_text()}")
+        result = json.loads((out / "result.json").read_text())
+        peak_mib = usage.ru_maxrss / (MIB if sys.platform == "darwin" else 1024)
+        return Cost(usage.ru_utime + usage.ru_stime, peak_mib, result)
+
+    print("| Case | Figure | Measured | Target |\n|---|---|---|---|")
+    missed = False
+    for name in arguments.names or CASES:
+        for n, figure in enumerate(CASES[name](run)):
+            print(f"| {'' if n else f'`{name}`'} | {figure.cells()} |", flush=True)
+            missed |= not figure.met
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
