@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipaddress import IPv4Address, IPv6Address
 
-from mrc_driver import Ev, EvField, EvMode, auto_evs, generated_evs
+from mrc_driver import Ev, EvField, EvMode, NicConfig, auto_evs, generated_evs
 from mrc_sim.scenario import FabricSpec, Scenario
 from mrc_sim.scenario.model import MAX_HOSTS
 
@@ -52,6 +52,19 @@ def ev_format(fabric: FabricSpec, src: int, dst: int) -> tuple[EvMode, list[EvFi
     return EvMode.SRV6, [EvField(32, USID_BLOCK), *hops]
 
 
+def _in_sending_order(drawn: list[Ev], config: NicConfig) -> list[Ev]:
+    """Undo the driver's dealing of a port's EVs over its rows, which the NIC takes one by one.
+
+    They are drawn so that neighbours cover the T1s evenly. Dealt out, a row would be a random
+    sample, and its bursts towards one T1 would build queues on a full fabric.
+    """
+    per_port = len(drawn) // config.planes
+    rows, active = -(-per_port // config.row_size), per_port - per_port // 4
+    turns = sorted(range(per_port), key=lambda turn: (turn >= active, turn % rows))
+    source = sorted(range(per_port), key=turns.__getitem__)
+    return [drawn[first + n] for first in range(0, len(drawn), per_port) for n in source]
+
+
 def evs(scenario: Scenario, src: int, dst: int) -> tuple[EvMode, list[Ev]]:
     """The contents of an EV profile for QPs from `src` to `dst`."""
     config = scenario.nic.config
@@ -60,7 +73,7 @@ def evs(scenario: Scenario, src: int, dst: int) -> tuple[EvMode, list[Ev]]:
     mode, fields = ev_format(scenario.fabric, src, dst)
     if mode is EvMode.UDP:
         return mode, auto_evs(ports, count, seed)
-    drawn = generated_evs(mode, fields, ports, count, seed)
+    drawn = _in_sending_order(generated_evs(mode, fields, ports, count, seed), config)
     if scenario.fabric.srh:
         return EvMode.SRV6_SRH, [Ev(ev.value << 128 | ev.value, ev.port) for ev in drawn]
     return mode, drawn
