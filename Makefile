@@ -51,3 +51,8 @@ endif
 .PHONY: targets
 targets: $(READY)
 	$(RUN) python benchmarks/targets.py
+
+# The figures and plots of docs/experiments.md.
+.PHONY: experiments
+experiments: $(READY)
+	$(RUN) python benchmarks/experiments.py

@@ -18,7 +18,6 @@ from mrc_golden.congestion.nscc import Nscc
 from mrc_golden.congestion.slot import Algorithm
 from mrc_sim import outputs, tools
 from mrc_sim.engine import rtl_hosts_of
-from mrc_sim.rc.network import refuse_on_rtl
 from mrc_sim.result import OnProgress, Result
 from mrc_sim.runner import run_flows
 from mrc_sim.scenario import Scenario
@@ -41,7 +40,6 @@ def cosimulate(
 
     `congestion` is the model of the algorithm in a `verilog` that has its own.
     """
-    refuse_on_rtl(scenario)
     rtl_hosts = rtl_hosts_of(scenario)
     wrapper = Wrapper(replace(scenario.nic.config, trace=True), len(rtl_hosts), stock)
     tools.require(simulator)

@@ -1,5 +1,7 @@
 """Jobs and flapping faults on golden NICs, and the simulator against closed forms."""
 
+import importlib
+
 import pytest
 
 from mrc_sim import derived
@@ -7,7 +9,7 @@ from mrc_sim.engine import Engine
 from mrc_sim.fabric import Fabric, timing
 from mrc_sim.kernel import US, Kernel
 from mrc_sim.runner import run_flows, simulate
-from mrc_sim.scenario import parse_scenario, transfers
+from mrc_sim.scenario import load_scenario, parse_scenario, transfers
 
 
 def scenario(kind, hosts, size, job=(), nic=(), **tables):
@@ -102,3 +104,26 @@ def test_equal_windows_share_a_port_equally(tmp_path):
     (job,) = run_flows(Engine(incast), lambda _: None, out=tmp_path, pcap=False).jobs
     for flow in job.flows:
         assert flow.goodput_gbps == pytest.approx(flow.wire_limit_gbps / 4, rel=0.03)
+
+
+def test_source_routed_flows_fill_a_fabric_without_building_queues(tmp_path):
+    flows = [{"src": n, "dst": 8 + n, "bytes": 1 << 20} for n in range(8)]
+    fabric = {"hosts_per_t0": 8, "routing": "srv6"}
+    full = parse_scenario({"nic": {"preset": "100g"}, "fabric": fabric, "flow": flows})
+    result = simulate(full, tmp_path)
+    # With the T1s in random order, a tenth of the 2,048 packets are marked.
+    assert result.ok and result.fabric["marked"] < 20
+
+
+def test_the_experiments_load_and_a_missed_target_is_status_1(tmp_path, monkeypatch, request):
+    root = request.config.rootpath
+    paths = list((root / "examples/experiments").glob("*.toml"))
+    assert paths and all(load_scenario(path).flow_hosts for path in paths)
+    monkeypatch.syspath_prepend(root / "benchmarks")
+    script = importlib.import_module("experiments")
+    monkeypatch.setattr("sys.argv", ["", "port", "--out", str(tmp_path), "--plots", str(tmp_path)])
+    assert script.main() == 0 and (tmp_path / "port.png").exists()
+    worse = script.faults.load("port")
+    worse["fault"].append({"target": "port:1:4", "at_us": 100})
+    monkeypatch.setattr(script.faults, "load", lambda name: worse)
+    assert script.main() == 1

@@ -12,7 +12,6 @@ from mrc_sim.buffers import Arena
 from mrc_sim.capture import Capture
 from mrc_sim.connection import Connection, Request
 from mrc_sim.engine import Engine
-from mrc_sim.errors import InputError
 from mrc_sim.kernel import NS
 from mrc_sim.meter import InOrderMeter
 from mrc_sim.network import Network
@@ -20,21 +19,10 @@ from mrc_sim.rc.frames import Framer
 from mrc_sim.rc.nic import RcNic, Settings
 from mrc_sim.rc.requestor import Requestor
 from mrc_sim.rc.responder import Responder
-from mrc_sim.scenario import Scenario
-
-
-def refuse_on_rtl(scenario: Scenario) -> None:
-    """Call this before building any RTL."""
-    if scenario.nic.transport == "rc":
-        raise InputError(
-            'nic.transport: the RTL speaks "mrc" only; run "rc" with `mrc run --engine golden`'
-        )
 
 
 class RcNetwork(Network):
     def __init__(self, engine: Engine, capture: Capture | None = None) -> None:
-        if type(engine).make_card is not Engine.make_card:
-            refuse_on_rtl(engine.scenario)
         super().__init__(engine, capture)
         nic = self.scenario.nic
         self._settings = Settings(
