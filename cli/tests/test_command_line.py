@@ -95,6 +95,18 @@ def test_the_default_cosimulation_leaves_traces_that_diff_accepts(mrc, tmp_path)
     assert events == result["events_checked"] > 1000
 
 
+def test_the_rtl_engine_moves_every_pin_in_the_same_cycle_as_cocotb(mrc, tmp_path):
+    scenario = FLOW + "count = 8\nsrc_offset = 5\n[fabric]\nloss = 0.1\njitter_ns = 500"
+    assert mrc("cosim", "s.toml", scenario=scenario).returncode == 0
+    done = mrc("run", "s.toml", "--engine", "rtl", scenario=scenario)
+    assert done.returncode == 0 and "not checked in lockstep" in done.stdout
+    for name in ("host0.trace.jsonl", "host1.trace.jsonl"):
+        slow, fast = ((tmp_path / "out" / run / name).read_text() for run in ("cosim", "run"))
+        # After the traffic, the two wait for different times before they read the counters.
+        end = slow.rindex('"kind":"tx"')
+        assert end > 50_000 and slow[:end].splitlines() == fast[:end].splitlines()
+
+
 def test_icarus_with_a_golden_peer_and_waves(mrc, tmp_path):
     scenario = FLOW.replace("[[flow]]", "rtl_hosts = [1]\n[[flow]]").replace("5000", "300")
     done = mrc("cosim", "s.toml", "--sim", "icarus", "--waves", "--out", "o", scenario=scenario)
