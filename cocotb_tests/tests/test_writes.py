@@ -168,3 +168,13 @@ def test_one_qp_fills_eight_planes(net):
     assert len(sent) == 640 and len({frame.ev for frame in sent}) >= 128
     assert {sum(frame.plane == plane for frame in sent) for plane in range(8)} <= {79, 80, 81}
     assert len({frame.ev for frame in frames(net, "sack")}) > 4
+
+
+@quick(nic={"preset": "800g"}, fabric={"link_delay_ns": 1000})
+def test_replies_to_small_writes_do_not_swamp_the_requestor(net):
+    ends = [net.connect()[0] for _ in range(16)]
+    for end in ends * 40:
+        net.write(end, 64)
+    assert all_succeed(net)
+    found = counters(ends[0])
+    assert (found["drop_overflow"], found["tx_retransmits"]) == (0, 0)

@@ -26,7 +26,7 @@ from mrc_rtl.requestor.sending import Sending
 from mrc_rtl.requestor.timers import Timers
 from mrc_rtl.requestor.work_queue import WorkQueue
 
-_BATCH = 16  # responses that may go ahead of a sender that is out of window
+_BATCH = 16  # responses that may go ahead of the packet after one with AckReq
 _PAUSE = 64  # cycles between path probes, and after a full ring refused a completion
 
 
@@ -99,10 +99,10 @@ class Requestor(Block):
             context = port.payload if context is None else context
             return Source(port.valid & allowed & ~self.bus.hold, context, port.ready, step)
 
-        # The packet that fills a window asks for a SACK. Were each SACK to free one more such
-        # packet, replies would swamp the engine; so waiting ones are taken first, as a batch.
+        # A packet's replies take longer than the packet. If each asked for them, as with small
+        # messages or a full window, they would swamp the engine; so waiting ones go first.
         ahead = Signal(range(_BATCH + 1), name="responses_ahead")
-        with m.If(sending.window_spent):
+        with m.If(sending.asks):
             m.d.sync += ahead.eq(_BATCH)
         with m.Elif(sending.scheduler.sent):
             m.d.sync += ahead.eq(0)

@@ -48,8 +48,8 @@ class Sending:
         m, s = qp.m, qp.s
         m.submodules.scheduler = self.scheduler = Scheduler(qp.config.qps)
         m.d.comb += self.scheduler.burst.eq(qp.io.settings.burst)
-        self.window_spent = Signal()
-        """A new packet has just filled its congestion window."""
+        self.asks = Signal()
+        """A new packet goes with AckReq."""
         self._last_plane = Signal(qp.config.planes)
         flags = ("any_lane", "new_page", "last", "immediate", "at_edge", "cramped", "sooner")
         self._x = x = Fields(
@@ -240,8 +240,8 @@ class Sending:
             m.d.sync += assign(s, current=x.link, sent=s.sent + 1, unsent=s.unsent - 1)
             self._work.wake_fetch()
         # Whenever the QP may now go idle, a SACK is asked for.
-        m.d.comb += self.window_spent.eq(x.cramped)
-        ack_req = x.last | qp.yielded | x.at_edge | x.cramped
+        ack_req = self.asks
+        m.d.comb += ack_req.eq(x.last | qp.yielded | x.at_edge | x.cramped)
         self._packetiser.write(
             self._evs.ev, s.current, s.next_psn, x.length, ack_req=ack_req, rtx=False
         )
