@@ -20,7 +20,7 @@ WAVES = {"verilator": "waves.vcd", "icarus": "waves.fst"}
 
 _PARTIAL = ".partial"
 _NAMES = (RESULT, REPORT, CAPTURE, BUILD_LOG, SIMULATOR_LOG, *WAVES.values())
-_TRACE = re.compile(r"host\d+\.trace\.jsonl")
+_TRACE = re.compile(r"host\d+\.trace\.jsonl|\.host\d+\.trace\.jsonl\.partial")
 
 
 def trace_name(host: int) -> str:
