@@ -260,3 +260,31 @@ def test_an_incast_is_trimmed_marked_and_repaired_without_a_timeout(net):
     assert set(net.wait()) == {Status.SUCCESS}
     assert counters(ends[0])["rx_nacks"] > 0 and counters(ends[0].peer)["rx_ecn"] > 0
     assert sum(counters(end)["timeouts"] for end in ends) == 0
+
+
+@quick()
+def test_a_write_completes_although_all_the_usual_reply_paths_are_dead(net):
+    b, a = explicit(net, 8, ports=(1,))
+    net.drop(lambda frame: frame.src == 0 and frame.ev < 0xC004, times=None)
+    assert net.wait(net.write(a, 8)) == [Status.SUCCESS]
+    assert counters(b)["drop_duplicate"] > 0
+
+
+@quick()
+def test_backups_carry_the_data_when_all_active_evs_are_denied(net):
+    a, _ = explicit(net, 8, profile={"backups": 2})
+    a.qp.profile.deny(*range(12))
+    assert set(send(net, a, 40)) <= {12, 13, 14, 15}
+
+
+@quick()
+def test_a_port_report_does_not_outlive_the_connection(net):
+    a, b = net.connect()
+    b.host.nic.controller.deny_port(1)
+    net.run_for(5)
+    for end in (a, b):
+        end.qp.reset()
+    b.host.nic.controller.restore_port(1)
+    net.join(0, a.qp, 1, b.qp)
+    net.wait(net.write(a, 8 * MTU))
+    assert {frame.plane for frame in frames(net, "data")} == {0, 1}

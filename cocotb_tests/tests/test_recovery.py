@@ -58,15 +58,16 @@ def test_the_sender_stops_at_the_windows_edge_and_then_finishes(net):
 
 @quick(nic={"timeout_us": 100})
 def test_a_stalled_qp_leaves_the_pools_to_others(net):
-    stalled, _ = net.connect(congestion=FixedWindow(1 << 20))
+    stalled = [net.connect(congestion=FixedWindow(1 << 20))[0] for _ in range(3)]
     other, _ = net.connect()
-    net.drop(lambda frame: frame.dest_qp == stalled.peer.qp.number, times=None)
-    for _ in range(100):
-        net.write(stalled, 8 * MTU)
-    net.run_for(20)
+    net.drop(lambda frame: frame.dest_qp != other.qp.number, times=None)
+    for end in stalled * 40:
+        net.write(end, 4 * MTU)
+    net.run_for(25)
     assert net.wait(*(net.write(other, 3 * MTU) for _ in range(40)))[-1] is Status.SUCCESS
-    assert not stalled.completions
-    stalled.qp.reset()
+    for end in stalled:
+        assert not end.completions
+        end.qp.reset()
 
 
 @quick(nic={"cc": "fixed", "cwnd": 1500})

@@ -1,5 +1,7 @@
 """Payloads arrive exactly. The script checks every target and its guard bytes."""
 
+from dataclasses import replace
+
 import pytest
 from wire_tools import MTU, counters, frames, packets, quick
 
@@ -178,3 +180,14 @@ def test_replies_to_small_writes_do_not_swamp_the_requestor(net):
     assert all_succeed(net)
     found = counters(ends[0])
     assert (found["drop_overflow"], found["tx_retransmits"]) == (0, 0)
+
+
+@pytest.mark.parametrize("start", ["a short packet", "a small window"])
+@quick(nic={"mtu": 4096})
+def test_nscc_reaches_the_wire_limit_after(net, start):
+    first = 8192 if start == "a small window" else None
+    a, _ = net.connect(congestion=replace(net.options.congestion, initial_cwnd=first))
+    net.wait(net.write(a, 8 if start == "a short packet" else 200 * 4096))
+    net.wait(net.write(a, 60 * 4096))
+    sent = frames(net, "data")[-41:]
+    assert 40 * 4096 * 8000 / (sent[-1].time_ps - sent[0].time_ps) > 0.95 * 19.4

@@ -85,7 +85,8 @@ EV_ROW = Layout(
 CC = Layout(
     "cc",
     algorithm=(8, "0 fixed window, 1 NSCC"),
-    cwnd=(24, "Bytes: the fixed window, or NSCC's first cwnd and max_wnd"),
+    cwnd=(24, "Bytes: the fixed window, or NSCC's first"),
+    max_wnd=(24, "Bytes: NSCC's largest cwnd, until a lower base RTT is seen"),
     mtu=(16, "Bytes: the least cwnd"),
     base_rtt=(16, "Ticks"),
     target_qdelay=(16, "Ticks"),

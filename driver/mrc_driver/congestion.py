@@ -58,9 +58,11 @@ class Nscc:
         def fit(value: float, bits: int) -> int:
             return max(1, min(round(value), (1 << bits) - 1))
 
+        max_wnd = fit(max(1.5 * bdp, self.mtu), 24)
         return {
             "algorithm": Algorithm.NSCC,
-            "cwnd": self.initial_cwnd or fit(max(1.5 * bdp, self.mtu), 24),
+            "cwnd": self.initial_cwnd or max_wnd,
+            "max_wnd": max(max_wnd, self.initial_cwnd or 0),
             "mtu": self.mtu,
             "base_rtt": ticks(self.base_rtt_ns),
             "target_qdelay": ticks(target),

@@ -80,6 +80,7 @@ class Controller:
 
         There is no retry: no event means that the path, or the way back, lost it.
         """
+        self._nic.check_profile(profile)
         profile.check(ev)
         self._nic.ip(peer.ip.version)
         self._probe_id = (self._probe_id + 1) & 0xFFFF
@@ -90,6 +91,8 @@ class Controller:
     def announce_ports(self) -> None:
         """Tell every peer which of our ports work. Done by itself at each change."""
         ports = self._link & self._enabled
+        for reporter in self._reports:
+            self._update_paths(reporter)
         self._status_id = (self._status_id + 1) & 0xFFFF
         peers = {q.peer.ip: (q.peer, q.profile) for q in self._nic.qps.values() if q.peer}
         for peer, profile in peers.values():
@@ -109,13 +112,22 @@ class Controller:
                     )
 
     def peer_ports(self, peer: Ip) -> int:
-        """The planes that a peer last reported, or all of them if it named none of ours."""
-        return self._reports.get(peer, (0, 0))[1] or self._all
+        """The planes that a peer last reported, or all if none of those works here."""
+        reported = self._reports.get(peer, (0, 0))[1]
+        return reported if reported & self._link & self._enabled else self._all
 
     def forget_peer_ports(self, peer: Ip) -> None:
         """Use all planes to `peer` again, as after its restart or a report that was lost."""
         self._reports.pop(peer, None)
         self._update_paths(peer)
+
+    def disconnected(self, peer: Ip) -> None:
+        """A peer reports only to those it is connected to, so its last report would go stale."""
+        if not self._connected(peer):
+            self._reports.pop(peer, None)
+
+    def _connected(self, peer: Ip) -> bool:
+        return any(qp.peer and qp.peer.ip == peer for qp in self._nic.qps.values())
 
     def decode(self, cqe: dict[str, int]) -> Iterator[Event]:
         """Act on one entry of the event ring."""
@@ -141,7 +153,7 @@ class Controller:
                 yield EvChanged(qp.number, ev, state)
 
     def _peer_report(self, peer: Ip, report_id: int, mask: int) -> Iterator[Event]:
-        if not any(qp.peer and qp.peer.ip == peer for qp in self._nic.qps.values()):
+        if not self._connected(peer):
             return
         last_id, last_mask = self._reports.get(peer, (report_id, self._all))
         # Reports take different paths, so one may overtake the one before it.

@@ -63,6 +63,12 @@ class Ring(Generic[T]):
 
     def poll(self, limit: int | None = None) -> list[T]:
         """What has arrived, oldest first. Never waits."""
+        self.collect(limit)
+        count = len(self.ready) if limit is None else min(limit, len(self.ready))
+        return [self.ready.popleft() for _ in range(count)]
+
+    def collect(self, limit: int | None = None) -> None:
+        """Move entries from the ring to `ready`."""
         before = self._consumed
         while limit is None or len(self.ready) < limit:
             lap, slot = divmod(self._consumed, self.size)
@@ -75,8 +81,6 @@ class Ring(Generic[T]):
             self.ready.extend(self._decode(CQE.unpack(int.from_bytes(entry, "little"))))
         if self._consumed != before:
             self._control.ring(registers.CQ_DOORBELL, self.number, self._consumed)
-        count = len(self.ready) if limit is None else min(limit, len(self.ready))
-        return [self.ready.popleft() for _ in range(count)]
 
     def arm(self) -> None:
         """Raise `irq` once, as soon as the ring is not empty."""

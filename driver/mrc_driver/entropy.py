@@ -94,8 +94,14 @@ def expand(mode: EvMode, fields: Sequence[EvField], compact: bytes) -> int:
     return _assemble(mode, fields, parts)
 
 
+def _check_count(ports: Sequence[int], count: int) -> None:
+    if not 1 <= len(ports) <= count <= len(_EPHEMERAL):
+        raise DriverError(f"{count} EVs for {len(ports)} ports: give each one, and 16,384 at most")
+
+
 def auto_evs(ports: Sequence[int], count: int, seed: int = 0) -> list[Ev]:
     """AUTO: `count` distinct source ports for ECMP, equally many on each port."""
+    _check_count(ports, count)
     values = random.Random(seed).sample(_EPHEMERAL, count - count % len(ports))
     return [Ev(value, port) for value, port in zip(values, itertools.cycle(ports))]
 
@@ -105,6 +111,7 @@ def generated_evs(
 ) -> list[Ev]:
     """GENERATED: each field runs through its range in shuffled order, so its values are used
     equally often. An EV repeats on a port only if the fields allow too few."""
+    _check_count(ports, count)
     rng = random.Random(seed)
     per_port = count // len(ports)
     possible = math.prod(len(field.values) for field in fields)
@@ -127,8 +134,9 @@ def generated_evs(
     return evs
 
 
-def reflected_entropy(mode: EvMode, value: int, index: int) -> int:
+def reflected_entropy(mode: EvMode, value: int, index: int, swapped: bool) -> int:
     """The flow label and source port. Under SRv6 they only have to name the path."""
-    if mode in (EvMode.UDP, EvMode.STRUCTURED):
+    if mode is EvMode.STRUCTURED:
         return value
-    return index << 16 | _EPHEMERAL[index]
+    label, port = (0, value) if mode is EvMode.UDP else (index, _EPHEMERAL[index])
+    return port << 16 | label if swapped else label << 16 | port

@@ -82,6 +82,7 @@ class Nic:
         self._generations: Counter[int] = Counter()
         self._keys_made = 0
         self._stash_used = 0
+        self._live_profiles: set[EvProfile] = set()
         self._auto: EvProfile | None = None
         self.controller = Controller(self, port_mask_shift)
         self.events: Ring[Event] = Ring(
@@ -178,12 +179,20 @@ class Nic:
         profile = EvProfile(self.control, mode, evs, backups, min_active)
         if mode in (EvMode.SRV6, EvMode.SRV6_SRH):
             self.ip(6)
-        profile.load(self._profiles.take())
+        profile.load(self._profiles.take(), swapped=bool(self.setting("ev_swap")))
+        self._live_profiles.add(profile)
         return profile
 
+    def check_profile(self, profile: EvProfile) -> None:
+        if profile not in self._live_profiles:
+            raise DriverError("this profile is destroyed, or belongs to another NIC")
+
     def destroy_ev_profile(self, profile: EvProfile) -> None:
+        self.check_profile(profile)
         if profile is self._auto or any(qp.profile is profile for qp in self.qps.values()):
             raise DriverError("this profile is in use; reset or close its QPs first")
+        self._live_profiles.remove(profile)
+        profile.destroyed = True
         self._profiles.give_back(profile.number)
 
     def auto_profile(self) -> EvProfile:
@@ -199,10 +208,12 @@ class Nic:
         fields = profile.fields()
         key = tuple(fields.items())
         if key not in self._ccs:
-            if len(self._ccs) == self.config.profiles:
+            held = {qp.cc for qp in self.qps.values()}
+            number = next((n for n in range(self.config.profiles) if n not in held), None)
+            if number is None:
                 raise DriverError(f"all {len(self._ccs)} congestion-control profiles are in use")
-            self.control.command(Op.SET_CC, len(self._ccs), **fields)
-            self._ccs[key] = len(self._ccs)
+            self.control.command(Op.SET_CC, number, **fields)
+            self._ccs = {old: n for old, n in self._ccs.items() if n != number} | {key: number}
         return self._ccs[key]
 
     def create_qp(
@@ -231,6 +242,8 @@ class Nic:
         return qp
 
     def destroy_qp(self, qp: QueuePair) -> None:
+        if self.qps.get(qp.number) is not qp:
+            raise DriverError(f"QP {qp.number} is closed, or belongs to another NIC")
         qp.reset()
         qp.state = State.CLOSED
         del self.qps[qp.number]
@@ -256,7 +269,8 @@ class Nic:
         queues += [(qp.recv_cq, qp.recv_depth, True) for qp in self.qps.values()]
         for cq, _, _ in new:
             users = [(depth, receives) for on, depth, receives in queues if on is cq and depth]
-            needed = sum(depth for depth, _ in users)
+            # One more for each receive queue: the entry that reports its flush.
+            needed = sum(depth + receives for depth, receives in users)
             if needed > cq.size and any(receives for _, receives in users):
                 raise DriverError(
                     f"a completion queue that takes receives must hold all that its QPs can post:"

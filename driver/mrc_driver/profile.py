@@ -34,6 +34,7 @@ class EvProfile:
     ) -> None:
         self._control = control
         self.number = 0
+        self.destroyed = False
         self.mode = mode
         self.evs = tuple(evs)
         self.denied: set[int] = set()
@@ -71,7 +72,7 @@ class EvProfile:
             self.slots[n] = row * config.row_size + turn // rows
             self._active[row] += turn < len(members) - spare
 
-    def load(self, number: int) -> None:
+    def load(self, number: int, *, swapped: bool) -> None:
         self.number = number
         for slot, ev in zip(self.slots, self.evs, strict=True):
             outer, segment, kind = 0, 0, Encapsulation.PLAIN
@@ -83,7 +84,7 @@ class EvProfile:
             self._control.command(
                 Op.SET_EV,
                 number * self._control.config.evs + slot,
-                entropy=reflected_entropy(self.mode, ev.value, slot),
+                entropy=reflected_entropy(self.mode, ev.value, slot, swapped),
                 outer_dest=outer,
                 srh_segment=segment,
                 encapsulation=kind,
@@ -107,6 +108,8 @@ class EvProfile:
             )
 
     def check(self, ev: int) -> None:
+        if self.destroyed:
+            raise DriverError("this profile is destroyed")
         if not 0 <= ev < len(self.evs):
             raise DriverError(f"EV {ev} does not exist: the profile has {len(self.evs)}")
 

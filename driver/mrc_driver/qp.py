@@ -140,6 +140,7 @@ class QueuePair:
         self.state = State.INIT
         self.peer: QpAddress | None = None
         self.profile: EvProfile | None = None
+        self.cc: int | None = None
         self.bad_evs: set[int] = set()
         self.generation = self._nic.next_generation(self._context)
         self._posted = INDEX_MODULUS - self.send_depth  # one lap before the wrap, to test it
@@ -176,8 +177,15 @@ class QueuePair:
         QpOptions(
             peer.mtu, peer.first_psn, peer.first_msn, sack_threshold=peer.sack_threshold
         ).check(config)
-        if peer.mpr < MPR_UNIT or not 0 <= peer.qp < 1 << 24 or not 0 <= peer.mac < 1 << 48:
-            raise DriverError(f"the peer's mpr, QP number or MAC is out of range in {peer}")
+        if (
+            peer.mpr < MPR_UNIT
+            or peer.max_wimm < 0
+            or not 0 <= peer.qp < 1 << 24
+            or not 0 <= peer.mac < 1 << 48
+        ):
+            raise DriverError(f"mpr, max_wimm, QP number or MAC is out of range in {peer}")
+        if profile:
+            self._nic.check_profile(profile)
         mtu, rtt = min(o.mtu, peer.mtu), o.base_rtt_ns
         congestion = o.congestion or Nscc(
             rtt,
@@ -186,8 +194,8 @@ class QueuePair:
             o.trimming,
             sack_bytes=o.sack_threshold + mtu,
         )
-        cc = self._nic.cc_profile(congestion)
-        self.profile = profile or self._nic.auto_profile()
+        profile = profile or self._nic.auto_profile()
+        self.cc, self.profile = self._nic.cc_profile(congestion), profile
         self.peer = peer
         self.update_path()
         self._set_responder()
@@ -197,7 +205,7 @@ class QueuePair:
             sq_base=self._ring,
             sq_log_size=self._log_size,
             cq=self.send_cq.number,
-            cc=cc,
+            cc=self.cc,
             mpr=min(peer.mpr, config.mpr) // MPR_UNIT,
             dynamic_mpr=o.dynamic_mpr and peer.dynamic_mpr,
             trimming=o.trimming,
@@ -397,7 +405,13 @@ class QueuePair:
         while self._sends:
             self._retire()
         self._receives.clear()
+        peer = self.peer
         self._begin_life()
+        # Entries of the last life would take room that the next one's receives count on.
+        if self.recv_depth:
+            self.recv_cq.collect()
+        if peer:
+            self._nic.controller.disconnected(peer.ip)
 
 
 def stash_share(max_wimm: int) -> int:

@@ -20,6 +20,7 @@ from mrc_driver import (
     preset,
     registers,
 )
+from mrc_driver.entropy import reflected_entropy
 from mrc_driver.header import LAYOUTS
 from mrc_sim.golden_nic import GoldenNic
 from mrc_sim.kernel import Kernel
@@ -77,13 +78,16 @@ def test_generated_evs_keep_to_their_ranges_and_use_them_evenly():
         (lambda nic: nic.create_ev_profile([Ev(1, 1)], min_active=2), "min_active"),
         (lambda nic: nic.auto_profile().deny(16), "EV 16"),
         (lambda nic: nic.controller.deny_port(0), "port 0"),
+        (lambda nic: generated_evs(EvMode.UDP, [], [], 4), "0 ports"),
+        (lambda nic: nic.destroy_qp(connected(Nic(Device(), mac=3, ipv6="::3"))), "another NIC"),
+        (lambda nic: nic.destroy_ev_profile(Nic(Device(), mac=3).auto_profile()), "another NIC"),
         (lambda nic: nic.create_cq(0), "from 1 to 32768"),
         (lambda nic: nic.register_memory(2**64 - 1, 2), "wraps"),
         (lambda nic: connected(nic, options=QpOptions(mtu=1500)), "mtu must be one of"),
         (lambda nic: connected(nic, options=QpOptions(mpr=256)), "up to 128"),
         (lambda nic: connected(nic, options=QpOptions(timeout_ns=1e11)), "timeout"),
         (lambda nic: connected(nic, recv_depth=1), "max_wimm"),
-        (lambda nic: connected(nic, options=QpOptions(max_wimm=1), recv_depth=999), "1255 entries"),
+        (lambda nic: connected(nic, options=QpOptions(max_wimm=1), recv_depth=999), "1256 entries"),
         (lambda nic: connected(nic).address(4), "IPv4"),
         (lambda nic: connected(nic).set_mpr(128), "dynamic_mpr"),
         (lambda nic: connected(nic).post_write([Sge(0, 1, 0)] * 4, 0, 0), "at most 3"),
@@ -149,3 +153,17 @@ def test_no_two_registers_overlap_and_every_argument_fits_the_mailbox():
     words = [r.offset + 4 * n for r in registers.REGISTERS.values() for n in range(r.words)]
     assert len(set(words)) == len(words)
     assert max(layout.bits for layout in LAYOUTS) <= registers.MAILBOX.bits
+
+
+def test_congestion_profiles_are_used_again(nic):
+    cq = nic.create_cq()
+    kept = connected(nic)
+    for n in range(20):
+        qp = nic.create_qp(cq, QpOptions(base_rtt_ns=1000 * (20 + n)))
+        qp.connect(qp.address())
+        assert qp.cc != kept.cc
+        nic.destroy_qp(qp)
+
+
+def test_ecmp_evs_stay_in_the_source_port_when_the_halves_are_swapped():
+    assert reflected_entropy(EvMode.UDP, 0xC123, 0, swapped=True) == 0xC123_0000

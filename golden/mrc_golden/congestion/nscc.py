@@ -27,7 +27,7 @@ class Nscc:
 
     def update(self, profile: Entry, feedback: Feedback) -> int:
         if feedback.cause is Cause.START:
-            self.cwnd = self.max_wnd = profile.cwnd
+            self.cwnd, self.max_wnd = profile.cwnd, profile.max_wnd
             self.base = profile.base_rtt
             self.t_adj = self.t_dec = feedback.now
         elif profile.algorithm == Algorithm.NSCC:
@@ -52,8 +52,9 @@ class Nscc:
             self.cwnd, self.saved = min(self.saved, self.max_wnd), 0
         if f.rtt is None:
             return
-        self._track_base(p, f.rtt)
-        delay = f.rtt - self.base
+        if not f.short:
+            self._track_base(p, f.rtt)
+        delay = max(f.rtt - self.base, 0)
         # A long delay without a mark is one slow path, which path choice deals with.
         self._average(p, self.base // 4 if delay > p.target_qdelay and not f.ecn else delay)
         if self._quick_adapt(p, f, marked=f.ecn, overdue=delay > p.qa_threshold):

@@ -33,6 +33,8 @@ class Feedback:
     trimmed: bool = False
     penalty: int = 0
     restore: bool = False
+    short: bool = False
+    """The RTT may be of a packet well under the MTU, which crosses switches faster."""
 
 
 class Controller(Protocol):

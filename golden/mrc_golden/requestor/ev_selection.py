@@ -24,9 +24,11 @@ def _of_class(bits: int, turn: int) -> int:
     return bits & 0x11111111 << turn
 
 
-def reverse_rank(present: int, bad: int, turn: int) -> int:
+def reverse_rank(present: int, bad: int, turn: int, start: int | None) -> int:
+    """The EV of a reply: the first good one from rank `start` on, if given, or of its class."""
     good = present & ~bad
-    return _lowest(_of_class(good, turn) or good or present)
+    further = 0 if start is None else good >> start << start
+    return _lowest(further or _of_class(good, turn) or good or present)
 
 
 @dataclass(slots=True)
@@ -71,11 +73,11 @@ class EvSelection:
         """The next EV of a plane. Each lap visits a row in a new order: rank = position ^ salt."""
         size, rows = self._size, self._rows_per_plane
         may_skip = True
-        for _ in range(2 * rows + 1):
+        for visit in range(3 * rows + 1):
             number = plane * rows + self._current[plane]
             row = self.rows[number]
-            # Each bad EV lets the next backup in.
-            in_use = (1 << row.active + row.bad.bit_count()) - 1
+            # Each bad EV lets the next backup in, and a whole lap in vain lets in all.
+            in_use = -1 if visit > rows else (1 << row.active + row.bad.bit_count()) - 1
             eligible = self._profile(number).present & in_use & ~row.bad
             while row.position < size:
                 rank = row.position ^ row.salt

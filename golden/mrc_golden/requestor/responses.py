@@ -6,7 +6,7 @@ from mrc_driver.profile import EvState
 from mrc_driver.rings import Status
 from mrc_golden.congestion.slot import Cause, Feedback
 from mrc_golden.requestor.qp import TAIL_PROBE, RequestorQp
-from mrc_golden.requestor.retransmission_queue import Loss, exhausted
+from mrc_golden.requestor.retransmission_queue import Loss, Record, exhausted
 from mrc_golden.serial import PSN_MASK, psn_diff, stamp_diff
 from mrc_golden.wire.packets import Ack, Mark, Nack, Packet, Reason, Sack, Syndrome
 
@@ -56,7 +56,9 @@ def _sack(qp: RequestorQp, sack: Sack, rtx: bool, plane: int, rtt: int | None, n
         restore=bool(sack.restore_cwnd),
     )
 
-    witness = _probe_reply(qp, sack, now) if sack.pr else _cause(qp, sack, rtx, now)
+    cause = queue.records.get(sack.cack_psn + sack.ack_psn_offset & PSN_MASK)
+    feedback.short = cause is None or cause.size <= cause.message.mtu
+    witness = _probe_reply(qp, sack, now) if sack.pr else _cause(qp, sack, cause, rtx, now)
     if window.is_outstanding(sack.cack_psn):
         queue.advance(sack.cack_psn)
         if qp.options.dynamic_mpr and sack.mpr:
@@ -73,9 +75,8 @@ def _sack(qp: RequestorQp, sack: Sack, rtx: bool, plane: int, rtt: int | None, n
     return True
 
 
-def _cause(qp: RequestorQp, sack: Sack, rtx: bool, now: int) -> int | None:
+def _cause(qp: RequestorQp, sack: Sack, record: Record | None, rtx: bool, now: int) -> int | None:
     """Note the packet that caused a SACK. Returns when it was sent, if that is certain."""
-    record = qp.queue.records.get(sack.cack_psn + sack.ack_psn_offset & PSN_MASK)
     if record is None:
         return None
     record.arrived = True

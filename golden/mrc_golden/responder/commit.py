@@ -30,6 +30,8 @@ from mrc_golden.wire.packets import (
     Sack,
 )
 
+WANDER_STEP = 11
+
 
 class Kind(Enum):
     WRITE = auto()
@@ -53,6 +55,8 @@ class Pending:
     reply: Sack | Ack | Nack | None = None
     receive: tuple[int, int, int] = (0, 0, 0)
     """Index, immediate value and length."""
+    repeat: bool = False
+    """It answers a duplicate, so the usual EVs may be losing replies."""
     options: Entry | None = None
     """The QP's responder settings at admission, or the argument of SEND_ENDPOINT."""
 
@@ -67,6 +71,7 @@ class Commit:
         """QPs whose responder has yet to learn that a commit failed."""
         self._written: list[deque[bool]] = [deque() for _ in range(shared.config.planes)]
         self._poisoned: set[int] = set()
+        self._wander = 0
         self._turns = [0] * shared.config.planes
 
     def written(self, plane: int, error: bool) -> None:
@@ -150,7 +155,9 @@ class Commit:
         # An ACK follows the SACK before it, and a NAK the ACK, so that they stay in order.
         if not isinstance(reply, Ack):
             self._turns[plane] = (self._turns[plane] + 1) % REVERSE_CLASSES
-        rank = reverse_rank(present, self._bad_evs(entry.context, row), self._turns[plane])
+        start = self._wander if entry.repeat else None
+        self._wander = (self._wander + WANDER_STEP * entry.repeat) % shared.config.row_size
+        rank = reverse_rank(present, self._bad_evs(entry.context, row), self._turns[plane], start)
         ev = row * shared.config.row_size + rank
         route = shared.route(path, ev, shared.settings["dscp_control"], 0)
         packet = Packet(route, Opcode.ACK, path.dest_qp, entry.psn, reply, entry.context + FIRST_QP)

@@ -135,6 +135,7 @@ class _Request:
         self._responder, self._shared = responder, responder._shared
         self._context, self._packet, self._plane, self._now = context, packet, plane, now
         self._qp = responder.qps[context]
+        self._repeat = False
         self._options: Entry = responder._options[context]
 
     def answer(self) -> None:
@@ -148,6 +149,7 @@ class _Request:
                 self._ack()
         elif bitmap.is_duplicate(packet.psn, window):
             counters["drop_duplicate"] += 1
+            self._repeat = True
             if not packet.lost_payload:
                 if psn_diff(packet.psn, bitmap.cack_psn) >= -(1 << 15):
                     self._sack()
@@ -264,6 +266,6 @@ class _Request:
 
     def _queue(self, kind: Kind, psn: int) -> Pending:
         entry = Pending(kind, self._context, self._now, self._plane, self._packet, psn)
-        entry.options = self._options
+        entry.options, entry.repeat = self._options, self._repeat
         self._responder._commit.queue.append(entry)
         return entry

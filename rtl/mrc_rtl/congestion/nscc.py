@@ -88,7 +88,7 @@ class Nscc(CongestionControl):
             m.next = "DONE"
             with m.If(f.cause == Cause.START):
                 m.d.sync += assign(
-                    s, cwnd=p.cwnd, max_wnd=p.cwnd, base=p.base_rtt, t_adj=f.now, t_dec=f.now
+                    s, cwnd=p.cwnd, max_wnd=p.max_wnd, base=p.base_rtt, t_adj=f.now, t_dec=f.now
                 )
             with m.Elif(p.algorithm == Algorithm.NSCC), m.Switch(f.cause):
                 with m.Case(Cause.TIMER):
@@ -121,8 +121,10 @@ class Nscc(CongestionControl):
             m.d.sync += x.delay.eq(f.rtt - s.base)
             m.next = "SAMPLE"
             with m.If(f.rtt_valid & (f.rtt < s.base)):
-                m.d.sync += [s.base.eq(f.rtt), x.delay.eq(0)]
-                self._multiply(f.rtt, p.wnd_per_tick, "MAX_WND")
+                m.d.sync += x.delay.eq(0)
+                with m.If(~f.short):
+                    m.d.sync += s.base.eq(f.rtt)
+                    self._multiply(f.rtt, p.wnd_per_tick, "MAX_WND")
         with self._with_product("MAX_WND") as product:
             m.d.sync += s.max_wnd.eq(Mux(product < p.mtu, p.mtu, saturate(product, 24)))
             m.next = "SAMPLE"

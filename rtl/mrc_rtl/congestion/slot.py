@@ -37,6 +37,7 @@ FEEDBACK = data.StructLayout(
         "trimmed": 1,
         "penalty": 7,
         "restore": 1,
+        "short": 1,  # the RTT may be of a packet well under the MTU, which crosses switches faster
     }
 )
 WINDOW = data.StructLayout({"context": 14, "cwnd": 24})

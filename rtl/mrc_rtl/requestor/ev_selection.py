@@ -82,7 +82,7 @@ class EvSelection:
         self.rank = Signal(range(size))
         self.ev = Cat(self.rank, self.number)
         self.avoid, self.avoiding = Signal(range(config.evs), name="avoid_ev"), Signal()
-        self._may_skip, self._visits = Signal(), Signal(range(2 * config.rows_per_plane + 1))
+        self._may_skip, self._visits = Signal(), Signal(range(3 * config.rows_per_plane + 1))
         self._candidates, self._position = Signal(size), Signal(range(size), name="pick_position")
         self._within = (config.rows_per_plane - 1).bit_length()
 
@@ -110,7 +110,11 @@ class EvSelection:
 
     def gather(self) -> None:
         m, row, size = self._qp.m, self.stored, self._qp.config.row_size
-        eligible = named(m, self.profile.present & ~from_bit(row.in_use, size) & ~row.bad, size)
+        # A whole lap in vain, as when the active EVs are denied, lets in all backups.
+        held_back = Mux(
+            self._visits > self._qp.config.rows_per_plane, 0, from_bit(row.in_use, size)
+        )
+        eligible = named(m, self.profile.present & ~held_back & ~row.bad, size)
         ahead = _shuffle(m, eligible, row.salt) & from_bit(row.position, size)
         m.d.sync += [self.row.eq(row), self._candidates.eq(ahead)]
 
@@ -135,7 +139,7 @@ class EvSelection:
                     m.d.sync += self.number[: self._within].eq(following)
                 m.d.sync += self._visits.eq(self._visits + 1)
                 m.next = "PICK_READ"
-                with m.If(self._visits == 2 * qp.config.rows_per_plane):
+                with m.If(self._visits == 3 * qp.config.rows_per_plane):
                     m.d.sync += s.empty_planes.eq(s.empty_planes | 1 << qp.plane)
                     m.next = "NO_EV"
 

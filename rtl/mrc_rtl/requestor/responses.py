@@ -164,6 +164,7 @@ class Responses:
                 ecn=sack.m == SKIP_ONCE,
                 penalty=sack.rcv_cwnd_pen,
                 restore=sack.restore_cwnd,
+                short=~x.cause_known | (queue.pool.record.size <= qp.mtu),
             )
             # The faster this packet was than the slowest of late, the more it may have overtaken.
             m.d.sync += x.gap.eq(Mux(rtt_valid, s.rtt_peak[4:] - x.rtt[:15], 0))

@@ -30,7 +30,7 @@ _SUMMARY = data.StructLayout(
 
 
 class WorkQueue:
-    """A fetched request holds one slot of a shared pool. No QP gets more than half of them."""
+    """A fetched request holds one slot of a shared pool. A QP takes no more than it leaves."""
 
     def __init__(self, qp: Qp, packetiser: Packetiser) -> None:
         self._qp, self._store, m, wqes = qp, packetiser.cutter.store, qp.m, qp.config.wqes
@@ -77,7 +77,7 @@ class WorkQueue:
             half = qp.config.wqes // 2
             ahead = s.unsent + s.fetching
             wanted = ahead < Mux(self._reserved < half, _PREFETCH, 2)
-            within_share = (s.fetched - s.completed)[:16] < half
+            within_share = s.sent + ahead < qp.config.wqes - self._reserved
             m.d.sync += allowed.eq((s.fetched != s.posted) & wanted & within_share)
             m.d.sync += [
                 offset.eq(s.fetched & ~(0xFFFF << options.sq_log_size)),

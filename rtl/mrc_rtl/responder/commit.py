@@ -13,7 +13,7 @@ from mrc_driver.rings import EVENT_CQ, CqeKind, Status
 from mrc_rtl.credits import LANES, QUEUED
 from mrc_rtl.descriptors import ECN_CAPABLE, ENDPOINT_QP, WRITTEN, Opcode, Reason
 from mrc_rtl.host.contract import COMMAND_BUS, COUNTS, POST, SETTINGS, Table, low, pulse, struct
-from mrc_rtl.lib.bits import first_set, named
+from mrc_rtl.lib.bits import first_set, from_bit, named
 from mrc_rtl.lib.block import Block, assign, copy, view
 from mrc_rtl.lib.ram import Ram
 from mrc_rtl.lib.streams import Fifo
@@ -23,6 +23,7 @@ from mrc_rtl.router import OUTGOING
 from mrc_rtl.serial import at_least_zero, saturate
 
 DEPTH = 256
+_WANDER_STEP = 11
 
 
 class Commit(Block):
@@ -194,7 +195,7 @@ class _Logic:
         present, good, choice = (
             Signal(config.row_size, name=n) for n in ("present", "good", "choice")
         )
-        late = Signal(16)
+        late, wander = Signal(16), Signal(range(config.row_size))
         with m.State("ROW_START"):
             m.d.sync += [tried.eq(0), stale.eq(io.reverse.changing)]
             m.d.sync += late.eq(at_least_zero(self.delay - io.settings.penalty_start))
@@ -217,7 +218,8 @@ class _Logic:
                 m.d.sync += [self.row.eq(self.row + 1), tried.eq(tried + 1)]
                 m.next = "ROW_READ"
         with m.State("CHOOSE"):
-            best = named(m, of_class(good, turn))
+            further = named(m, Mux(entry.repeat, good & from_bit(wander, config.row_size), 0))
+            best = named(m, Mux(further.any(), further, of_class(good, turn)))
             m.d.sync += choice.eq(Mux(best.any(), best, Mux(good.any(), good, present)))
             m.d.sync += [stale.eq(stale | io.reverse.changing), self.routed.eq(1)]
             self._fill_reply(late)
@@ -231,6 +233,7 @@ class _Logic:
                 m.next = "ROW_READ"
             with m.Else():
                 m.d.sync += turns[plane].eq(turn)
+                m.d.sync += wander.eq(wander + Mux(entry.repeat, _WANDER_STEP, 0))
                 m.d.comb += assign(
                     io.counts,
                     tx_sacks=entry.kind == Kind.SACK,

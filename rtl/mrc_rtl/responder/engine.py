@@ -101,7 +101,7 @@ class _Logic:
         self.note = engine.outbox("note", io.note)
         self.place = engine.outbox("placement", io.placement)
         self.syndrome, self.reason = Signal(8), Signal(8)
-        self.always_ack, self.moved = Signal(), Signal()
+        self.always_ack, self.moved, self.repeat = Signal(), Signal(), Signal()
 
         m.submodules.regions = self.regions = regions = RegionCheck(config, remote=True)
         m.d.comb += assign(regions, bus=io.bus, key=self.write.r_key, pd=self.path.pd)
@@ -112,6 +112,7 @@ class _Logic:
         m.d.comb += io.pending.payload.eq(self.entry)
         m.d.sync += io.pending.valid.eq(0)
         with m.If(engine.load):
+            m.d.sync += self.repeat.eq(0)
             m.d.sync += [self.now.eq(io.now), self.posted.eq(io.doorbell.payload.index)]
         with m.If(io.request.ready):
             m.d.sync += packet.eq(io.request.payload)
@@ -160,6 +161,7 @@ class _Logic:
             tx_timestamp=bth.tx_timestamp,
             add_service_time=options.service_time & ~bth.tsr,
             penalty=options.penalty,
+            repeat=self.repeat,
         )
 
     def _tell_requestor(self, *, failed: bool) -> None:
@@ -262,6 +264,7 @@ class _Logic:
             finish()
         with m.Elif(x.probe | x.old | ~x.beyond & self.bitmap.seen):
             m.d.comb += assign(counts, drop_duplicate=~x.probe, drop_trimmed=x.probe & headers_only)
+            m.d.sync += self.repeat.eq(~x.probe)
             with m.If(headers_only):
                 finish()
             with m.Elif(~x.probe & x.old & x.ancient):

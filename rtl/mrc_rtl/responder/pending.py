@@ -34,6 +34,7 @@ PENDING = data.StructLayout(
         "tx_timestamp": 16,
         "add_service_time": 1,
         "penalty": 1,
+        "repeat": 1,  # it answers a duplicate, so the usual EVs may be losing replies
         "body": data.UnionLayout(
             {
                 "sack": SACK,
