@@ -20,6 +20,7 @@ def random_options(rng):
         "congestion": rng.choice([nscc, nscc, FixedWindow(rng.choice([700, 60_000]))]),
         "sack_threshold": rng.choice([0, 3000, 30_000]),
         "timeout_ns": rng.choice([4000, 16_000]),
+        "retry_exponential": 10,  # the short timers below are far under the RTT
         "reorder_ns": rng.choice([200, 2000]),
         "probe_interval_ns": rng.choice([2000, 8000]),
         "max_wimm": rng.choice([1, 3, 32]),
