@@ -47,7 +47,7 @@ $(ENV)/.tools:
 	@touch $@
 endif
 
-# The figures of docs/performance.md, on the RTL. This takes about ten minutes.
+# The figures of docs/performance.md, on the RTL. This takes about 15 minutes.
 .PHONY: targets
 targets: $(READY)
 	$(RUN) python benchmarks/targets.py
