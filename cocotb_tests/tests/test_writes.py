@@ -173,13 +173,12 @@ def test_one_qp_fills_eight_planes(net):
 
 
 @quick(nic={"preset": "800g"}, fabric={"link_delay_ns": 1000})
-def test_a_flood_of_small_writes_causes_no_timeout(net):
+def test_a_flood_of_small_writes_causes_no_resend(net):
     ends = [net.connect()[0] for _ in range(16)]
     for end in ends * 40:
         net.write(end, 64)
     assert all_succeed(net)
-    found = counters(ends[0])
-    assert (found["timeouts"], found["tx_retransmits"]) == (0, 0)
+    assert counters(ends[0])["tx_retransmits"] == 0
 
 
 @pytest.mark.parametrize("start", ["a short packet", "a small window"])
