@@ -55,7 +55,7 @@ class Run:
 class Figure(NamedTuple):
     what: str
     value: float
-    unit: str
+    unit: str = ""
     least: float | None = None
     most: float | None = None
 
@@ -65,11 +65,14 @@ class Figure(NamedTuple):
             self.most is None or self.value <= self.most
         )
 
+    def measured(self) -> str:
+        return f"{self.value:.4g}"
+
     def cells(self) -> str:
         bounds = (("at least", self.least), ("at most", self.most))
-        target = "".join(f"{side} {v:g}{self.unit}" for side, v in bounds if v is not None)
+        target = ", ".join(f"{side} {v:g}{self.unit}" for side, v in bounds if v is not None)
         missed = "" if self.met else " **missed**"
-        return f"{self.what} | {self.value:.4g}{self.unit}{missed} | {target}"
+        return f"{self.what} | {self.measured()}{self.unit}{missed} | {target}"
 
 
 Runner = Callable[[str], Run]

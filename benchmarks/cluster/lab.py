@@ -8,7 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
 from pathlib import Path
 from statistics import mean
-from typing import Any, NamedTuple
+from typing import Any
+
+import targets
 
 from mrc_sim.result import Result
 from mrc_sim.runner import simulate
@@ -18,24 +20,9 @@ ROOT = Path(__file__).parents[2]
 Tables = dict[str, Any]
 
 
-class Figure(NamedTuple):
-    what: str
-    value: float
-    unit: str = ""
-    least: float | None = None
-    most: float | None = None
-
-    @property
-    def met(self) -> bool:
-        return (self.least is None or self.value >= self.least) and (
-            self.most is None or self.value <= self.most
-        )
-
-    def cells(self) -> str:
-        bounds = (("at least", self.least), ("at most", self.most))
-        target = ", ".join(f"{word} {at:g}{self.unit}" for word, at in bounds if at is not None)
-        missed = "" if self.met else " **missed**"
-        return f"{self.what} | {round(self.value, 1):g}{self.unit}{missed} | {target}"
+class Figure(targets.Figure):
+    def measured(self) -> str:
+        return f"{round(self.value, 1):g}"
 
 
 Figures = Iterator[Figure]
