@@ -1,0 +1,147 @@
+"""Running scenarios."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mrc_cli.common import BAD_INPUT, FAILED, Out, one_message, stop
+
+
+class Simulator(StrEnum):
+    verilator = "verilator"
+    icarus = "icarus"
+
+
+class Engine(StrEnum):
+    golden = "golden"
+    rtl = "rtl"
+
+
+def cosim(
+    scenario: Annotated[
+        Path | None, typer.Argument(help="A TOML file. Left out: a built-in lossy scenario.")
+    ] = None,
+    sim: Annotated[
+        Simulator, typer.Option(case_sensitive=False, help="The simulator.")
+    ] = Simulator.verilator,
+    verilog: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Your own edit of a `--set trace=true` export."),
+    ] = None,
+    waves: Annotated[bool, typer.Option("--waves", help="Write a waveform file.")] = False,
+    stalls: Annotated[
+        float, typer.Option(metavar="SHARE", help="Stall this share of the beats on every bus.")
+    ] = 0,
+    stock_models: Annotated[
+        bool,
+        typer.Option("--stock-models", help="Use cocotbext-axi's own, slower bus models."),
+    ] = False,
+    out: Out = Path("out/cosim"),
+) -> None:
+    """Run the RTL under cocotb, in lockstep with the golden model."""
+    with one_message():
+        from mrc_cli.display import Activity, show_result
+        from mrc_sim.scenario import default_scenario, load_scenario
+
+        if not 0 <= stalls <= 1:
+            stop(f"--stalls must be from 0 to 1, not {stalls}", BAD_INPUT)
+        loaded = load_scenario(scenario) if scenario else default_scenario()
+        from mrc_cocotb.cosim import cosimulate
+
+        with Activity() as activity:
+            result = cosimulate(
+                loaded,
+                out,
+                simulator=sim.value,
+                verilog=verilog,
+                waves=waves,
+                stalls=stalls,
+                stock=stock_models,
+                announce=activity.announce,
+                on_progress=activity.simulated,
+            )
+        show_result(result, out)
+    raise typer.Exit(0 if result.ok else FAILED)
+
+
+def run(
+    scenario: Annotated[Path, typer.Argument(help="A TOML file.")],
+    engine: Annotated[
+        Engine, typer.Option(case_sensitive=False, help="What the NICs are.")
+    ] = Engine.golden,
+    check: Annotated[
+        bool, typer.Option("--check", help="Check the RTL in lockstep while it runs.")
+    ] = False,
+    pcap: Annotated[bool, typer.Option("--pcap", help="Write wire.pcapng.")] = False,
+    out: Out = Path("out/run"),
+) -> None:
+    """Simulate a scenario quickly, on the golden model or with the Verilog as its rtl_hosts."""
+    with one_message():
+        from mrc_cli.display import Activity, show_result
+        from mrc_sim.runner import simulate
+        from mrc_sim.scenario import load_scenario
+
+        if check and engine is not Engine.rtl:
+            stop("--check needs --engine rtl: golden NICs are what it checks against", BAD_INPUT)
+        loaded = load_scenario(scenario)
+        with Activity() as activity:
+            if engine is Engine.rtl:
+                from mrc_sim.verilated import simulate_rtl
+
+                result = simulate_rtl(
+                    loaded,
+                    out,
+                    check=check,
+                    pcap=pcap,
+                    announce=activity.announce,
+                    on_progress=activity.simulated,
+                )
+            else:
+                result = simulate(loaded, out, pcap=pcap, on_progress=activity.simulated)
+        show_result(result, out)
+        if engine is Engine.rtl and not check:
+            print("The RTL was not checked in lockstep: use --check, or `mrc diff` on its traces")
+    raise typer.Exit(0 if result.ok else FAILED)
+
+
+def sweep(
+    scenario: Annotated[Path, typer.Argument(help="A TOML file.")],
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE,...", help="One axis of the grid: fabric.loss=0,0.01"
+        ),
+    ] = None,
+    seeds: Annotated[
+        str | None, typer.Option(metavar="LIST", help="Such as 1-5,9. Left out: the scenario's.")
+    ] = None,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", help="Local processes. Left out: one per core.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler instead.")
+    ] = None,
+    out: Out = Path("out/sweep"),
+) -> None:
+    """Run a scenario over a grid of values and seeds, into a CSV file and plots."""
+    with one_message():
+        from mrc_cli.display import Activity, show_sweep
+        from mrc_sim import sweep as sweeps
+
+        if jobs is not None and (jobs < 1 or scheduler is not None):
+            stop("--jobs must be at least 1, and does not go with --scheduler", BAD_INPUT)
+        grid = sweeps.read_grid(scenario, settings or (), seeds)
+        with Activity() as activity:
+            rows, kept = sweeps.sweep(
+                grid, out, jobs=jobs, scheduler=scheduler, on_progress=activity.swept
+            )
+        ok = show_sweep([row["status"] for row in rows], kept)
+        print(f"Wrote {out / sweeps.CSV} and {out / sweeps.PAGE}")
+    raise typer.Exit(0 if ok else FAILED)
+
+
+COMMANDS = (cosim, run, sweep)

@@ -1,0 +1,40 @@
+"""What all subcommands share: exit statuses, messages and options."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The output folder.", readable=False)]
+
+
+def stop(message: object, status: int) -> NoReturn:
+    print(f"mrc: {message}", file=sys.stderr)
+    raise typer.Exit(status)
+
+
+@contextmanager
+def one_message() -> Iterator[None]:
+    """Turn what can go wrong into a message and an exit status."""
+    from mrc_driver.config import ConfigError
+    from mrc_sim.errors import InputError, Violation
+
+    try:
+        yield
+    except (InputError, ConfigError) as error:
+        stop(error, BAD_INPUT)
+    except Violation as error:
+        stop(error, FAILED)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        stop(f"{error.filename}: {error.strerror}" if error.filename else error, BAD_INPUT)
+    except KeyboardInterrupt:
+        stop("interrupted", INTERRUPTED)
