@@ -21,7 +21,7 @@ from mrc_golden.responder import engine as responder
 from mrc_golden.responder.commit import Commit
 from mrc_golden.shared import Command, Entry, IllegalStep, Outputs, Shared
 from mrc_golden.wire.decode import decode
-from mrc_golden.wire.packets import Reason
+from mrc_golden.wire.packets import RESPONSES, Packet, Reason
 
 _WORDS = {
     register.offset + 4 * word: (register, 32 * word)
@@ -29,6 +29,7 @@ _WORDS = {
     for word in range(register.words)
 }
 _VERDICT_COUNTERS = list(registers.COUNTERS)[: len(Verdict)]
+_REQUESTS, _RESPONSES = _VERDICT_COUNTERS[Verdict.REQUEST], _VERDICT_COUNTERS[Verdict.RESPONSE]
 _OPS = {int(op): op for op in Op}
 
 
@@ -73,6 +74,7 @@ class Model:
 
         if register.name in settings:
             settings[register.name] = merged(settings[register.name])
+            self._forget_lookups()
         elif register is registers.MAILBOX:
             self._mailbox = merged(self._mailbox)
         elif register is registers.COMMAND:
@@ -97,6 +99,7 @@ class Model:
         command = self.commands.popleft()
         if command.op in self.shared.tables:
             self.shared.tables[command.op][command.context] = command.argument
+            self._forget_lookups(command.context)
         if command.op is Op.SET_CQ:
             self.completions.open(command.context, command.argument.index)
         if command.op in requestor.COMMANDS:
@@ -104,6 +107,12 @@ class Model:
         if command.op in responder.COMMANDS:
             self.responder.commands.append(command)
         return command
+
+    def _forget_lookups(self, context: int | None = None) -> None:
+        """A register or a table entry has changed, so what QPs kept of them may be stale."""
+        self.shared.routes.clear()
+        if context in self.requestor.qps:
+            self.requestor.qps[context].read_tables()
 
     def report_link(self, link: int) -> None:
         if link == self.link_reported:
@@ -126,3 +135,12 @@ class Model:
             self.responder.requests[plane].append(packet)
         self.shared.counters[_VERDICT_COUNTERS[verdict]] += 1
         return verdict
+
+    def receive_decoded(self, plane: int, packet: Packet) -> None:
+        """`receive`, for a frame that the caller knows `decode` would accept as this packet."""
+        if packet.opcode in RESPONSES:
+            self.requestor.responses[plane].append(packet)
+            self.shared.counters[_RESPONSES] += 1
+        else:
+            self.responder.requests[plane].append(packet)
+            self.shared.counters[_REQUESTS] += 1

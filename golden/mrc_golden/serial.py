@@ -1,5 +1,6 @@
-"""Arithmetic on numbers that wrap: 24-bit PSNs, the 32-bit clock and 16-bit timestamps."""
+"""Numbers that wrap: addresses, 24-bit PSNs, the 32-bit clock and 16-bit timestamps."""
 
+ADDRESS_MASK = (1 << 64) - 1
 PSN_MASK = (1 << 24) - 1
 TIME_MASK = (1 << 32) - 1
 
@@ -10,7 +11,7 @@ def psn_diff(a: int, b: int) -> int:
 
 
 def psn_max(a: int, b: int) -> int:
-    return a if psn_diff(a, b) > 0 else b
+    return a if 0 < a - b & PSN_MASK < 1 << 23 else b
 
 
 def time_diff(a: int, b: int) -> int:
@@ -22,7 +23,7 @@ def stamp_diff(a: int, b: int) -> int:
 
 
 def earlier(a: int, b: int) -> int:
-    return a if time_diff(a, b) < 0 else b
+    return a if a - b & 1 << 31 else b
 
 
 def due(at: int | None, now: int) -> bool:

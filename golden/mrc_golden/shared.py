@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
-from types import SimpleNamespace
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from mrc_driver import registers
 from mrc_driver.commands import ARGUMENTS, Op
 from mrc_driver.config import NicConfig
 from mrc_golden.wire.packets import Packet, Route
 
-Entry = SimpleNamespace
-"""One table entry, with the fields of its layout in `mrc_driver.commands`."""
+_MOST_ROUTES = 1024
+
+
+class Entry:
+    """One table entry, with the fields of its layout in `mrc_driver.commands`. Never changed."""
+
+    def __init__(self, **fields: int) -> None:
+        for name, value in fields.items():
+            setattr(self, name, value)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
 
 
 class IllegalStep(Exception):
@@ -56,11 +66,14 @@ class Shared:
         self.config = config
         self.out = outputs
         self.settings = {register.name: register.reset for register in registers.SETTINGS}
-        self.counters: Counter[str] = Counter()
+        self.counters: defaultdict[str, int] = defaultdict(int)
         self.tables = {op: Table(op) for op in Op if op.name.startswith("SET_")}
         self.paths = self.tables[Op.SET_PATH]
         self._evs, self._ev_rows = self.tables[Op.SET_EV], self.tables[Op.SET_EV_ROW]
+        self._regions = self.tables[Op.SET_MR]
         self._rows = config.rows
+        self.routes: dict[tuple[Entry, int, int, int], Route] = {}
+        """What `route` has found since a register or a table last changed."""
         self.requestor_errors: deque[int] = deque()
         """QPs whose responder has yet to learn that their requestor failed."""
         self.notes: deque[tuple[int, bool]] = deque()
@@ -69,17 +82,22 @@ class Shared:
     def ev_row(self, profile: int, row: int) -> Entry:
         return self._ev_rows[profile % self.config.profiles * self._rows + row]
 
-    def source_ip(self, ipv6: int) -> int:
-        return self.settings["ipv6" if ipv6 else "ipv4"]
-
     def route(self, path: Entry, ev: int, dscp: int, ecn: int) -> Route:
         """The way to a path's peer over one EV of its profile."""
+        key = path, ev, dscp, ecn
+        if (route := self.routes.get(key)) is None:
+            if len(self.routes) == _MOST_ROUTES:
+                self.routes.clear()
+            route = self.routes[key] = self._route(*key)
+        return route
+
+    def _route(self, path: Entry, ev: int, dscp: int, ecn: int) -> Route:
         entry = self._evs[path.profile % self.config.profiles * self.config.evs + ev]
         return Route(
             path.dest_mac,
             self.settings["mac"],
             path.ipv6,
-            self.source_ip(path.ipv6),
+            self.settings["ipv6" if path.ipv6 else "ipv4"],
             path.dest_ip,
             dscp,
             ecn,
@@ -91,14 +109,14 @@ class Shared:
 
     def region(self, key: int, key_bits: int, pd: int, address: int, length: int) -> Entry | None:
         """The memory region that `key` names, if the bytes lie within it."""
-        mr = self.tables[Op.SET_MR][key % self.config.mrs]
+        mr = self._regions[key % self.config.mrs]
         named = mr.key % (1 << key_bits) == key and mr.pd == pd
         return mr if named and mr.start <= address and address + length - 1 <= mr.last else None
 
 
 def from_peer(path: Entry, packet: Packet) -> bool:
-    return (packet.route.ipv6, packet.route.source_ip) == (path.ipv6, path.dest_ip)
+    return bool(packet.route.source_ip == path.dest_ip and packet.route.ipv6 == path.ipv6)
 
 
 def mtu_of(path: Entry) -> int:
-    return 256 << min(int(path.log_mtu), 4)
+    return 256 << path.log_mtu if path.log_mtu < 4 else 4096

@@ -10,12 +10,13 @@ from mrc_golden.congestion.slot import Algorithm
 from mrc_golden.nic import Model
 from mrc_sim.errors import InputError
 from mrc_sim.fabric.clos import Endpoint
+from mrc_sim.fabric.unencoded import Unencoded
 from mrc_sim.golden_nic import GoldenNic
 from mrc_sim.kernel import NS, Kernel
 from mrc_sim.memory import HostMemory
 from mrc_sim.scenario import Scenario
 
-Transmit = Callable[[int, bytes], None]
+Transmit = Callable[[int, bytes | Unencoded], None]
 """Called with the plane and the frame when its last bit has left the port."""
 
 

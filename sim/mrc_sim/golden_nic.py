@@ -21,9 +21,9 @@ from mrc_golden.requestor.sending import Want
 from mrc_golden.responder.commit import Kind
 from mrc_golden.serial import TIME_MASK, time_diff
 from mrc_golden.shared import Segment
-from mrc_golden.wire.encode import encode
 from mrc_golden.wire.packets import WRITES, Packet
-from mrc_sim.kernel import NS, Kernel
+from mrc_sim.fabric.unencoded import Unencoded, for_the_wire
+from mrc_sim.kernel import NEVER, NS, Kernel
 from mrc_sim.memory import BusError, HostMemory
 
 _TICK = TICK_NS * NS
@@ -38,8 +38,9 @@ class _Lane:
     __slots__ = ("backlog", "control", "data", "packets", "sending", "written_at")
 
     def __init__(self) -> None:
-        self.data: deque[tuple[int, bytes, int]] = deque()  # ready at, frame, payload bytes
-        self.control: deque[bytes] = deque()
+        self.data: deque[tuple[int, bytes | Unencoded, int]] = deque()
+        """Ready at, frame, payload bytes."""
+        self.control: deque[bytes | Unencoded] = deque()
         self.backlog = self.packets = self.written_at = 0
         self.sending = False
 
@@ -52,16 +53,19 @@ class GoldenNic:
         config: NicConfig,
         kernel: Kernel,
         memory: HostMemory,
-        transmit: Callable[[int, bytes], None],
+        transmit: Callable[[int, bytes | Unencoded], None],
         host_latency_ps: int,
         congestion: Algorithm = Nscc,
     ) -> None:
         self.model = Model(config, self, congestion)
+        self._shared = self.model.shared
+        self._settings = dict(self._shared.settings)  # a copy, for frames that are made later
         self._config, self._kernel, self._memory = config, kernel, memory
         self._transmit, self._latency = transmit, host_latency_ps
         self._cycle = 1_000_000 // config.clock_mhz
         self._beat = config.data_bytes
         self._lanes = [_Lane() for _ in range(config.planes)]
+        self._idle_lanes = (1 << config.planes) - 1
         self._time_offset = 0
         self._runnable: deque[RequestorQp] = deque()
         self._queued: set[RequestorQp] = set()
@@ -85,6 +89,9 @@ class GoldenNic:
         if offset == registers.TIME.offset:
             self._time_offset += value - self._now()
         model.write32(offset, value)
+        if self._settings != self._shared.settings:
+            self._settings = dict(self._shared.settings)
+            self._idle_lanes = self._lanes_below(self._settings["tx_backlog"])
         if model.commands:
             self._run_command()
         elif model.requestor.doorbells:
@@ -98,8 +105,18 @@ class GoldenNic:
         self._settle()
 
     def receive(self, plane: int, frame: bytes, bad: bool = False) -> None:
+        self.model.receive(plane, frame, bad)
+        self._received(plane)
+
+    def receive_unencoded(self, plane: int, packet: Unencoded) -> None:
+        if value := packet.value_for(self._settings):
+            self.model.receive_decoded(plane, value)
+        else:
+            self.model.receive(plane, packet.frame)
+        self._received(plane)
+
+    def _received(self, plane: int) -> None:
         model = self.model
-        model.receive(plane, frame, bad)
         if model.responder.requests[plane]:
             model.responder.request(plane, self._now())
         elif model.requestor.responses[plane]:
@@ -121,20 +138,23 @@ class GoldenNic:
     # What the model asks for.
 
     def send(self, plane: int, packet: Packet, payload: Sequence[Segment]) -> None:
-        lane, settings = self._lanes[plane], self.model.shared.settings
+        lane, settings = self._lanes[plane], self._settings
         if packet.opcode not in WRITES:
-            lane.control.append(encode(packet, settings))
+            lane.control.append(for_the_wire(packet, settings))
             return self._pump(plane)
         try:
-            packet.payload = b"".join([self._memory.read(*segment) for segment in payload])
+            data = b""
+            for address, length in payload:
+                data += self._memory.read(address, length)
         except BusError:
             return self._after_host(self._read_fault, plane, packet)
-        length = len(packet.payload)
+        packet.payload, length = data, len(data)
         lane.backlog += length
         lane.packets += 1
-        ready = self._kernel.now + self._latency + self._through_lane(length)
-        lane.data.append((ready, encode(packet, settings), length))
-        return self._pump(plane)
+        if lane.backlog >= settings["tx_backlog"] or lane.packets >= _LANE_PACKETS:
+            self._idle_lanes &= ~(1 << plane)
+        lane.data.append((self._through_lane(length), for_the_wire(packet, settings), length))
+        return None if lane.sending else self._pump(plane)
 
     def place(self, plane: int, address: int, payload: bytes) -> None:
         try:
@@ -143,8 +163,8 @@ class GoldenNic:
         except BusError:
             error = True
         lane = self._lanes[plane]
-        done = self._kernel.now + self._latency + self._through_lane(len(payload))
-        lane.written_at = max(lane.written_at, done)
+        if (done := self._through_lane(len(payload))) > lane.written_at:
+            lane.written_at = done
         self._kernel.at(lane.written_at, self._written, plane, error)
 
     def read_ring(self, address: int) -> None:
@@ -156,7 +176,9 @@ class GoldenNic:
     # Host memory.
 
     def _through_lane(self, length: int) -> int:
-        return (_PIPELINE_CYCLES + length // self._beat) * self._cycle
+        """When a payload that starts now has passed a lane and host memory."""
+        cycles = _PIPELINE_CYCLES + length // self._beat
+        return self._kernel.now + self._latency + cycles * self._cycle
 
     def _after_host(self, action: Callable[..., None], *args: object) -> None:
         def run() -> None:
@@ -204,10 +226,11 @@ class GoldenNic:
         else:
             _, frame, length = lane.data.popleft()
         lane.sending = True
-        duration = (len(frame) + _WIRE_OVERHEAD) * 8000 // self._config.link_gbps
+        size = frame.length if isinstance(frame, Unencoded) else len(frame)
+        duration = (size + _WIRE_OVERHEAD) * 8000 // self._config.link_gbps
         return kernel.at(kernel.now + duration, self._sent, plane, frame, length)
 
-    def _sent(self, plane: int, frame: bytes, length: int | None) -> None:
+    def _sent(self, plane: int, frame: bytes | Unencoded, length: int | None) -> None:
         lane = self._lanes[plane]
         lane.sending = False
         self._transmit(plane, frame)
@@ -215,6 +238,8 @@ class GoldenNic:
         if length is not None:
             lane.backlog -= length
             lane.packets -= 1
+            if lane.backlog < self._settings["tx_backlog"] and lane.packets < _LANE_PACKETS:
+                self._idle_lanes |= 1 << plane
             self._schedule()
 
     # The order of steps.
@@ -235,11 +260,12 @@ class GoldenNic:
 
     def _settle(self) -> None:
         """Take every step that waits for nothing."""
-        model, shared, commit = self.model, self.model.shared, self.model.commit
+        model, shared, commit = self.model, self._shared, self.model.commit
         while True:
-            if commit.ready():
-                rows = [] if commit.queue[0].kind is Kind.WRITE else commit.rows(model.ports)
-                commit.step(self._now(), model.ports, rows[0] if rows else None)
+            if commit.queue and commit.ready():
+                if not commit.step_write():
+                    rows = commit.rows(model.ports)
+                    commit.step(self._now(), model.ports, rows[0] if rows else None)
             elif model.requestor.windows:
                 self._tend(model.requestor.window())
             elif shared.notes:
@@ -249,7 +275,7 @@ class GoldenNic:
             elif commit.errors:
                 model.responder.commit_error()
             else:
-                return self._schedule()
+                return self._schedule() if self._runnable else None
 
     def _tend(self, context: int | None) -> None:
         """After a step of a QP: complete, fetch, and plan what it does next."""
@@ -284,8 +310,10 @@ class GoldenNic:
         deadline = timers.next_deadline(qp)
         if deadline is not None:
             now = self._kernel.now
-            at = max(now, (now // _TICK + time_diff(deadline, self._now())) * _TICK)
-            if at < self._alarms.get(qp, at + 1):
+            at = (now // _TICK + time_diff(deadline, self._now())) * _TICK
+            if at < now:
+                at = now
+            if at < self._alarms.get(qp, NEVER):
                 self._alarms[qp] = at
                 self._kernel.at(at, self._alarm, qp)
 
@@ -308,15 +336,10 @@ class GoldenNic:
 
     def _schedule(self) -> None:
         """Send while a lane is idle. QPs take turns of `burst` packets."""
-        runnable = self._runnable
-        if not runnable:
-            return
-        ports = self.model.ports
-        settings = self.model.shared.settings
-        backlog, passed = settings["tx_backlog"], 0
-        idle = self._lanes_below(backlog) & ports
-        while passed < len(runnable):
-            if not idle:
+        runnable, passed = self._runnable, 0
+        while self._idle_lanes and passed < len(runnable):
+            ports, settings = self.model.ports, self._settings
+            if not (idle := self._idle_lanes & ports):
                 return
             qp = runnable[0]
             want = sending.wanted(qp)
@@ -328,7 +351,8 @@ class GoldenNic:
                 others = ~(1 << qp.evs.plane_of(qp.queue.records[psn].ev))
                 others &= sending.usable_planes(qp, ports)
                 # A resend keeps off the plane that lost it, even if it must queue for that.
-                planes = idle & others or self._lanes_below(2 * backlog) & others or idle
+                planes = idle & others or self._lanes_below(2 * settings["tx_backlog"]) & others
+                planes = planes or idle
                 want = want if qp.window.allows(psn) else None
             if want is None:
                 self._queued.remove(runnable.popleft())
@@ -344,14 +368,13 @@ class GoldenNic:
             self._last_plane = (later & -later).bit_length() - 1
             self._turn, passed = self._turn + 1, 0
             yielded = self._turn >= settings["burst"] and len(runnable) > 1
+            sent = len(qp.work.sent)
             sending.send(qp, self._now(), ports, self._last_plane, yielded)
-            lane = self._lanes[self._last_plane]
-            if lane.backlog >= backlog or lane.packets >= _LANE_PACKETS:
-                idle &= ~(1 << self._last_plane)
             if yielded:
                 self._turn = 0
                 runnable.rotate(-1)
-            self._prefetch(qp)
+            if len(qp.work.sent) != sent:
+                self._prefetch(qp)
             self._set_alarm(qp)
 
     def _lanes_below(self, backlog: int) -> int:

@@ -46,6 +46,11 @@ class _Allocation:
         self.failing: list[tuple[int, int]] = []
         self.watchers: list[tuple[int, int, Watcher]] = []
 
+    def check(self, address: int, length: int) -> None:
+        for start, end in self.failing:
+            if address < end and start < address + length:
+                raise BusError(address, length, mapped=True)
+
 
 class HostMemory:
     """Zero-filled allocations of whole pages, with an unmapped page after each."""
@@ -66,7 +71,9 @@ class HostMemory:
     def read(self, address: int, length: int) -> bytes:
         if not length:
             return b""
-        allocation = self._access(address, length)
+        allocation = self._find(address, length)
+        if allocation.failing:
+            allocation.check(address, length)
         offset = address - allocation.base
         return bytes(allocation.data[offset : offset + length])
 
@@ -74,7 +81,9 @@ class HostMemory:
         length = len(data)
         if not length:
             return
-        allocation = self._access(address, length)
+        allocation = self._find(address, length)
+        if allocation.failing:
+            allocation.check(address, length)
         offset = address - allocation.base
         allocation.data[offset : offset + length] = data
         for start, end, watcher in allocation.watchers:
@@ -100,10 +109,3 @@ class HostMemory:
             if address + length <= allocation.base + allocation.size:
                 return allocation
         raise BusError(address, length, mapped=False)
-
-    def _access(self, address: int, length: int) -> _Allocation:
-        allocation = self._find(address, length)
-        for start, end in allocation.failing:
-            if address < end and start < address + length:
-                raise BusError(address, length, mapped=True)
-        return allocation

@@ -76,8 +76,9 @@ class QpMeter:
         return packet.rtx
 
     def _is_news(self, psn: int) -> bool:
-        news = self._seen.get(psn % _REMEMBERED_PSNS) != psn
-        self._seen[psn % _REMEMBERED_PSNS] = psn
+        place = psn % _REMEMBERED_PSNS
+        news = self._seen.get(place) != psn
+        self._seen[place] = psn
         return news
 
 

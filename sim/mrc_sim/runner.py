@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
@@ -33,7 +35,7 @@ def simulate(
 
 
 def run_flows(engine: Engine, on_progress: OnProgress, *, out: Path, pcap: bool) -> Result:
-    with ExitStack() as files:
+    with _rare_collections(), ExitStack() as files:
         file = files.enter_context(outputs.atomic(out / outputs.CAPTURE)) if pcap else None
         network = RcNetwork if engine.scenario.nic.transport == "rc" else Network
         run = _Run(network(engine, Capture(file) if file else None), on_progress)
@@ -41,6 +43,17 @@ def run_flows(engine: Engine, on_progress: OnProgress, *, out: Path, pcap: bool)
     run.report(out / outputs.REPORT, result)
     result.write(out / outputs.RESULT)
     return result
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Packets form no cycles, and the collector would walk those in flight again and again."""
+    before = gc.get_threshold()
+    gc.set_threshold(200_000, *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 class _Run:
@@ -111,10 +124,13 @@ class _Run:
         self._started = True
 
     def _run(self) -> None:
-        network = self._network
-        self._traffic.start()
+        network, traffic = self._network, self._traffic
+        traffic.start()
         self._recorder.start()
-        ended = network.advance(self._ended, derived.limit_us(network.scenario))
+        self._report_progress()
+        network.fabric.hooks.append(self._report_progress)
+        ended = network.advance(lambda: not traffic.running, derived.limit_us(network.scenario))
+        network.fabric.hooks.remove(self._report_progress)
         self._stop()
         if ended:
             network.drain()
@@ -124,11 +140,10 @@ class _Run:
             network.drain()
         network.engine.finish(drained=ended)
 
-    def _ended(self) -> bool:
+    def _report_progress(self, _: object = None) -> None:
         if (now_s := time.monotonic()) >= self._report_at_s:
             self._report_at_s = now_s + _PROGRESS_EVERY_S
             self._on_progress(Progress(self._network.now_us, self._traffic.share_done()))
-        return not self._traffic.running
 
     def _stop(self) -> None:
         self._recorder.stop()

@@ -84,6 +84,8 @@ class EvSelection:
                 row.position += 1
                 if eligible >> rank & 1:
                     ev = number * size + rank
+                    if not row.skip and avoid is None:
+                        return ev
                     skipped, avoided = may_skip and bool(row.skip >> rank & 1), ev == avoid
                     if skipped:
                         row.skip, may_skip = row.skip ^ 1 << rank, False

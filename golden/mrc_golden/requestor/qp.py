@@ -31,6 +31,7 @@ class RequestorQp:
     ) -> None:
         self.shared, self.completions, self.context = shared, completions, context
         self._windows = windows
+        self.read_tables()
         self.state = QpState.RESET
         self.window = MprWindow()
         self.queue = RetransmissionQueue(self.window)
@@ -66,13 +67,9 @@ class RequestorQp:
         self.error = Status.WR_FLUSH_ERR
         self.error_psn = 0
 
-    @property
-    def options(self) -> Entry:
-        return self.shared.tables[Op.SET_REQUESTOR][self.context]
-
-    @property
-    def path(self) -> Entry:
-        return self.shared.paths[self.context]
+    def read_tables(self) -> None:
+        self.options = self.shared.tables[Op.SET_REQUESTOR][self.context]
+        self.path = self.shared.paths[self.context]
 
     def start(self, first: Entry, congestion: Controller, now: int) -> None:
         self.state, psn, work = QpState.RUNNING, first.psn, self.work

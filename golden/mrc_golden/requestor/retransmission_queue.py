@@ -35,7 +35,10 @@ class Record:
 
 def wait_ticks(options: Entry, resends: int) -> int:
     """T for the linear retries, then doubling up to 1.024 us * 2^24."""
-    return 8 << min(int(options.timeout + max(resends - options.retry_linear, 0)), 24)
+    exponent: int = options.timeout
+    if resends > options.retry_linear:
+        exponent += resends - options.retry_linear
+    return 8 << exponent if exponent < 24 else 8 << 24
 
 
 def exhausted(options: Entry, resends: int) -> bool:

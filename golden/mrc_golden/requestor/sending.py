@@ -47,7 +47,8 @@ def wanted(qp: RequestorQp) -> Want | None:
 
 
 def usable_planes(qp: RequestorQp, ports: int) -> int:
-    return int(ports & qp.path.peer_ports & ~qp.evs.empty_planes)
+    peer_ports: int = qp.path.peer_ports
+    return ports & peer_ports & ~qp.evs.empty_planes
 
 
 def send(qp: RequestorQp, now: int, ports: int, plane: int | None, yielded: bool) -> None:
@@ -55,7 +56,8 @@ def send(qp: RequestorQp, now: int, ports: int, plane: int | None, yielded: bool
     want = wanted(qp)
     if want is None:
         raise IllegalStep(_why_not(qp))
-    psn = qp.queue.next_resend() if want is Want.RESEND else qp.window.next_psn
+    resend = want is Want.RESEND
+    psn = qp.queue.next_resend() if resend else qp.window.next_psn
     if psn is None and plane is None:
         return
     if psn is None:
@@ -64,10 +66,10 @@ def send(qp: RequestorQp, now: int, ports: int, plane: int | None, yielded: bool
         raise IllegalStep(f"it sent nothing, but PSN {psn:#x} is due")
     if not usable_planes(qp, ports) >> plane & 1:
         raise IllegalStep(f"it sent on plane {plane}, which is down, denied or without EVs")
-    if want is Want.RESEND and not qp.window.allows(psn):
+    if resend and not qp.window.allows(psn):
         raise IllegalStep(f"it resent PSN {psn:#x}, which is beyond the MPR window")
 
-    lost = qp.queue.records[psn] if want is Want.RESEND else None
+    lost = qp.queue.records[psn] if resend else None
     if lost and lost.loss is not Loss.NACKED:
         # Judged only now, so that a packet which was merely late costs no EV.
         qp.evs.strike(lost.ev)

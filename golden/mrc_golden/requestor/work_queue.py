@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from mrc_driver.config import MAX_MESSAGE, MAX_SGES
 from mrc_driver.rings import WQE, Status, WqeOp
-from mrc_golden.serial import PSN_MASK
+from mrc_golden.serial import ADDRESS_MASK, PSN_MASK
 from mrc_golden.shared import Entry, Segment, Shared, mtu_of
 from mrc_golden.wire.packets import Opcode, Write
 
@@ -26,30 +26,32 @@ class Message:
     segments: list[Segment]
     first_psn: int
     mtu: int
+    last_psn: int = field(init=False)
 
-    @property
-    def last_psn(self) -> int:
-        return self.first_psn + max(self.header.dma_length - 1, 0) // self.mtu & PSN_MASK
+    def __post_init__(self) -> None:
+        self.last_psn = self.first_psn + max(self.header.dma_length - 1, 0) // self.mtu & PSN_MASK
 
     def packet(self, psn: int) -> tuple[Opcode, Write, list[Segment], int]:
         """Opcode, headers, payload and nominal size."""
-        h = self.header
+        rqmsn, msn, va, r_key, whole, immdt = self.header
         offset = (psn - self.first_psn & PSN_MASK) * self.mtu
-        length = min(self.mtu, h.dma_length - offset)
-        immediate = False
-        if offset + length < h.dma_length:
+        length, immediate = whole - offset, False
+        if length > self.mtu:
+            length = self.mtu
             opcode = Opcode.WRITE_MIDDLE if offset else Opcode.WRITE_FIRST
         elif self.immediate:
             opcode, immediate = Opcode.WRITE_LAST_IMM if offset else Opcode.WRITE_ONLY_IMM, True
         else:
             opcode = Opcode.WRITE_LAST if offset else Opcode.WRITE_ONLY
-        payload, start = [], 0
+        payload, skip, left = [], offset, length
         for address, size in self.segments:
-            low, high = max(offset, start), min(offset + length, start + size)
-            if low < high:
-                payload.append(Segment((address + low - start) % 2**64, high - low))
-            start += size
-        header = Write(h.rqmsn, h.msn, (h.va + offset) % 2**64, h.r_key, h.dma_length, h.immdt)
+            if left and skip < size:
+                part = left if skip + left <= size else size - skip
+                payload.append(Segment(address + skip & ADDRESS_MASK, part))
+                skip, left = 0, left - part
+            else:
+                skip -= size
+        header = Write(rqmsn, msn, va + offset & ADDRESS_MASK, r_key, whole, immdt)
         return opcode, header, payload, _NOMINAL_HEADERS + 4 * immediate + length + -length % 4
 
 

@@ -81,19 +81,19 @@ class Commit:
     def ready(self) -> bool:
         if not self.queue:
             return False
-        return self.queue[0].kind is not Kind.WRITE or bool(self._written[self.queue[0].plane])
+        entry = self.queue[0]
+        return bool(self._written[entry.plane]) or entry.kind is not Kind.WRITE
 
     def step(self, now: int, ports: int, row: int | None) -> None:
         """Commit the oldest entry. A reply takes an EV of `row`, and is dropped if that is None."""
         if not self.ready():
             what = "its payload has no AXI write response yet" if self.queue else "there is none"
             raise IllegalStep(f"a packet was committed, but {what}")
+        if self.step_write():
+            return
         entry = self.queue.popleft()
         kind, context = entry.kind, entry.context
-        if kind is Kind.WRITE:
-            if self._written[entry.plane].popleft():
-                self._fail(entry, "write_faults")
-        elif kind is Kind.REPLY:
+        if kind is Kind.REPLY:
             fatal = isinstance(entry.reply, Nack) and entry.reply.reason == Reason.UNEXP_EVENT
             if fatal or context not in self._poisoned:
                 self._reply(entry, now, ports, row)
@@ -116,19 +116,25 @@ class Commit:
         elif kind is not Kind.FENCE:
             self._endpoint(entry, now, ports, row is not None)
 
+    def step_write(self) -> bool:
+        """`step`, if the oldest entry is a write, which needs no time and no row. It is `ready`."""
+        if self.queue[0].kind is not Kind.WRITE:
+            return False
+        entry = self.queue.popleft()
+        if self._written[entry.plane].popleft():
+            self._fail(entry, "write_faults")
+        return True
+
     def rows(self, ports: int) -> list[int]:
         """The rows that the oldest entry may use, best first: its own plane is known to work."""
         config, entry = self._shared.config, self.queue[0]
         if entry.kind is Kind.REPLY:
-            profile, first = (
-                self._shared.paths[entry.context].profile,
-                entry.plane * config.rows_per_plane,
-            )
+            profile, per_plane = self._shared.paths[entry.context].profile, config.rows_per_plane
+            first = entry.plane * per_plane
             return [
                 row
                 for row in (*range(first, config.rows), *range(first))
-                if ports >> row // config.rows_per_plane & 1
-                and self._shared.ev_row(profile, row).present
+                if ports >> row // per_plane & 1 and self._shared.ev_row(profile, row).present
             ]
         return [entry.plane * config.rows_per_plane] if ports >> entry.plane & 1 else []
 

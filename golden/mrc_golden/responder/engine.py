@@ -10,7 +10,7 @@ from mrc_driver.config import FIRST_QP, MAX_WIMM, MPR_UNIT
 from mrc_golden.responder.commit import Commit, Kind, Pending
 from mrc_golden.responder.sack_bitmap import SackBitmap
 from mrc_golden.responder.stash import Immediate, Stash
-from mrc_golden.serial import PSN_MASK, psn_diff, stamp_diff
+from mrc_golden.serial import ADDRESS_MASK, PSN_MASK, psn_diff, stamp_diff
 from mrc_golden.shared import Command, Entry, Shared, from_peer, mtu_of
 from mrc_golden.wire.formats import ECN_CE
 from mrc_golden.wire.packets import (
@@ -102,7 +102,7 @@ class Responder:
     def request(self, plane: int, now: int) -> int | None:
         shared, packet = self._shared, self.requests[plane].popleft()
         context = packet.dest_qp - FIRST_QP
-        if packet.opcode == Opcode.ENDPOINT_REQUEST and packet.dest_qp == ENDPOINT_QP:
+        if packet.dest_qp == ENDPOINT_QP and packet.opcode == Opcode.ENDPOINT_REQUEST:
             self._commit.queue.append(Pending(Kind.ENDPOINT_ANSWER, 0, now, plane, packet))
             return None
         if not 0 <= context < shared.config.qps:
@@ -133,8 +133,9 @@ class _Request:
         self, responder: Responder, context: int, packet: Packet, plane: int, now: int
     ) -> None:
         self._responder, self._shared = responder, responder._shared
-        self._context, self._packet, self._plane, self._now = context, packet, plane, now
-        self._qp = responder.qps[context]
+        self._packet, self._plane, self._now = packet, plane, now
+        self._context, self._qp = context, responder.qps[context]
+        self._path = self._shared.paths[context]
         self._repeat = False
         self._options: Entry = responder._options[context]
 
@@ -168,11 +169,12 @@ class _Request:
             self._write(packet.header)
 
     def _well_formed(self, header: Write) -> bool:
-        packet, mtu = self._packet, mtu_of(self._shared.paths[self._context])
+        packet, mtu = self._packet, mtu_of(self._path)
         length, whole = len(packet.payload), header.dma_length
-        stash_full = self._qp.stash.ahead(header.rqmsn) >= min(self._options.max_wimm, MAX_WIMM)
-        if packet.opcode in WITH_IMMEDIATE and stash_full:
-            return False
+        if packet.opcode in WITH_IMMEDIATE:
+            room = min(self._options.max_wimm, MAX_WIMM)
+            if self._qp.stash.ahead(header.rqmsn) >= room:
+                return False
         if packet.opcode in ONLY:
             return length <= mtu and length == whole
         if packet.opcode in LAST:
@@ -186,8 +188,7 @@ class _Request:
         region = None
         # As in InfiniBand, an empty write touches no memory and so needs no key.
         if packet.payload:
-            pd = shared.paths[self._context].pd
-            region = shared.region(header.r_key, 32, pd, header.va, len(packet.payload))
+            region = shared.region(header.r_key, 32, self._path.pd, header.va, len(packet.payload))
             if not region or not region.remote_write:
                 return self._refuse(Syndrome.ACCESS_ERROR)
         if packet.opcode in WITH_IMMEDIATE:
@@ -196,14 +197,15 @@ class _Request:
             qp.stash.put(header.rqmsn, Immediate(packet.psn, header.immdt, header.dma_length))
         if region:
             self._queue(Kind.WRITE, packet.psn)
-            shared.out.place(self._plane, (header.va + region.offset) % 2**64, packet.payload)
+            shared.out.place(self._plane, header.va + region.offset & ADDRESS_MASK, packet.payload)
         return self._admit()
 
     def _admit(self) -> None:
         shared, packet, qp, bitmap = self._shared, self._packet, self._qp, self._qp.bitmap
         marked = packet.route.ecn == ECN_CE
         shared.counters["rx_admitted"] += 1
-        shared.counters["rx_ecn"] += marked
+        if marked:
+            shared.counters["rx_ecn"] += 1
         qp.admitted += 1
         if qp.admitted % (NOTE_EVERY * shared.config.planes) == 0:
             shared.notes.append((self._context, False))
@@ -211,9 +213,10 @@ class _Request:
         qp.trigger_cnt += max(len(packet.payload), 1024)
         moved = bitmap.record(packet.psn, packet.opcode in LAST or packet.opcode in ONLY)
         qp.ack_owed |= moved
-        for index, immediate in qp.stash.release(bitmap.cack_psn):
-            entry = self._queue(Kind.RECEIVE, immediate.psn)
-            entry.receive = (index, immediate.value, immediate.length)
+        if qp.stash.held:
+            for index, immediate in qp.stash.release(bitmap.cack_psn):
+                entry = self._queue(Kind.RECEIVE, immediate.psn)
+                entry.receive = (index, immediate.value, immediate.length)
 
         whole = bitmap.cack_psn == bitmap.max_rcv
         gap_closed = qp.ack_wanted and whole

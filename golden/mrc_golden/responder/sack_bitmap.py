@@ -32,12 +32,14 @@ class SackBitmap:
         self._arrived |= 1 << d
         self._ends |= ends_message << d
         self.max_rcv = psn_max(self.max_rcv, psn)
+        if d:
+            return False
         run = (self._arrived ^ self._arrived + 1).bit_length() - 1
         self.msn = self.msn + (self._ends & (1 << run) - 1).bit_count() & PSN_MASK
         self.cack_psn = self.cack_psn + run & PSN_MASK
         self._arrived >>= run
         self._ends >>= run
-        return run > 0
+        return True
 
     def note_silent(self, psn: int, cack_moved: bool) -> None:
         """A packet caused no SACK: make sure that a later one covers it."""

@@ -19,7 +19,7 @@ class Stash:
         self.rqmsn = rqmsn
         """The next Write with Immediate to complete. It takes receive number rqmsn - 1."""
         self.posted = rqmsn - 1 & 0xFFFF
-        self._held: dict[int, Immediate] = {}
+        self.held: dict[int, Immediate] = {}
 
     def ahead(self, rqmsn: int) -> int:
         return rqmsn - self.rqmsn & 0xFFFF
@@ -28,10 +28,10 @@ class Stash:
         return self.ahead(rqmsn) < self.posted - (self.rqmsn - 1) & 0xFFFF
 
     def put(self, rqmsn: int, immediate: Immediate) -> None:
-        self._held[rqmsn] = immediate
+        self.held[rqmsn] = immediate
 
     def release(self, cack_psn: int) -> Iterator[tuple[int, Immediate]]:
         """The receives that can complete, by number."""
-        while (first := self._held.get(self.rqmsn)) and psn_diff(first.psn, cack_psn) <= 0:
-            yield self.rqmsn - 1 & 0xFFFF, self._held.pop(self.rqmsn)
+        while (first := self.held.get(self.rqmsn)) and psn_diff(first.psn, cack_psn) <= 0:
+            yield self.rqmsn - 1 & 0xFFFF, self.held.pop(self.rqmsn)
             self.rqmsn = self.rqmsn + 1 & 0xFFFF

@@ -8,8 +8,8 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from copy import copy
-from functools import partial
-from typing import Protocol
+from functools import lru_cache, partial
+from typing import Protocol, runtime_checkable
 from zlib import crc32
 
 from mrc_sim.capture import Capture
@@ -20,6 +20,7 @@ from mrc_sim.fabric.packet import ANY_WRITES, Packet
 from mrc_sim.fabric.pfc import Ingress, LosslessPort
 from mrc_sim.fabric.port import Port, Switching
 from mrc_sim.fabric.thresholds import thresholds
+from mrc_sim.fabric.unencoded import Unencoded
 from mrc_sim.kernel import NEVER, NS, US, Kernel
 from mrc_sim.scenario import Scenario
 
@@ -35,6 +36,13 @@ class Endpoint(Protocol):
         """The last bit of a frame has arrived."""
 
     def set_link(self, plane: int, up: bool) -> None: ...
+
+
+@runtime_checkable
+class TakesUnencoded(Protocol):
+    """An endpoint that can do without a frame's bytes."""
+
+    def receive_unencoded(self, plane: int, packet: Unencoded) -> None: ...
 
 
 class Meter(Protocol):
@@ -55,6 +63,9 @@ class Fabric:
         """Each sees every frame as it enters the fabric, and may change its fate."""
         self._scenario = scenario
         self._spec = spec = scenario.fabric
+        self._hosts_per_t0, self._t1_per_plane = spec.hosts_per_t0, spec.t1_per_plane
+        self._structured = spec.routing == "structured"
+        self._noisy = bool(spec.loss or spec.duplicate or spec.corrupt)
         self._kernel = kernel
         self._capture = capture
         self._noise = random.Random(f"noise {scenario.seed}")
@@ -74,6 +85,7 @@ class Fabric:
         self._ingresses: dict[tuple[int, int], Ingress] = {}
         self._faults = FaultMap(scenario.fault)
         self._endpoints: dict[int, Endpoint] = {}
+        self._take_unencoded: dict[int, TakesUnencoded] = {}
         self._hosts_by_ip: dict[bytes, int] = {}
         self._meters: dict[tuple[bytes, int], Meter] = {}
         self._entered = self._delivered = 0
@@ -91,6 +103,8 @@ class Fabric:
         """`pause(plane, paused)` is for a NIC that obeys PFC."""
         planes = self._scenario.nic.config.planes
         self._endpoints[host] = endpoint
+        if isinstance(endpoint, TakesUnencoded):
+            self._take_unencoded[host] = endpoint
         for version in (4, 6):
             self._hosts_by_ip[addressing.host_ip(host, version).packed] = host
         for plane in range(planes):
@@ -98,7 +112,7 @@ class Fabric:
                 self._ingresses[host, plane] = Ingress(self._shared, partial(pause, plane))
             if faults := self._faults.from_host(host, plane):
                 # The NIC serialises its own frames, so this port is there for its faults alone.
-                t0 = host // self._spec.hosts_per_t0
+                t0 = host // self._hosts_per_t0
                 port = self._new_port(self._shared, self._route, t0, faults, transparent=True)
                 self._from_host[host, plane] = port
         if self._capture:
@@ -137,18 +151,31 @@ class Fabric:
         times = self._t1_times.get((plane, t1), ())
         return bisect_left(times, end_us * US) - bisect_left(times, start_us * US)
 
-    def send(self, host: int, plane: int, frame: bytes) -> None:
+    def send(self, host: int, plane: int, frame: bytes | Unencoded) -> None:
         """The last bit of a frame has left a host's port."""
-        spec, noise = self._spec, self._noise
-        packet = Packet(host, plane, frame, self._kernel.now - self._shared.origin_ps)
+        now_ps = self._kernel.now - self._shared.origin_ps
+        if isinstance(frame, Unencoded):
+            packet: Packet = frame
+            packet.src, packet.plane, packet.time_ps = host, plane, now_ps
+        else:
+            packet = Packet(host, plane, frame, now_ps)
         self._entered += 1
         if self._capture:
-            self._capture.write(host, plane, "tx", packet.time_ps, frame)
+            self._capture.write(host, plane, "tx", now_ps, packet.frame)
         if meter := self._meter_of(packet):
             meter.sent(packet)
         for hook in self.hooks:
             hook(packet)
-        if packet.dropped or packet.opcode is None or (spec.loss and noise.random() < spec.loss):
+        if packet.dropped or packet.opcode is None:
+            self._shared.drop(packet)
+        elif self._noisy:
+            self._launch_with_noise(packet)
+        else:
+            self._launch(packet)
+
+    def _launch_with_noise(self, packet: Packet) -> None:
+        spec, noise = self._spec, self._noise
+        if spec.loss and noise.random() < spec.loss:
             self._shared.drop(packet)
             return
         if spec.duplicate and noise.random() < spec.duplicate:
@@ -177,22 +204,19 @@ class Fabric:
         if self._from_host and (port := self._from_host.get((packet.src, packet.plane))):
             self._kernel.at(time_ps, port.put, packet)
         else:
-            self._kernel.at(time_ps, self._route, packet, packet.src // self._spec.hosts_per_t0)
+            self._kernel.at(time_ps, self._route, packet, packet.src // self._hosts_per_t0)
 
     def _route_by_address(self, packet: Packet, t0: int) -> None:
-        spec = self._spec
         host = self._hosts_by_ip.get(packet.destination)
         if host is None:
             self._shared.drop(packet)
-        elif host // spec.hosts_per_t0 == t0:
+        elif host // self._hosts_per_t0 == t0:
             self._down_to_host(packet, host)
-        elif spec.routing == "structured":
-            self._up_to_t1(packet, t0, (packet.ev & _T1_FIELD) % spec.t1_per_plane)
+        elif self._structured:
+            self._up_to_t1(packet, t0, (packet.ev & _T1_FIELD) % self._t1_per_plane)
         else:
-            # A CRC alone is linear, and would spread a run of ports more evenly than switches do.
-            mixed = crc32(packet.flow_key, self._salt + (t0 << 3) + packet.plane) * _MIX
-            mixed = (mixed ^ mixed >> 29) * _MIX >> 32 & 0xFFFF_FFFF
-            self._up_to_t1(packet, t0, mixed * spec.t1_per_plane >> 32)
+            mixed = _ecmp(packet.flow_key, self._salt + (t0 << 3) + packet.plane)
+            self._up_to_t1(packet, t0, mixed * self._t1_per_plane >> 32)
 
     def _route_by_usid(self, packet: Packet, t0: int) -> None:
         if packet.inner == packet.outer:
@@ -214,7 +238,7 @@ class Fabric:
                 self._shared.drop(packet)
                 return
         else:
-            t0 = self._hosts_by_ip[packet.destination] // self._spec.hosts_per_t0
+            t0 = self._hosts_by_ip[packet.destination] // self._hosts_per_t0
         key = packet.plane, t0, t1
         if (port := self._from_t1.get(key)) is None:
             faults = self._faults.from_t1(*key)
@@ -257,7 +281,10 @@ class Fabric:
             meter.arrived(packet, now_ps)
         if self._capture:
             self._capture.write(host, packet.plane, "rx", now_ps, packet.frame)
-        self._endpoints[host].receive(packet.plane, packet.frame)
+        if isinstance(packet, Unencoded) and host in self._take_unencoded:
+            self._take_unencoded[host].receive_unencoded(packet.plane, packet)
+        else:
+            self._endpoints[host].receive(packet.plane, packet.frame)
 
     def _meter_of(self, packet: Packet) -> Meter | None:
         if packet.opcode in ANY_WRITES:
@@ -288,10 +315,17 @@ class Fabric:
             self._endpoints[host].set_link(plane, not after)
 
 
+@lru_cache(maxsize=1 << 14)
+def _ecmp(flow_key: bytes, salt: int) -> int:
+    """32 bits. A CRC alone is linear, and spreads a run of ports more evenly than switches do."""
+    mixed = crc32(flow_key, salt) * _MIX
+    return (mixed ^ mixed >> 29) * _MIX >> 32 & 0xFFFF_FFFF
+
+
 def _shift(packet: Packet, own_usid: int) -> int:
     """The uN step: consume this switch's uSID and return the next, or 0 if it is not ours."""
     frame, at = packet.frame, packet.outer + 24
     if frame[at : at + 6] != _BLOCK + own_usid.to_bytes(2):
         return 0
-    packet.frame = b"".join((frame[: at + 4], frame[at + 6 : at + 16], b"\0\0", frame[at + 16 :]))
+    packet.carry(b"".join((frame[: at + 4], frame[at + 6 : at + 16], b"\0\0", frame[at + 16 :])))
     return int.from_bytes(frame[at + 6 : at + 8])

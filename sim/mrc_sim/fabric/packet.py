@@ -7,6 +7,7 @@ import struct
 from collections.abc import Callable
 
 from mrc_driver.config import MIN_FRAME
+from mrc_golden.wire import packets
 
 WIRE_OVERHEAD = 24
 """Bytes of link time that a frame takes beyond its own: FCS, preamble and gap."""
@@ -28,6 +29,7 @@ _KINDS = dict.fromkeys(ANY_WRITES, "data") | {
 _IPV4, _IPV6, _VLAN = b"\x08\x00", b"\x86\xdd", b"\x81\x00"
 _NEXT_IPV4, _NEXT_IPV6, _NEXT_SRH = 4, 41, 43
 _UDP, _BTH, _METH, _TSETH, _RETH, _ICRC = 8, 12, 4, 4, 16, 4
+_UDP_BTH = struct.Struct(">H2xH2xBB2xII")
 _KEPT_BY_TRIM = 28
 # The bits that the iCRC leaves out, by offset from the IP and from the UDP header.
 _UNCOVERED_IPV4 = {1: 0xFF, 8: 0xFF, 10: 0xFF, 11: 0xFF}
@@ -59,19 +61,29 @@ class Packet:
     """
 
     __slots__ = (
+        "_frame",
         "corrupt",
         "delay_ps",
+        "dest_qp",
+        "destination",
         "dropped",
-        "frame",
+        "ev",
+        "flow_key",
         "held",
         "inner",
+        "length",
         "opcode",
         "outer",
+        "payload_bytes",
         "plane",
+        "psn",
+        "rtx",
         "src",
         "time_ps",
+        "traffic_class",
         "trimmed",
         "udp",
+        "value",
     )
 
     def __init__(self, src: int, plane: int, frame: bytes, time_ps: int) -> None:
@@ -85,6 +97,16 @@ class Packet:
         """Under PFC, counts its bytes against the link that it last crossed."""
         self.replace(frame)
 
+    @property
+    def frame(self) -> bytes:
+        return self._frame
+
+    def carry(self, frame: bytes) -> None:
+        """Carry other bytes, and keep the header fields."""
+        self._frame, self.length = frame, len(frame)
+        self.value: packets.Packet | None = None
+        """What a golden NIC sent, for as long as that is what the frame says."""
+
     def drop(self) -> None:
         self.dropped = True
 
@@ -93,7 +115,7 @@ class Packet:
 
     def replace(self, frame: bytes) -> None:
         """Carry other bytes. The iCRC is left as they have it."""
-        self.frame = frame
+        self.carry(frame)
         self.opcode: int | None = None
         self.outer = inner = 18 if frame[12:14] == _VLAN else 14
         ethertype = frame[inner - 2 : inner]
@@ -111,61 +133,34 @@ class Packet:
         except IndexError:
             return
         if len(frame) >= udp + _UDP + _BTH:
-            self.opcode = frame[udp + _UDP]
+            self._read_fields(frame, inner, udp)
+
+    def _read_fields(self, frame: bytes, inner: int, udp: int) -> None:
+        port, udp_length, opcode, bits, qp, psn = _UDP_BTH.unpack_from(frame, udp)
+        self.opcode, flags = opcode, psn >> 24
+        self.dest_qp: int = qp & 0xFFFFFF
+        self.psn: int = psn & 0xFFFFFF
+        self.rtx = bool(flags & 0x20)
+        if opcode in _RC_HEADERS:
+            headers = _RC_HEADERS[opcode]
+        else:
+            headers = _METH + _RETH + _TSETH * (flags >> 4 & 1) + 4 * (opcode in _WITH_IMMEDIATE)
+        self.payload_bytes: int = udp_length - (_UDP + _BTH + headers + (bits >> 4 & 3) + _ICRC)
+        """Of a Write, before any trimming."""
+        first, second = frame[self.outer], frame[self.outer + 1]
+        self.traffic_class = second if first >> 4 == 4 else (first & 0xF) << 4 | second >> 4
+        """DSCP and ECN of the outermost header."""
+        label, address = (frame[inner + 2 : inner + 4], 16) if udp - inner == 40 else (b"", 4)
+        self.ev: int = int.from_bytes(label) << 16 | port
+        self.destination = frame[udp - address : udp]
+        """Of the innermost header."""
+        self.flow_key = label + frame[udp - 2 * address : udp + 4]
+        """What ECMP hashes: flow label, addresses and ports."""
 
     @property
     def kind(self) -> str:
         """data, ack, sack, nack, probe, endpoint_request, endpoint_response or other."""
         return _KINDS.get(self.opcode or 0, "other")
-
-    @property
-    def dest_qp(self) -> int:
-        return int.from_bytes(self.frame[self.udp + 13 : self.udp + 16])
-
-    @property
-    def rtx(self) -> bool:
-        return bool(self.frame[self.udp + 16] & 0x20)
-
-    @property
-    def psn(self) -> int:
-        return int.from_bytes(self.frame[self.udp + 17 : self.udp + 20])
-
-    @property
-    def ev(self) -> int:
-        frame, inner, udp = self.frame, self.inner, self.udp
-        label = frame[inner + 2 : inner + 4] if udp - inner == 40 else b""
-        return int.from_bytes(label + frame[udp : udp + 2])
-
-    @property
-    def payload_bytes(self) -> int:
-        """Of a Write, before any trimming."""
-        frame, udp = self.frame, self.udp
-        if self.opcode in _RC_HEADERS:
-            headers = _RC_HEADERS[self.opcode] + (frame[udp + 9] >> 4 & 3)
-        else:
-            headers = _METH + _RETH + (frame[udp + 9] >> 4 & 3)
-            headers += _TSETH * (frame[udp + 16] >> 4 & 1) + 4 * (self.opcode in _WITH_IMMEDIATE)
-        headers += _UDP + _BTH + _ICRC
-        return (frame[udp + 4] << 8 | frame[udp + 5]) - headers
-
-    @property
-    def traffic_class(self) -> int:
-        """DSCP and ECN of the outermost header."""
-        first, second = self.frame[self.outer], self.frame[self.outer + 1]
-        return second if first >> 4 == 4 else (first & 0xF) << 4 | second >> 4
-
-    @property
-    def destination(self) -> bytes:
-        """Of the innermost header."""
-        return self.frame[self.udp - (4 if self.udp - self.inner == 20 else 16) : self.udp]
-
-    @property
-    def flow_key(self) -> bytes:
-        """What ECMP hashes: flow label, addresses and ports."""
-        frame, inner, udp = self.frame, self.inner, self.udp
-        if udp - inner == 20:
-            return frame[inner + 12 : udp + 4]
-        return frame[inner + 2 : inner + 4] + frame[inner + 8 : udp + 4]
 
     def mark(self) -> None:
         self._rewrite(bytearray(self.frame), self.traffic_class | ECN_CE)
@@ -185,12 +180,12 @@ class Packet:
         inner, udp = self.inner, self.udp
         in_ip = _UNCOVERED_IPV4 if udp - inner == 20 else _UNCOVERED_IPV6
         while True:
-            at, bit = rng.randrange(inner, len(self.frame)), 1 << rng.randrange(8)
+            at, bit = rng.randrange(inner, self.length), 1 << rng.randrange(8)
             if not bit & (in_ip.get(at - inner, 0) | _UNCOVERED_UDP.get(at - udp, 0)):
                 break
         frame = bytearray(self.frame)
         frame[at] ^= bit
-        self.frame = bytes(frame)
+        self.carry(bytes(frame))
 
     def _rewrite(self, frame: bytearray, traffic_class: int) -> None:
         outer, inner = self.outer, self.inner
@@ -203,4 +198,5 @@ class Packet:
             frame[inner + 10 : inner + 12] = bytes(2)
             total = sum(struct.unpack_from(">10H", frame, inner))
             struct.pack_into(">H", frame, inner + 10, -total % 0xFFFF)
-        self.frame = bytes(frame)
+        self.carry(bytes(frame))
+        self.traffic_class = traffic_class

@@ -47,9 +47,9 @@ class LosslessPort(Port):
             super().put(packet)
             return
         if packet.held:
-            packet.held(len(packet.frame))
+            packet.held(packet.length)
         self._data.append(packet)
-        self._data_bytes += len(packet.frame)
+        self._data_bytes += packet.length
         self._wake()
 
     def _pause(self, paused: bool) -> None:
@@ -69,6 +69,6 @@ class LosslessPort(Port):
                 return
             packet = self._data[0]
             if packet.held:
-                packet.held(-len(packet.frame))
+                packet.held(-packet.length)
             packet.held = self._far_ingress.add
         super()._dequeue()

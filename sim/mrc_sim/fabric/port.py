@@ -142,13 +142,13 @@ class Port:
                 shared.drop(packet)
                 return
             self._high.append(packet)
-            self._high_bytes += len(packet.frame)
+            self._high_bytes += packet.length
         else:
             if self._data_bytes >= shared.drop_at:
                 shared.drop(packet)
                 return
             self._data.append(packet)
-            self._data_bytes += len(packet.frame)
+            self._data_bytes += packet.length
         if not self._waiting:
             self._waiting = True
             shared.kernel.at(self._free_at, self._dequeue)
@@ -157,10 +157,10 @@ class Port:
         shared = self._shared
         if self._high:
             packet = self._high.popleft()
-            self._high_bytes -= len(packet.frame)
+            self._high_bytes -= packet.length
         else:
             packet = self._data.popleft()
-            self._data_bytes -= len(packet.frame)
+            self._data_bytes -= packet.length
             if (
                 self._marks
                 and self._data_bytes > shared.mark_from
@@ -186,7 +186,7 @@ class Port:
                     ps_per_byte = max(ps_per_byte, 8000 / fault.gbps)
                 elif fault.loss is None or shared.rng.random() < fault.loss:
                     lost = True
-        self._free_at = free_at = now + round(wire_bytes(len(packet.frame)) * ps_per_byte)
+        self._free_at = free_at = now + round(wire_bytes(packet.length) * ps_per_byte)
         if lost:
             shared.drop(packet)
         else:

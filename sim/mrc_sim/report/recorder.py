@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 from mrc_driver.config import FIRST_QP, TICK_NS
 from mrc_golden.requestor.qp import RequestorQp
 from mrc_sim.fabric import Packet
+from mrc_sim.fabric.packet import ANY_WRITES
 from mrc_sim.kernel import US
 from mrc_sim.network import Network
 
@@ -62,7 +63,7 @@ class Recorder:
         self.qp_names: list[str] = []
         self._qps: list[RequestorQp] = []
         self._plane_bytes = [0] * network.scenario.nic.config.planes
-        self._followed: tuple[int, bytes, int] | None = None
+        self._followed: tuple[int, int, bytes] | None = None
         self._psn = self._number = 0
         self._period_ps = 2 * US
         self._running = False
@@ -78,15 +79,13 @@ class Recorder:
             self._network.fabric.hooks.remove(self._sent)
 
     def _sent(self, packet: Packet) -> None:
-        if packet.kind != "data":
+        if packet.opcode not in ANY_WRITES:
             return
-        self._plane_bytes[packet.plane] += len(packet.frame)
+        self._plane_bytes[packet.plane] += packet.length
+        qp = packet.src, packet.dest_qp, packet.destination
         if self._followed is None:
-            self._followed, self._psn = (packet.src, packet.destination, packet.dest_qp), packet.psn
-        if (
-            packet.src == self._followed[0]
-            and (packet.destination, packet.dest_qp) == self._followed[1:]
-        ):
+            self._followed, self._psn = qp, packet.psn
+        if qp == self._followed:
             # Counted from the first PSN, so that a wrap does not show.
             number = self._number + (packet.psn - self._psn + (1 << 23)) % (1 << 24) - (1 << 23)
             again = packet.rtx or (
