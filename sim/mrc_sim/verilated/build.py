@@ -13,33 +13,41 @@ from pathlib import Path
 from mrc_driver.config import NicConfig
 from mrc_driver.trace import trace_ports
 from mrc_sim import builds, tools
+from mrc_sim.verilated import shaping
 
 _LIBRARY = "mrc_nic.so"
-_LOOP = ("loop.cpp", "buses.h", "trace.h")
+# shaping.py is here for the cache's key: what it makes of the Verilog takes too long to find out.
+_OUR_FILES = ("loop.cpp", "buses.h", "trace.h", "shaping.py")
 _FLAGS = (
     *("--cc", "--exe", "--build", "--top-module", "mrc_top", "--Mdir", ".", "-o", _LIBRARY),
     *("-O3", "--x-assign", "0", "--x-initial", "0", "--no-timing"),
+    # These two would give each lane's variables other names, and so its own copy of the code.
+    *("-fno-dfg", "-fno-table"),
     *("-Wno-fatal", "-Wno-lint", "-Wno-style", "-Wno-TIMESCALEMOD"),
     *("-CFLAGS", "-fPIC -fvisibility=hidden"),
     # Python may have loaded another C++ library than the compiler's own.
     *("-LDFLAGS", "-shared -static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL"),
-    *("-MAKEFLAGS", "OPT_FAST=-O1 OPT_GLOBAL=-O1"),
+    *("-MAKEFLAGS", "OPT_FAST=-O2 OPT_GLOBAL=-O1"),
 )
 
 
 def build(config: NicConfig, verilog: Path, log: Path, announce: Callable[[str], None]) -> Path:
     """The library's path. `log` is written only if it must be compiled."""
-    text = verilog.read_text()
-    sources = {"mrc_nic.v": text, "mrc_top.v": _top(text), "config.h": _header(config)}
-    sources |= {name: (files(__package__) / name).read_text() for name in _LOOP}
-    setting = (tools.require("verilator"), sys.prefix, _FLAGS)
+    sources = {"mrc_nic.v": verilog.read_text(), "config.h": _header(config)}
+    sources |= {name: (files(__package__) / name).read_text() for name in _OUR_FILES}
+    version = tools.require("verilator")
+    numbers = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    # Inputs go into registers, so nothing is gained by finding out which of them have changed.
+    flags = _FLAGS + ("-fno-ico-change-detect",) * (numbers >= (5, 52))
+    setting = (version, sys.prefix, flags)
     library = builds.folder_for("library", setting, sources) / _LIBRARY
 
     def compile_in(work: Path) -> None:
-        for name, source in sources.items():
+        design = shaping.sources(sources["mrc_nic.v"], config.planes)
+        for name, source in (sources | design).items():
             (work / name).write_text(source)
         jobs = ("--build-jobs", str(os.cpu_count() or 1))
-        command = ["verilator", *_FLAGS, *jobs, "mrc_top.v", "mrc_nic.v", "loop.cpp"]
+        command = ["verilator", *flags, *jobs, *design, "loop.cpp"]
         with log.open("w") as file:
             if subprocess.run(command, cwd=work, stdout=file, stderr=file).returncode:
                 raise builds.failure(verilog, work, log)
@@ -48,23 +56,6 @@ def build(config: NicConfig, verilog: Path, log: Path, announce: Callable[[str],
         announce("Compiling the NIC with Verilator")
         builds.make_once(library, builds.folder_for("runtime", setting), compile_in)
     return library
-
-
-def _top(verilog: str) -> str:
-    """The NIC behind a register on each input, so that its logic is evaluated once a cycle."""
-    module = verilog[verilog.index("module mrc_nic(") :].partition("endmodule")[0]
-    ports = re.findall(r"^\s*(input|output) (\[\d+:0\] )?(\w+);", module, re.M)
-    body, pins = [], []
-    for direction, width, name in ports:
-        body.append(f"{direction} {width}{name};")
-        if direction == "input" and name != "clk":
-            body.append(f"reg {width}{name}_now = 0;")
-            body.append(f"always @(posedge clk) {name}_now <= {name};")
-            pins.append(f".{name}({name}_now)")
-        else:
-            pins.append(f".{name}({name})")
-    head = f"module mrc_top({', '.join(name for _, _, name in ports)});"
-    return "\n".join([head, *body, f"mrc_nic nic({', '.join(pins)});", "endmodule", ""])
 
 
 def _header(config: NicConfig) -> str:

@@ -32,14 +32,13 @@ struct Nic {
         EACH_PLANE(PLANE)
         top.link_up = link;
         top.rst = 1;
+        top.eval();
         for (int n = 0; n < RESET_CYCLES; n++) edge();
         top.rst = 0;
     }
 
     void edge() {
-        top.clk = 0;
-        top.eval();
-        top.clk = 1;
+        top.clk ^= 1;  // either edge is a cycle: see shaping.py
         top.eval();
     }
 

@@ -1,0 +1,94 @@
+"""The export, put into the form that Verilator makes the fastest model of. The logic is the same.
+
+A construct that is not recognised is left as it is, and is only slower.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+_MODULE = re.compile(r"^module (\w+)\(.*?^endmodule", re.M | re.S)
+_PORT = re.compile(r"^\s*(input|output) (\[\d+:0\] )?(\w+);", re.M)
+_MUX_FUNCTION = re.compile(
+    r"^  function \[(?P<top>\d+):0\] (?P<name>\S+) ?;\n"
+    r"    input \[\d+:0\] a;\n    input \[\d+:0\] b;\n    input \[(?P<last>\d+):0\] s;\n"
+    r"    case \(s\)\n(?:      .*\n)+    endcase\n  endfunction\n"
+    r"  assign (?P<result>[^=\n]+) = (?P=name) ?\((?P<arguments>.*)\);$",
+    re.M,
+)
+_LEFT_SHIFT = re.compile(r"^  assign (_\d+_) = [^\n]* << ", re.M)
+_ARGUMENT = re.compile(r"\{[^{}]*\}|[^,{} ][^,{}]*")
+
+
+def sources(verilog: str, planes: int) -> dict[str, str]:
+    """Verilator's input files by name, in its order. The top module is `mrc_top`."""
+    ports = {
+        found[1]: _PORT.findall(found[0].partition("function")[0])
+        for found in _MODULE.finditer(verilog)
+    }
+    design = _MUX_FUNCTION.sub(_conditional, _MODULE.sub(_narrow_shifts, verilog))
+    return {
+        "lanes.vlt": _shared_code(verilog, ports, planes),
+        # On both edges, a cycle takes one evaluation and not two.
+        "mrc_top.v": _top(ports["mrc_nic"]).replace("@(posedge clk)", "@(edge clk)"),
+        "mrc_nic.v": design.replace("@(posedge clk)", "@(edge clk)"),
+    }
+
+
+def _narrow_shifts(module: re.Match[str]) -> str:
+    """Left shifts only as wide as their readers need. One beyond 64 bits is a library call."""
+    text = module[0]
+    for name in _LEFT_SHIFT.findall(text):
+        tops = [int(top) for top in re.findall(rf" {name}\[(\d+)[:\]]", text)]
+        # The other two mentions are its declaration and its assignment.
+        if tops and text.count(name) == len(tops) + 2:
+            text = re.sub(rf"wire \[\d+:0\] {name};", f"wire [{max(tops)}:0] {name};", text)
+    return text
+
+
+def _conditional(function: re.Match[str]) -> str:
+    """Yosys's one-hot multiplexer without its function, whose arguments would all be evaluated."""
+    arguments = _ARGUMENT.findall(function["arguments"])
+    if len(arguments) != 3:
+        return function[0]
+    otherwise, choices, select = arguments
+    width = int(function["top"]) + 1
+    arms = (
+        f"{{{select}}}[{n}] ? {{{choices}}}[{n * width} +: {width}] :\n"
+        for n in range(int(function["last"]) + 1)
+    )
+    return f"  assign {function['result']} = {''.join(arms)}{otherwise};"
+
+
+def _shared_code(verilog: str, ports: dict[str, list[tuple[str, str, str]]], planes: int) -> str:
+    """One copy of the code for a module that every plane has.
+
+    Verilator merges the instances' code only if it is equal, and it is not if it reads the
+    parent's signals. It leaves an input alone that C++ might write.
+    """
+    lines = ["`verilator_config"]
+    for module, count in Counter(re.findall(r"^  (mrc_nic_\w+) \S+ +\($", verilog, re.M)).items():
+        if count == planes > 1:
+            lines.append(f'no_inline -module "{module}"')
+            lines += [
+                f'public_flat_rw -module "{module}" -var "{name}"'
+                for direction, _, name in ports[module]
+                if direction == "input" and name != "clk"
+            ]
+    return "\n".join([*lines, ""])
+
+
+def _top(ports: list[tuple[str, str, str]]) -> str:
+    """The NIC behind a register on each input, so that its logic is evaluated once a cycle."""
+    body, pins = [], []
+    for direction, width, name in ports:
+        body.append(f"{direction} {width}{name};")
+        if direction == "input" and name != "clk":
+            body.append(f"reg {width}{name}_now = 0;")
+            body.append(f"always @(posedge clk) {name}_now <= {name};")
+            pins.append(f".{name}({name}_now)")
+        else:
+            pins.append(f".{name}({name})")
+    head = f"module mrc_top({', '.join(name for _, _, name in ports)});"
+    return "\n".join([head, *body, f"mrc_nic nic({', '.join(pins)});", "endmodule", ""])
