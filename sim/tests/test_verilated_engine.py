@@ -54,6 +54,19 @@ def test_rtl_and_golden_hosts_mix_while_a_port_fails(tmp_path, latency_ns):
     assert [r["up"] for r in records if r.get("kind") == "link"] == [1, 3]
 
 
+def test_a_ring_all_reduce_goes_on_while_a_port_flaps(tmp_path):
+    job = {"name": "ring", "kind": "all_reduce", "hosts": 3, "bytes": 3 << 15}
+    flap = {"target": "port:1:0", "at_us": 10, "for_us": 10, "period_us": 25, "count": 3}
+    nic = {"preset": "tiny", "rtl_hosts": [0, 1, 2]}
+    ring = parse_scenario({"nic": nic, "job": [job], "fault": [flap]})
+    result = simulate_rtl(ring, tmp_path, check=True)
+    assert result.ok and result.events_checked and result.fabric["dropped"], result.errors
+    flows = result.jobs[0].flows
+    assert [flow.completed for flow in flows] == [4, 4, 4] and any(f.retransmits for f in flows)
+    records = map(json.loads, traces(tmp_path)["host1.trace.jsonl"].splitlines())
+    assert [r["up"] for r in records if r.get("kind") == "link"] == 3 * [2, 3]
+
+
 def test_goodput_is_within_3_percent_of_the_golden_nic(tmp_path):
     long = scenario(flows=[{"src": 0, "dst": 1, "bytes": 1 << 18, "count": 4}])
     rtl, golden = (run(long, tmp_path).flows[0] for run in (simulate_rtl, simulate))
