@@ -207,8 +207,10 @@ class GoldenNic:
         self._tend(self.model.requestor.read_fault(plane))
 
     def _written(self, plane: int, error: bool) -> None:
-        self.model.commit.written(plane, error)
-        self._settle()
+        commit = self.model.commit
+        commit.written(plane, error)
+        if commit.ready():
+            self._settle()
 
     # Ports.
 
@@ -264,8 +266,8 @@ class GoldenNic:
         while True:
             if commit.queue and commit.ready():
                 if not commit.step_write():
-                    rows = commit.rows(model.ports)
-                    commit.step(self._now(), model.ports, rows[0] if rows else None)
+                    row = next(commit.rows_by_merit(model.ports), None)
+                    commit.step(self._now(), model.ports, row)
             elif model.requestor.windows:
                 self._tend(model.requestor.window())
             elif shared.notes:
@@ -368,14 +370,16 @@ class GoldenNic:
             self._last_plane = (later & -later).bit_length() - 1
             self._turn, passed = self._turn + 1, 0
             yielded = self._turn >= settings["burst"] and len(runnable) > 1
-            sent = len(qp.work.sent)
+            sent, timer_at, tail_at = len(qp.work.sent), qp.timer_at, qp.tail_at or NEVER
             sending.send(qp, self._now(), ports, self._last_plane, yielded)
             if yielded:
                 self._turn = 0
                 runnable.rotate(-1)
             if len(qp.work.sent) != sent:
                 self._prefetch(qp)
-            self._set_alarm(qp)
+            # Most packets only put the tail timer off, and an alarm may ring early.
+            if qp.timer_at != timer_at or want is not Want.NEW or (qp.tail_at or 0) < tail_at:
+                self._set_alarm(qp)
 
     def _lanes_below(self, backlog: int) -> int:
         mask = 0

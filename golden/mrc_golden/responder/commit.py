@@ -6,9 +6,10 @@ So nothing is acknowledged before it is in memory, although the responder decide
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from itertools import chain
 
 from mrc_driver.commands import EndpointOp
 from mrc_driver.config import FIRST_QP
@@ -71,6 +72,8 @@ class Commit:
         """QPs whose responder has yet to learn that a commit failed."""
         self._written: list[deque[bool]] = [deque() for _ in range(shared.config.planes)]
         self._poisoned: set[int] = set()
+        self._rows, self._rows_per_plane = shared.config.rows, shared.config.rows_per_plane
+        self._row_size = shared.config.row_size
         self._wander = 0
         self._turns = [0] * shared.config.planes
 
@@ -126,17 +129,20 @@ class Commit:
         return True
 
     def rows(self, ports: int) -> list[int]:
-        """The rows that the oldest entry may use, best first: its own plane is known to work."""
-        config, entry = self._shared.config, self.queue[0]
+        """The rows that the oldest entry may use."""
+        return list(self.rows_by_merit(ports))
+
+    def rows_by_merit(self, ports: int) -> Iterator[int]:
+        """The same, best first: the entry's own plane is known to work."""
+        shared, entry = self._shared, self.queue[0]
+        first = entry.plane * self._rows_per_plane
         if entry.kind is Kind.REPLY:
-            profile, per_plane = self._shared.paths[entry.context].profile, config.rows_per_plane
-            first = entry.plane * per_plane
-            return [
-                row
-                for row in (*range(first, config.rows), *range(first))
-                if ports >> row // per_plane & 1 and self._shared.ev_row(profile, row).present
-            ]
-        return [entry.plane * config.rows_per_plane] if ports >> entry.plane & 1 else []
+            profile = shared.paths[entry.context].profile
+            for row in chain(range(first, self._rows), range(first)):
+                if ports >> row // self._rows_per_plane & 1 and shared.ev_row(profile, row).present:
+                    yield row
+        elif ports >> entry.plane & 1:
+            yield first
 
     def _fail(self, entry: Pending, counter: str) -> None:
         """Replies that are already queued would acknowledge what was lost, so they are dropped."""
@@ -154,7 +160,7 @@ class Commit:
         if row is None:
             shared.counters["drop_reply"] += 1
             return
-        path, plane = shared.paths[entry.context], row // shared.config.rows_per_plane
+        path, plane = shared.paths[entry.context], row // self._rows_per_plane
         present = shared.ev_row(path.profile, row).present
         if not present or not ports >> plane & 1:
             raise IllegalStep(f"a reply took row {row}, which has no link or no EV")
@@ -162,9 +168,9 @@ class Commit:
         if not isinstance(reply, Ack):
             self._turns[plane] = (self._turns[plane] + 1) % REVERSE_CLASSES
         start = self._wander if entry.repeat else None
-        self._wander = (self._wander + WANDER_STEP * entry.repeat) % shared.config.row_size
+        self._wander = (self._wander + WANDER_STEP * entry.repeat) % self._row_size
         rank = reverse_rank(present, self._bad_evs(entry.context, row), self._turns[plane], start)
-        ev = row * shared.config.row_size + rank
+        ev = row * self._row_size + rank
         route = shared.route(path, ev, shared.settings["dscp_control"], 0)
         packet = Packet(route, Opcode.ACK, path.dest_qp, entry.psn, reply, entry.context + FIRST_QP)
         if isinstance(reply, Ack):

@@ -6,6 +6,7 @@ import random
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from mrc_driver import registers
 from mrc_sim.fabric.packet import ECN_CE, Packet, wire_bytes
@@ -73,6 +74,11 @@ def _timing_ps(fault: Fault) -> tuple[int, int, int, int]:
     length = round(fault.for_us * US)
     period = round(fault.period_us * US) if fault.period_us else NEVER
     return start, start + (fault.count - 1) * period + length, period, length
+
+
+@cache
+def _duration_ps(length: int, ps_per_byte: float) -> int:
+    return round(wire_bytes(length) * ps_per_byte)
 
 
 class Port:
@@ -186,7 +192,7 @@ class Port:
                     ps_per_byte = max(ps_per_byte, 8000 / fault.gbps)
                 elif fault.loss is None or shared.rng.random() < fault.loss:
                     lost = True
-        self._free_at = free_at = now + round(wire_bytes(packet.length) * ps_per_byte)
+        self._free_at = free_at = now + _duration_ps(packet.length, ps_per_byte)
         if lost:
             shared.drop(packet)
         else:
