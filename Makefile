@@ -6,7 +6,7 @@ CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 PYTHON ?= python3
 RUN := PATH="$(CURDIR)/$(ENV)/bin:$$PATH"
 
-.PHONY: demo test test-browser lint env
+.PHONY: demo test test-browser test-tshark lint env
 
 demo: $(READY)
 	$(RUN) mrc cosim --out out/demo
@@ -16,6 +16,9 @@ test: $(READY)
 
 test-browser: $(READY)
 	$(RUN) pytest sim/browser_tests
+
+test-tshark: $(READY)
+	$(RUN) pytest sim/tshark_tests
 
 lint: $(READY)
 	$(RUN) ruff check

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,6 +27,10 @@ def one_message() -> Iterator[None]:
     from mrc_driver.config import ConfigError
     from mrc_sim.errors import InputError, Violation
 
+    # So that `kill`, `timeout` and a closed terminal clean up as Ctrl-C does.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
     try:
         yield
     except (InputError, ConfigError) as error:

@@ -62,7 +62,7 @@ class Activity:
         self._update(text, progress.done)
 
     def checked(self, share: float) -> None:
-        self._update(f"{share:.0%} of the trace checked", share)
+        self._update(f"{share:.0%} of the file checked", share)
 
     def swept(self, done: int, total: int) -> None:
         self._update(f"{done:,} of {total:,} points", done / total)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from mrc_fpga.cache import cache_dir
 from mrc_sim.errors import InputError
+from mrc_sim.outputs import atomic
 
 
 def folder_for(kind: str, *content: object) -> Path:
@@ -35,8 +36,7 @@ def make_once(product: Path, runtime: Path, compile_in: Callable[[Path], None]) 
                 _borrow_runtime(runtime, Path(work))
                 compile_in(Path(work))
                 _keep_runtime(runtime, Path(work))
-                shutil.copy(Path(work, product.name), folder / "partial")
-            (folder / "partial").replace(product)
+                _install(Path(work, product.name), product)
 
 
 def failure(verilog: Path, work: Path, log: Path) -> InputError:
@@ -58,5 +58,13 @@ def _keep_runtime(runtime: Path, work: Path) -> None:
     for made in work.glob("verilated*.o"):
         if not (runtime / made.name).exists():
             runtime.mkdir(exist_ok=True)
-            shutil.copy(made, runtime / work.name)
-            (runtime / work.name).replace(runtime / made.name)
+            _install(made, runtime / made.name)
+
+
+def _install(made: Path, kept: Path) -> None:
+    """The cache trusts any file that has its name, so it gets that only when it is on the disk."""
+    with atomic(kept) as file, made.open("rb") as source:
+        shutil.copyfileobj(source, file)
+        file.flush()
+        os.fchmod(file.fileno(), made.stat().st_mode)
+        os.fsync(file.fileno())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -19,8 +20,9 @@ SIMULATOR_LOG = "sim.log"
 WAVES = {"verilator": "waves.vcd", "icarus": "waves.fst"}
 
 _PARTIAL = ".partial"
+_DRAFT = re.compile(r"(\.\d+)?\.partial$")
 _NAMES = (RESULT, REPORT, CAPTURE, BUILD_LOG, SIMULATOR_LOG, *WAVES.values())
-_TRACE = re.compile(r"host\d+\.trace\.jsonl|\.host\d+\.trace\.jsonl\.partial")
+_TRACE = re.compile(r"host\d+\.trace\.jsonl|\.host\d+\.trace\.jsonl(\.\w+)?\.partial")
 
 
 def trace_name(host: int) -> str:
@@ -42,15 +44,16 @@ def prepare(out: Path) -> Path:
     """Make the folder, remove an earlier run's files and no others, and return its full path."""
     make_folder(out)
     for path in out.iterdir():
-        if path.name.removesuffix(_PARTIAL) in _NAMES or _TRACE.fullmatch(path.name):
-            path.unlink()
+        if _DRAFT.sub("", path.name) in _NAMES or _TRACE.fullmatch(path.name):
+            path.unlink(missing_ok=True)
     return out.absolute()
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[BinaryIO]:
     """A file that gets its name only if the block ends well."""
-    partial = path.with_name(path.name + _PARTIAL)
+    # A name of its own, so that two runs into one folder cannot mix their bytes.
+    partial = path.with_name(f"{path.name}.{os.getpid()}{_PARTIAL}")
     try:
         with partial.open("wb") as file:
             yield file

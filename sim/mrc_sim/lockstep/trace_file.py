@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import base64
 import binascii
-import codecs
 import io
 import json
+import os
+import re
+import sys
+import weakref
 import zlib
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from mrc_driver import ConfigError, NicConfig
 from mrc_driver.trace import trace_ports
+from mrc_sim.text import encoding_of
 
 FORMAT = "mrc-trace"
 VERSION = 1
@@ -47,7 +52,8 @@ def _checksum(record: Record) -> int:
     crc = 0
     for name, value in sorted(record.items()):
         if name != "crc":
-            crc = zlib.crc32(value if isinstance(value, bytes) else str(value).encode(), crc)
+            text = value if isinstance(value, bytes) else str(value).encode(errors="replace")
+            crc = zlib.crc32(text, crc)
     return crc
 
 
@@ -59,8 +65,9 @@ class TraceWriter:
     """Writes beside `path`, and moves the file there when it is whole."""
 
     def __init__(self, path: Path, config: NicConfig, host: int) -> None:
-        self._path, self._partial = path, path.with_name(f".{path.name}.partial")
+        self._path, self._partial = path, path.with_name(f".{path.name}.{uuid4().hex}.partial")
         self._file = self._partial.open("wb")
+        weakref.finalize(self, self._partial.unlink, missing_ok=True)
         self._count = 0
         header = {"format": FORMAT, "version": VERSION, "host": host, "config": asdict(config)}
         self._line(header | {"crc": _header_checksum(header)})
@@ -83,7 +90,9 @@ class TraceWriter:
 
     def close(self) -> None:
         self._file.close()
-        self._partial.replace(self._path)
+        # An interrupt may have come between any two steps of writing a record.
+        if not isinstance(sys.exception(), KeyboardInterrupt):
+            self._partial.replace(self._path)
 
 
 class TraceReader:
@@ -97,15 +106,15 @@ class TraceReader:
             self._raw = path.open("rb")
         except OSError as error:
             raise TraceError(f"cannot read {path}: {error.strerror}") from None
-        utf16 = self._raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        self._text = io.TextIOWrapper(self._raw, "utf-16" if utf16 else "utf-8-sig")
+        self._text = io.TextIOWrapper(self._raw, encoding_of(self._raw.peek(4)[:4]))
 
     def close(self) -> None:
         self._text.close()
 
     @property
     def share_read(self) -> float:
-        return self._raw.tell() / max(self.path.stat().st_size, 1)
+        size = os.fstat(self._raw.fileno()).st_size
+        return self._raw.tell() / size if size and self._raw.seekable() else 0
 
     def _error(self, reason: str) -> TraceError:
         return TraceError(f"{self.path}, line {self.line}: {reason}")
@@ -130,15 +139,17 @@ class TraceReader:
             record = json.loads(text)
         except (ValueError, RecursionError):
             cut = "" if text.endswith("\n") else ": the trace is cut short"
-            raise self._error(f"not valid JSON{cut}") from None
+            unknown = ": a signal was X or Z" if re.search(r'":[xXzZ][,}]', text) else ""
+            raise self._error(f"not valid JSON{cut or unknown}") from None
         if not isinstance(record, dict):
             raise self._error("not a JSON object")
         return record
 
     def header(self) -> NicConfig:
         header = self._next()
-        if not header or header.get("format") != FORMAT:
+        if not header or str(header.get("format")).lower() != FORMAT:
             raise self._error(f'not a trace: it must begin with "format": "{FORMAT}"')
+        header["format"] = FORMAT
         if header.get("version") != VERSION:
             raise self._error(f"format version {header.get('version')!r}; this program reads 1")
         try:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
 import difflib
+import re
 import tomllib
 from collections.abc import Mapping
 from importlib.resources import files
@@ -16,6 +16,7 @@ from pydantic_core import ErrorDetails
 from mrc_sim.errors import InputError
 from mrc_sim.scenario.model import SWITCH_PORTS, FabricSpec, Fault, Flow, Job, NicSpec, Scenario
 from mrc_sim.scenario.rules import problems
+from mrc_sim.text import encoding_of
 
 MAX_FILE_BYTES = 16 << 20
 
@@ -44,8 +45,10 @@ def read_tables(path: Path) -> dict[str, Any]:
         if len(raw) > MAX_FILE_BYTES:
             raise ScenarioError(f"a scenario is at most {MAX_FILE_BYTES >> 20} MiB")
         return tomllib.loads(_decode(raw))
-    except tomllib.TOMLDecodeError as error:
-        raise ScenarioError(f"{path}: not valid TOML: {error}") from None
+    except RecursionError:
+        raise ScenarioError(f"{path}: not valid TOML: nested too deeply") from None
+    except ValueError as error:  # also a number with thousands of digits
+        raise ScenarioError(f"{path}: not valid TOML: {error}{_hint(raw)}") from None
     except ScenarioError as error:
         raise ScenarioError(f"{path}: {error}") from None
 
@@ -82,17 +85,18 @@ def parse_scenario(tables: Mapping[str, Any]) -> Scenario:
 
 
 def _decode(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in raw[:2]:
-        encoding = "utf-16-le" if raw[0] else "utf-16-be"
-    else:
-        encoding = "utf-8-sig"
     try:
-        return raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+        return raw.decode(encoding_of(raw[:4])).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise ScenarioError(f"line {line} is not UTF-8 or UTF-16 text") from None
+
+
+def _hint(raw: bytes) -> str:
+    text = _decode(raw)
+    if re.search(r"=\s*(?!true|false)(?i:true|false)\b", text):
+        return "; TOML writes true and false in lower case"
+    return "; TOML takes only straight quotes" if re.search("=\\s*[\u201c\u2018]", text) else ""
 
 
 def _size_fabric(scenario: Scenario) -> Scenario:
@@ -110,6 +114,7 @@ def _size_fabric(scenario: Scenario) -> Scenario:
 def _explain(error: ErrorDetails) -> str:
     path, value = error["loc"], error["input"]
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)[1:]
+    key = key if key.isprintable() else repr(key)
     match error["type"]:
         case "extra_forbidden":
             reason = _unknown(str(path[0]) if len(path) > 1 else "", str(path[-1]))
