@@ -33,13 +33,13 @@ class Pattern:
 
     def __init__(self, seed: int) -> None:
         self._random = random.Random(f"data {seed}")
-        self._pool = self._random.randbytes(16 * _CHUNK_BYTES).translate(_NO_ZEROS)
+        self._pool = memoryview(self._random.randbytes(16 * _CHUNK_BYTES).translate(_NO_ZEROS))
 
     def fill(self, memory: HostMemory, address: int, length: int) -> None:
         for done in range(0, length, _CHUNK_BYTES):
             start = self._random.randrange(len(self._pool) - _CHUNK_BYTES)
             size = min(_CHUNK_BYTES, length - done)
-            memory.write(address + done, self._pool[start : start + size])
+            memory.lend(address + done, self._pool[start : start + size])
 
 
 @dataclass(frozen=True)

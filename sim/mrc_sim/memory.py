@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import mmap
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -37,7 +37,7 @@ def _map(size: int) -> mmap.mmap:
 
 
 class _Allocation:
-    __slots__ = ("base", "data", "failing", "size", "watchers")
+    __slots__ = ("base", "data", "failing", "loan_starts", "loans", "size", "watchers")
 
     def __init__(self, base: int, size: int) -> None:
         self.base = base
@@ -45,6 +45,20 @@ class _Allocation:
         self.data: bytearray | mmap.mmap = bytearray(size) if size < _MAP_FROM_BYTES else _map(size)
         self.failing: list[tuple[int, int]] = []
         self.watchers: list[tuple[int, int, Watcher]] = []
+        # What `lend` was given and `data` does not hold yet, by offset. No two overlap.
+        self.loan_starts: list[int] = []
+        self.loans: list[memoryview] = []
+
+    def copy_loans(self, offset: int, length: int) -> int:
+        """End the loans that touch the range. Returns where in the lists they were."""
+        starts, loans = self.loan_starts, self.loans
+        first, last = bisect_right(starts, offset), bisect_left(starts, offset + length)
+        if first and starts[first - 1] + len(loans[first - 1]) > offset:
+            first -= 1
+        for start, loan in zip(starts[first:last], loans[first:last], strict=True):
+            self.data[start : start + len(loan)] = loan
+        del starts[first:last], loans[first:last]
+        return first
 
     def check(self, address: int, length: int) -> None:
         for start, end in self.failing:
@@ -75,6 +89,12 @@ class HostMemory:
         if allocation.failing:
             allocation.check(address, length)
         offset = address - allocation.base
+        if allocation.loans:
+            index = bisect_right(allocation.loan_starts, offset) - 1
+            loan, within = allocation.loans[index], offset - allocation.loan_starts[index]
+            if 0 <= within <= len(loan) - length:
+                return loan[within : within + length].tobytes()
+            allocation.copy_loans(offset, length)
         return bytes(allocation.data[offset : offset + length])
 
     def write(self, address: int, data: bytes) -> None:
@@ -85,10 +105,22 @@ class HostMemory:
         if allocation.failing:
             allocation.check(address, length)
         offset = address - allocation.base
+        if allocation.loans:
+            allocation.copy_loans(offset, length)
         allocation.data[offset : offset + length] = data
         for start, end, watcher in allocation.watchers:
             if address < end and start < address + length:
                 watcher(address, length)
+
+    def lend(self, address: int, data: memoryview) -> None:
+        """`write`, of bytes that never change. They are copied, and take pages, only if need be."""
+        allocation = self._find(address, len(data))
+        if allocation.failing or allocation.watchers or not data:
+            return self.write(address, data.tobytes())
+        offset = address - allocation.base
+        index = allocation.copy_loans(offset, len(data))
+        allocation.loan_starts.insert(index, offset)
+        return allocation.loans.insert(index, data)
 
     def watch(self, address: int, length: int, watcher: Watcher) -> None:
         """Call `watcher(address, length)` after each write that touches the range."""

@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from mrc_sim.buffers import Arena, Pattern
@@ -74,3 +76,17 @@ def test_one_wrong_byte_in_or_beside_a_target_is_found(offset, message):
     assert target.difference_from(source) is None
     memory.write(target.address + offset, b"\0")
     assert message in target.difference_from(source)
+
+
+def test_lent_bytes_behave_as_written_ones():
+    rng, memory, model = random.Random(1), HostMemory(), bytearray(4096)
+    base = memory.alloc(len(model))
+    for _ in range(5000):
+        at, data = rng.randrange(4000), rng.randbytes(rng.randrange(96))
+        action = rng.choice(("lend", "lend", "write", "read", "read"))
+        if action == "read":
+            assert memory.read(base + at, len(data)) == model[at : at + len(data)]
+        else:
+            getattr(memory, action)(base + at, memoryview(data) if action == "lend" else data)
+            model[at : at + len(data)] = data
+    assert memory.read(base, len(model)) == model
