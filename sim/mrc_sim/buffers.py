@@ -15,6 +15,7 @@ OWN_PLACE_LIMIT = 1 << 30
 GUARD_BYTES = 64
 GUARD = b"\xa5"
 _CHUNK_BYTES = 1 << 16
+_ZEROS = bytes(_CHUNK_BYTES)
 _NO_ZEROS = bytes([1, *range(1, 256)])
 
 
@@ -56,7 +57,7 @@ class Buffer:
     def clear(self) -> None:
         """Make this a target: zeros inside, guard bytes around."""
         for done in range(0, self.length, _CHUNK_BYTES):
-            self.memory.write(self.address + done, bytes(min(_CHUNK_BYTES, self.length - done)))
+            self.memory.write(self.address + done, _ZEROS[: self.length - done])
         for address, length in self._guards():
             self.memory.write(address, GUARD * length)
 

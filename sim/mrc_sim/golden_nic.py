@@ -35,7 +35,7 @@ _PROBE_CYCLES = 64  # between path probes
 
 
 class _Lane:
-    __slots__ = ("backlog", "control", "data", "packets", "sending", "written_at")
+    __slots__ = ("backlog", "control", "data", "packets", "payload", "sending", "written_at")
 
     def __init__(self) -> None:
         self.data: deque[tuple[int, bytes | Unencoded, int]] = deque()
@@ -43,6 +43,8 @@ class _Lane:
         self.control: deque[bytes | Unencoded] = deque()
         self.backlog = self.packets = self.written_at = 0
         self.sending = False
+        self.payload: int | None = None
+        """Bytes in the frame being sent, if that is a Write."""
 
 
 class GoldenNic:
@@ -165,7 +167,7 @@ class GoldenNic:
         lane = self._lanes[plane]
         if (done := self._through_lane(len(payload))) > lane.written_at:
             lane.written_at = done
-        self._kernel.at(lane.written_at, self._written, plane, error)
+        self._kernel.at2(lane.written_at, self._written, plane, error)
 
     def read_ring(self, address: int) -> None:
         self._after_host(self._fetched, address)
@@ -220,23 +222,25 @@ class GoldenNic:
         if lane.sending:
             return
         if lane.control:
-            frame, length = lane.control.popleft(), None
+            frame, lane.payload = lane.control.popleft(), None
         elif not lane.data:
             return
         elif lane.data[0][0] > kernel.now:
             return kernel.at(lane.data[0][0], self._pump, plane)
         else:
-            _, frame, length = lane.data.popleft()
+            _, frame, lane.payload = lane.data.popleft()
         lane.sending = True
         size = frame.length if isinstance(frame, Unencoded) else len(frame)
         duration = (size + _WIRE_OVERHEAD) * 8000 // self._config.link_gbps
-        return kernel.at(kernel.now + duration, self._sent, plane, frame, length)
+        return kernel.at2(kernel.now + duration, self._sent, plane, frame)
 
-    def _sent(self, plane: int, frame: bytes | Unencoded, length: int | None) -> None:
+    def _sent(self, plane: int, frame: bytes | Unencoded) -> None:
         lane = self._lanes[plane]
+        length = lane.payload
         lane.sending = False
         self._transmit(plane, frame)
-        self._pump(plane)
+        if lane.data or lane.control:
+            self._pump(plane)
         if length is not None:
             lane.backlog -= length
             lane.packets -= 1
@@ -277,7 +281,7 @@ class GoldenNic:
             elif commit.errors:
                 model.responder.commit_error()
             else:
-                return self._schedule() if self._runnable else None
+                return self._schedule() if self._runnable and self._idle_lanes else None
 
     def _tend(self, context: int | None) -> None:
         """After a step of a QP: complete, fetch, and plan what it does next."""

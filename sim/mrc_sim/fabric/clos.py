@@ -204,7 +204,7 @@ class Fabric:
         if self._from_host and (port := self._from_host.get((packet.src, packet.plane))):
             self._kernel.at(time_ps, port.put, packet)
         else:
-            self._kernel.at(time_ps, self._route, packet, packet.src // self._hosts_per_t0)
+            self._kernel.at2(time_ps, self._route, packet, packet.src // self._hosts_per_t0)
 
     def _route_by_address(self, packet: Packet, t0: int) -> None:
         host = self._hosts_by_ip.get(packet.destination)

@@ -196,4 +196,4 @@ class Port:
         if lost:
             shared.drop(packet)
         else:
-            shared.kernel.at(free_at + self._delay_ps, self._arrive, packet, self._far_end)
+            shared.kernel.at2(free_at + self._delay_ps, self._arrive, packet, self._far_end)
