@@ -1,0 +1,1 @@
+"""The tools behind docs/verification.md. They are not shipped: run `python -m verification`."""
