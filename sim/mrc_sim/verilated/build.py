@@ -27,7 +27,6 @@ _FLAGS = (
     *("-CFLAGS", "-fPIC -fvisibility=hidden"),
     # Python may have loaded another C++ library than the compiler's own.
     *("-LDFLAGS", "-shared -static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL"),
-    *("-MAKEFLAGS", "OPT_FAST=-O2 OPT_GLOBAL=-O1"),
 )
 
 
@@ -37,8 +36,11 @@ def build(config: NicConfig, verilog: Path, log: Path, announce: Callable[[str],
     sources |= {name: (files(__package__) / name).read_text() for name in _OUR_FILES}
     version = tools.require("verilator")
     numbers = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    # Narrow NICs are for tests, which wait longer for the compiler than for the run.
+    level = 2 if config.data_width > 64 else 1
+    flags: tuple[str, ...] = (*_FLAGS, "-MAKEFLAGS", f"OPT_FAST=-O{level} OPT_GLOBAL=-O1")
     # Inputs go into registers, so nothing is gained by finding out which of them have changed.
-    flags = _FLAGS + ("-fno-ico-change-detect",) * (numbers >= (5, 52))
+    flags += ("-fno-ico-change-detect",) * (numbers >= (5, 52))
     setting = (version, sys.prefix, flags)
     library = builds.folder_for("library", setting, sources) / _LIBRARY
 
