@@ -7,13 +7,25 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
+
+if TYPE_CHECKING:
+    from mrc_driver.config import NicConfig
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The output folder.", readable=False)]
+Preset = Annotated[str, typer.Option(help="tiny, 100g, 200g, 400g, 800g or 1600g.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="Change a parameter, such as planes, data_width, qps, mpr, evs or trace.",
+    ),
+]
 
 
 def stop(message: object, status: int) -> NoReturn:
@@ -21,10 +33,21 @@ def stop(message: object, status: int) -> NoReturn:
     raise typer.Exit(status)
 
 
+def chosen_config(preset: str, settings: list[str] | None) -> NicConfig:
+    from mrc_driver import config
+
+    for setting in settings or ():
+        if "=" not in setting:
+            stop(f"--set takes NAME=VALUE, not {setting!r}", BAD_INPUT)
+    changes = dict(setting.split("=", 1) for setting in settings or ())
+    return config.preset(preset).with_settings(changes)
+
+
 @contextmanager
 def one_message() -> Iterator[None]:
     """Turn what can go wrong into a message and an exit status."""
     from mrc_driver.config import ConfigError
+    from mrc_fpga.tools import ToolError
     from mrc_sim.errors import InputError, Violation
 
     # So that `kill`, `timeout` and a closed terminal clean up as Ctrl-C does.
@@ -33,7 +56,7 @@ def one_message() -> Iterator[None]:
             signal.signal(number, signal.default_int_handler)
     try:
         yield
-    except (InputError, ConfigError) as error:
+    except (InputError, ConfigError, ToolError) as error:
         stop(error, BAD_INPUT)
     except Violation as error:
         stop(error, FAILED)

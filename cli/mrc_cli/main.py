@@ -2,7 +2,7 @@
 
 import typer
 
-from mrc_cli.commands import checks, hardware, simulation
+from mrc_cli.commands import checks, hardware, simulation, synthesis
 
 app = typer.Typer(
     help="An open NIC for MRC: generate its Verilog, simulate it, check it against the model.",
@@ -12,7 +12,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for group in (hardware, simulation, checks):
+for group in (hardware, simulation, checks, synthesis):
     for command in group.COMMANDS:
         app.command()(command)
 

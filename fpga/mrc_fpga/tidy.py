@@ -6,9 +6,11 @@ from collections.abc import Callable
 
 _HEADER = "// Generated from Amaranth by mrc-nic.\n`timescale 1ns / 1ps\n"
 _MODULE = re.compile(r"^module (\\\S+ |\w+)\s*(\(.*?^endmodule\n)", re.MULTILINE | re.DOTALL)
-_INSTANCE = re.compile(r"^  (\\\S+ |\w+)(?= +(?:\\\S+ |\w+) +\($)", re.MULTILINE)
+INSTANCE = re.compile(r"^  (\\\S+ |\w+)(?= +(?:\\\S+ |\w+) +\($)", re.MULTILINE)
 # Yosys declares a signal of no bits, such as an empty payload, but never refers to it.
 _EMPTY_WIRE = re.compile(r"^  wire \[-1:0\] \S+ ?;\n", re.MULTILINE)
+# An engine has up to 90 steps, whose decoding would add two levels of logic to most paths.
+_STEP = re.compile(r"^  reg \[\d+:0\] step_state\b", re.MULTILINE)
 _ZERO_ROWS = re.compile(
     r"^  initial begin\n(?:    (\\\S+ |\w+)\[(\d+)\] = (\d+)'[hd]0+;\n)++  end\n", re.MULTILINE
 )
@@ -16,7 +18,7 @@ _ZERO_ROWS = re.compile(
 
 def tidy(verilog: str, top: str) -> str:
     """Merge equal modules, name them `top_...`, and clear memories by loops."""
-    verilog = _EMPTY_WIRE.sub("", verilog)
+    verilog = _STEP.sub(r'  (* fsm_encoding = "one-hot" *)\n\g<0>', _EMPTY_WIRE.sub("", verilog))
     bodies = {_plain(name): body for name, body in _MODULE.findall(verilog)}
     kept: dict[str, str] = {}  # by path
     path_of_body: dict[str, str] = {}
@@ -45,7 +47,7 @@ def _plain(identifier: str) -> str:
 
 
 def _replace_children(body: str, rename: Callable[[str], str]) -> str:
-    return _INSTANCE.sub(lambda match: f"  {rename(_plain(match[1]))}", body)
+    return INSTANCE.sub(lambda match: f"  {rename(_plain(match[1]))}", body)
 
 
 def _zero_loop(match: re.Match[str]) -> str:

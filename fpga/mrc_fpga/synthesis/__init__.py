@@ -1,0 +1,1 @@
+"""Area, depth and clock rate of an export, by Yosys and nextpnr."""

@@ -1,0 +1,76 @@
+"""What Yosys's cells for each FPGA family cost, and which of them pass a signal on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+
+class Primitive(NamedTuple):
+    luts: int = 0
+    ffs: int = 0
+    block_rams: float = 0
+    ultra_rams: int = 0
+    dsps: int = 0
+    through: tuple[str, ...] = ()
+    """Prefixes of the input pins that reach the outputs within a cycle."""
+    levels: int = 0
+    chain: tuple[str, ...] = ()
+    """Carry inputs. Coming from another carry cell, they cost no further level."""
+
+
+class Family(NamedTuple):
+    title: str
+    script: str
+    block_ram: str
+    primitives: Mapping[str, Primitive]
+
+
+_ALL = ("",)
+_LUT = Primitive(luts=1, through=_ALL, levels=1)
+_MUX = Primitive(through=_ALL)
+_FF = Primitive(ffs=1)
+
+
+def _lut_ram(luts: int, *address: str) -> Primitive:
+    return Primitive(luts=luts, through=address, levels=1)
+
+
+FAMILIES = {
+    "xcup": Family(
+        "UltraScale+",
+        "synth_xilinx -family xcup -nowidelut -abc9 -flatten -noiopad -noclkbuf",
+        "RAMB36",
+        {
+            **{f"LUT{inputs}": _LUT for inputs in range(1, 7)},
+            "INV": _LUT,
+            **dict.fromkeys(("MUXF7", "MUXF8", "MUXF9"), _MUX),
+            **dict.fromkeys(("FDRE", "FDSE", "FDCE", "FDPE"), _FF),
+            **dict.fromkeys(("CARRY4", "CARRY8"), Primitive(through=_ALL, levels=1, chain=("CI",))),
+            **dict.fromkeys(("RAM32M", "RAM64M"), _lut_ram(4, "ADDR")),
+            **dict.fromkeys(("RAM32M16", "RAM64M8"), _lut_ram(8, "ADDR")),
+            **{f"RAM{64 * n}X1S": _lut_ram(n, "A") for n in (1, 2, 4, 8)},
+            **{f"RAM{64 * n}X1D": _lut_ram(2 * n, "A", "DPRA") for n in (1, 2, 4)},
+            **dict.fromkeys(("RAM32X16DR8", "RAM64X8SW"), _lut_ram(8, "A")),
+            **dict.fromkeys(("SRL16E", "SRLC32E"), _lut_ram(1, "A")),
+            "RAMB18E2": Primitive(block_rams=0.5),
+            "RAMB36E2": Primitive(block_rams=1),
+            "URAM288": Primitive(ultra_rams=1),
+            "DSP48E2": Primitive(dsps=1, through=("A", "B", "C", "D", "PCIN"), levels=1),
+        },
+    ),
+    "ecp5": Family(
+        "ECP5",
+        "synth_ecp5",
+        "DP16KD",
+        {
+            "LUT4": _LUT,
+            **dict.fromkeys(("PFUMX", "L6MUX21"), _MUX),
+            "TRELLIS_FF": _FF,
+            "CCU2C": Primitive(luts=2, through=_ALL, levels=1, chain=("CIN",)),
+            "TRELLIS_DPR16X4": _lut_ram(6, "RAD"),
+            **dict.fromkeys(("DP16KD", "PDPW16KD"), Primitive(block_rams=1)),
+            "MULT18X18D": Primitive(dsps=1, through=("A", "B"), levels=1),
+        },
+    ),
+}

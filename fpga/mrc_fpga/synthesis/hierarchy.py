@@ -1,0 +1,56 @@
+"""The modules of an export, and the blocks that they are synthesised in."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from mrc_fpga.export import TOP
+from mrc_fpga.tidy import INSTANCE
+
+_MODULE = re.compile(r"^module (\w+).*?^endmodule\n", re.MULTILINE | re.DOTALL)
+_MEMORY = re.compile(r"^  reg \[(\d+):0\] \S+ +\[(\d+):0\];", re.MULTILINE)
+_PORT = re.compile(r"^  (?:input|output) .*\n", re.MULTILINE)
+_SMALL = 12_000  # characters: not worth the seconds that Yosys takes to start
+_REPEATED = tuple(f"{TOP}_{name}" for name in ("tx_lane", "rx_lane", "bank"))
+
+
+class Hierarchy:
+    """A block is the top, a large child of it, a lane or a requestor bank.
+
+    Each is synthesised once and alone, so eight planes take no longer than one.
+    """
+
+    def __init__(self, verilog: str) -> None:
+        self._texts = {match[1]: match[0] for match in _MODULE.finditer(verilog)}
+        self._children = {
+            name: [child for child in INSTANCE.findall(text) if child in self._texts]
+            for name, text in self._texts.items()
+        }
+        large = (n for n in self._children[TOP] if len(self._texts[n]) > _SMALL)
+        names = {TOP, *large, *(n for n in _REPEATED if n in self._texts)}
+        self.blocks = sorted(names, key=lambda name: -sum(map(len, self._sources(name, names))))
+        """The largest first."""
+
+    def source(self, block: str) -> str:
+        """Its Verilog, in which other blocks are black boxes."""
+        return "\n".join(dict.fromkeys(self._sources(block, set(self.blocks))))
+
+    def black_box(self, module: str) -> str:
+        text = self._texts[module]
+        header = text[: text.index(");\n") + 3]
+        return f"(* blackbox *) {header}{''.join(_PORT.findall(text))}endmodule\n"
+
+    def _sources(self, module: str, blocks: set[str]) -> Iterator[str]:
+        yield self._texts[module]
+        for child in self._children[module]:
+            if child in blocks:
+                yield self.black_box(child)
+            else:
+                yield from self._sources(child, blocks)
+
+    def ram_bits(self, module: str = TOP) -> int:
+        """As declared, before any is rounded up to the RAMs of a device."""
+        sizes = _MEMORY.findall(self._texts[module])
+        own = sum((int(top_bit) + 1) * (int(last_row) + 1) for top_bit, last_row in sizes)
+        return own + sum(map(self.ram_bits, self._children[module]))

@@ -1,0 +1,73 @@
+"""Place and route the core on an ECP5, for the clock rate that it reaches."""
+
+from __future__ import annotations
+
+import gzip
+import json
+import re
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from mrc_fpga import tools
+from mrc_fpga.export import TOP
+
+HARNESS = "harness"
+DEVICE = "LFE5UM5G-85F-8"
+_DEVICE_OPTIONS = ("--um5g-85k", "--package", "CABGA381", "--speed", "8")
+_PORT = re.compile(r"^  (input|output) (?:\[(\d+):0\] )?(\w+);", re.MULTILINE)
+
+
+class Routed(NamedTuple):
+    fmax_mhz: float
+    critical_path: list[str]
+    log: str
+
+
+def with_harness(black_box: str) -> str:
+    """The core has more ports than a package has pins, so a register stands at each.
+
+    Inputs come from one shift register and outputs are summed into another. That times the
+    paths through the ports too, and lets no logic be optimised away.
+    """
+    used = {"input": 0, "output": 0}
+    connections = [".clk(clk)"]
+    for direction, top_bit, name in _PORT.findall(black_box):
+        if name != "clk":
+            width = int(top_bit or 0) + 1
+            connections.append(f".{name}({direction}s[{used[direction]} +: {width}])")
+            used[direction] += width
+    return f"""{black_box}
+module {HARNESS}(input clk, input serial_in, output serial_out);
+  reg [{used["input"] - 1}:0] inputs;
+  wire [{used["output"] - 1}:0] outputs;
+  reg [{used["output"] - 1}:0] sum;
+  always @(posedge clk) begin
+    inputs <= (inputs << 1) | serial_in;
+    sum <= (sum >> 1) ^ outputs;
+  end
+  assign serial_out = sum[0];
+  {TOP} core({", ".join(connections)});
+endmodule
+"""
+
+
+def route(netlist: Path, seed: int, target_mhz: int) -> Routed:
+    with tempfile.TemporaryDirectory(dir=netlist.parent, prefix=".") as name:
+        folder = Path(name)
+        (folder / "netlist.json").write_bytes(gzip.decompress(netlist.read_bytes()))
+        log = tools.run(
+            "nextpnr-ecp5",
+            *_DEVICE_OPTIONS,
+            *("--json", "netlist.json", "--report", "report.json"),
+            *("--seed", str(seed), "--freq", str(target_mhz)),
+            *("--timing-allow-fail", "--lpf-allow-unconstrained"),
+            cwd=folder,
+        )
+        report = json.loads((folder / "report.json").read_text(encoding="utf-8"))
+    (clock,) = report["fmax"].values()
+    (path,) = (p["path"] for p in report["critical_paths"] if p["from"] == p["to"] != "<async>")
+    # Yosys names what it makes after the nearest signal of the source, with cell types added.
+    nets = (re.split(r"_(?=[A-Z]{2})|\$|\[", step["net"])[0] for step in path if "net" in step)
+    names = [net.removeprefix("core.") for net in dict.fromkeys(nets) if net]
+    return Routed(round(clock["achieved"], 2), names, log)
