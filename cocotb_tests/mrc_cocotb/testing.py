@@ -67,6 +67,7 @@ def scripted(
         parameters = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
         test.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         pytest.mark.parametrize("engine", on)(test)
+        vars(test).update(scenario=scenario, stalls=stalls)  # for other benches to run it on
         return test
 
     return decorate

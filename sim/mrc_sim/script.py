@@ -106,6 +106,7 @@ class Script(Network):
         send_depth: int = 256,
         recv_depth: int = 0,
         cq: CompletionQueue | None = None,
+        pd: int = 0,
         **options: Any,
     ) -> tuple[End, End]:
         """A new connection. `options` replace fields of `QpOptions` at both ends.
@@ -117,7 +118,7 @@ class Script(Network):
         ends = []
         for host, own_cq in ((self.hosts[a], cq), (self.hosts[b], None)):
             qp = host.nic.create_qp(
-                own_cq or host.cq, chosen, send_depth=send_depth, recv_depth=recv_depth
+                own_cq or host.cq, chosen, send_depth=send_depth, recv_depth=recv_depth, pd=pd
             )
             ends.append(end := End(host, qp))
             host.listeners[qp.number] = partial(self._completed, end)

@@ -58,7 +58,7 @@ def violations(path, number):
     with closing(library.Loop(path, 5000, 500_000, 10)) as loop:
         loop.calls.mrc_add_nic(loop.handle)
         loop.calls.mrc_access(loop.handle, 0, True, 0, number)
-        loop.calls.mrc_receive(loop.handle, 0, 0, bytes(64), 64)
+        loop.calls.mrc_receive(loop.handle, 0, 0, bytes(64), 64, False)
         while loop.cycle < 1000:
             for kind, *_, data in library.unpack_actions(loop.run(1000)):
                 if kind == library.VIOLATION:

@@ -17,7 +17,7 @@ from mrc_sim.verilated import shaping
 
 _LIBRARY = "mrc_nic.so"
 # shaping.py is here for the cache's key: what it makes of the Verilog takes too long to find out.
-_OUR_FILES = ("loop.cpp", "buses.h", "trace.h", "shaping.py")
+_OUR_FILES = ("loop.cpp", "buses.h", "stalls.h", "trace.h", "shaping.py")
 _FLAGS = (
     *("--cc", "--exe", "--build", "--top-module", "mrc_top", "--Mdir", ".", "-o", _LIBRARY),
     *("-O3", "--x-assign", "0", "--x-initial", "0", "--no-timing"),
@@ -30,8 +30,14 @@ _FLAGS = (
 )
 
 
-def build(config: NicConfig, verilog: Path, log: Path, announce: Callable[[str], None]) -> Path:
-    """The library's path. `log` is written only if it must be compiled."""
+def build(
+    config: NicConfig,
+    verilog: Path,
+    log: Path,
+    announce: Callable[[str], None],
+    options: tuple[str, ...] = (),
+) -> Path:
+    """The library's path. `log` is written only if it must be compiled, with these `options`."""
     sources = {"mrc_nic.v": verilog.read_text(), "config.h": _header(config)}
     sources |= {name: (files(__package__) / name).read_text() for name in _OUR_FILES}
     version = tools.require("verilator")
@@ -40,7 +46,7 @@ def build(config: NicConfig, verilog: Path, log: Path, announce: Callable[[str],
     level = 2 if config.data_width > 64 else 1
     flags: tuple[str, ...] = (*_FLAGS, "-MAKEFLAGS", f"OPT_FAST=-O{level} OPT_GLOBAL=-O1")
     # Inputs go into registers, so nothing is gained by finding out which of them have changed.
-    flags += ("-fno-ico-change-detect",) * (numbers >= (5, 52))
+    flags += ("-fno-ico-change-detect",) * (numbers >= (5, 52)) + options
     setting = (version, sys.prefix, flags)
     library = builds.folder_for("library", setting, sources) / _LIBRARY
 

@@ -10,6 +10,7 @@
 
 #include "Vmrc_top.h"
 #include "config.h"
+#include "stalls.h"
 #include "trace.h"
 
 using Keep = std::remove_reference_t<decltype(Vmrc_top::m_axis_tx0_tkeep)>;
@@ -44,6 +45,9 @@ struct Site {
     int64_t nic;
     Trace trace;
     int64_t active = 0;  // the last cycle in which anything but a register access happened
+    Stalls stalls;
+
+    bool open(Gate& gate) { return gate.open(clock.cycle + 1, stalls); }
 
     void record(std::string_view kind, std::initializer_list<Value> values) {
         trace.record(clock.cycle, kind, values);
@@ -68,9 +72,13 @@ struct Registers {
     std::deque<Access> accesses;
     int64_t since = -1;  // when the first of them began, if it has
     bool address_taken = false, data_taken = false;
+    Gate address_gate, data_gate, answer_gate;
+    Offer written, read;
 
     void drive() {
-        top.s_axil_bready = top.s_axil_rready = 1;
+        const bool addressing = top.s_axil_awvalid || top.s_axil_arvalid;
+        const bool writing = top.s_axil_wvalid;
+        top.s_axil_bready = top.s_axil_rready = accesses.empty() || site.open(answer_gate);
         top.s_axil_awvalid = top.s_axil_wvalid = top.s_axil_arvalid = 0;
         if (accesses.empty()) return;
         const Access& access = accesses.front();
@@ -78,8 +86,9 @@ struct Registers {
         if (site.clock.cycle - since > REGISTER_TIMEOUT_CYCLES)
             throw Violation("a register has not answered since cycle " + std::to_string(since));
         (access.write ? top.s_axil_awaddr : top.s_axil_araddr) = access.offset;
-        (access.write ? top.s_axil_awvalid : top.s_axil_arvalid) = !address_taken;
-        top.s_axil_wvalid = access.write && !data_taken;
+        (access.write ? top.s_axil_awvalid : top.s_axil_arvalid)
+            = !address_taken && (addressing || site.open(address_gate));
+        top.s_axil_wvalid = access.write && !data_taken && (writing || site.open(data_gate));
         top.s_axil_wdata = access.value;
         top.s_axil_wstrb = 0xF;
     }
@@ -95,11 +104,15 @@ struct Registers {
 
     void outward() {
         const bool write = top.s_axil_bvalid;
+        if (!written.kept(write, top.s_axil_bready, {})
+            || !read.kept(top.s_axil_rvalid, top.s_axil_rready, {bytes_of(top.s_axil_rdata)}))
+            throw Violation("s_axil changed its answer before ready");
         if (!write && !top.s_axil_rvalid) return;
         if (!address_taken || write != data_taken)
             throw Violation("s_axil answered with no request to answer");
         if (write ? top.s_axil_bresp : top.s_axil_rresp)
             throw Violation("s_axil answered with an error");
+        if (!top.s_axil_bready) return;
         if (!write)
             site.record("reg_read", {{"addr", accesses[0].offset}, {"value", top.s_axil_rdata}});
         site.ask(Action::ANSWER, site.clock.now_ps(), 0, top.s_axil_rdata, {});
@@ -114,6 +127,9 @@ struct Memory {
     struct AddressPins {
         QData& addr;
         CData &len, &size, &burst, &id, &valid, &ready;
+        Offer offer;
+
+        bool kept() { return offer.kept(valid, ready, {bytes_of(addr), bytes_of(len)}); }
     };
     struct Burst {
         uint64_t address, skipped, bytes;
@@ -131,6 +147,10 @@ struct Memory {
     std::deque<Burst> reads, addresses, bodies, writes;
     size_t reads_served = 0, writes_served = 0, read_at = 0;
     Burst body{};
+    enum Channel { AR, R, AW, W, B };
+    Gate gates[5];
+    Offer beat;
+    bool r_offered = false, b_offered = false;
 
     void serve_read(std::string_view data, int response) {
         reads[reads_served].data = data;
@@ -140,9 +160,11 @@ struct Memory {
     void serve_write(int response) { writes[writes_served++].response = response; }
 
     void drive() {
-        ar.ready = aw.ready = wready = 1;
-        if ((bvalid = writes_served > 0)) bid = writes[0].id, bresp = writes[0].response;
-        if ((rvalid = reads_served > 0)) {
+        ar.ready = site.open(gates[AR]), aw.ready = site.open(gates[AW]);
+        wready = site.open(gates[W]);
+        if ((bvalid = writes_served > 0 && (b_offered || site.open(gates[B]))))
+            bid = writes[0].id, bresp = writes[0].response;
+        if ((rvalid = reads_served > 0 && (r_offered || site.open(gates[R])))) {
             const Burst& read = reads.front();
             std::memcpy(rdata, &read.data[read_at], LANES);
             rid = read.id, rresp = read.response, rlast = read_at + LANES == read.bytes;
@@ -150,7 +172,8 @@ struct Memory {
     }
 
     void inward() {
-        if (bvalid || rvalid) site.active = site.clock.cycle;
+        if (writes_served || reads_served) site.active = site.clock.cycle;
+        r_offered = rvalid && !rready, b_offered = bvalid && !bready;
         if (bvalid && bready) {
             if (plane != RING) site.record("dma_done", {{"plane", number()}, {"error", bresp != 0}});
             writes.pop_front(), writes_served--;
@@ -166,11 +189,15 @@ struct Memory {
 
     void outward() {
         if (aw.valid || wvalid || ar.valid) site.active = site.clock.cycle;
-        if (aw.valid) addresses.push_back(burst(aw));
-        if (wvalid) take_beat();
+        const std::string_view data(static_cast<const char*>(wdata), LANES);
+        if (!ar.kept() || !aw.kept()
+            || !beat.kept(wvalid, wready, {data, bytes_of(wstrb), bytes_of(wlast)}))
+            throw broken("changed before ready");
+        if (aw.valid && aw.ready) addresses.push_back(burst(aw));
+        if (wvalid && wready) take_beat();
         // AXI lets the data come before its address.
         if (!addresses.empty() && !bodies.empty()) write();
-        if (ar.valid) {
+        if (ar.valid && ar.ready) {
             const Burst& read = reads.emplace_back(burst(ar));
             const auto length = reinterpret_cast<const char*>(&read.bytes);
             site.ask(Action::READ, due_ps(), plane, read.address, {length, sizeof read.bytes});
@@ -232,29 +259,33 @@ struct Mac {
     Site& site;
     uint64_t plane;
     StreamPins tx, rx;
-    std::deque<std::string> arrived;
+    std::deque<std::pair<std::string, bool>> arrived;  // each with its mark of being bad
     size_t arrived_at = 0;
     std::string sending;
     int64_t start_ps = 0, free_ps = 0, held_to = 0;
+    Gate tx_gate, rx_gate;
+    Offer beat;
 
     void drive() {
-        tx.ready = site.clock.cycle + 1 >= held_to;
-        if (!(rx.valid = !arrived.empty())) return;
-        const size_t left = arrived[0].size() - arrived_at, size = std::min<size_t>(left, LANES);
+        tx.ready = site.clock.cycle + 1 >= held_to && site.open(tx_gate);
+        if (!(rx.valid = !arrived.empty() && site.open(rx_gate))) return;
+        const auto& [frame, bad] = arrived[0];
+        const size_t left = frame.size() - arrived_at, size = std::min<size_t>(left, LANES);
         // What a MAC leaves in the lanes beyond a frame's end is anyone's guess.
         std::memset(rx.data, 0xEE, LANES);
-        std::memcpy(rx.data, &arrived[0][arrived_at], size);
+        std::memcpy(rx.data, &frame[arrived_at], size);
         rx.keep = ALL_LANES >> (LANES - size);
         rx.last = left <= LANES;
+        rx.user = rx.last && bad;
     }
 
     void inward() {
+        if (!arrived.empty()) site.active = site.clock.cycle;
         if (!rx.valid) return;
         if (!rx.ready) throw broken("receive is not ready: a MAC cannot wait");
-        site.active = site.clock.cycle;
         arrived_at += LANES;
         if (rx.last) {
-            site.record("rx", {{"plane", plane}, {"data", arrived[0]}, {"bad", rx.user}});
+            site.record("rx", {{"plane", plane}, {"data", arrived[0].first}, {"bad", rx.user}});
             arrived.pop_front(), arrived_at = 0;
         }
     }
@@ -262,6 +293,10 @@ struct Mac {
     void outward() {
         const Clock& clock = site.clock;
         if (!tx.valid && !sending.empty()) throw broken("valid fell inside a frame");
+        const std::string_view data(static_cast<const char*>(tx.data), LANES);
+        if (!beat.kept(tx.valid, tx.ready, {data, bytes_of(tx.keep), bytes_of(tx.last)}))
+            throw broken("a beat changed before ready");
+        if (tx.valid && tx_gate.until > clock.cycle) site.active = clock.cycle;
         if (!tx.valid || !tx.ready) return;
         site.active = clock.cycle;
         const uint64_t keep = tx.keep;

@@ -14,6 +14,7 @@ from mrc_sim.verilated.library import Loop
 
 # Far longer than any block works on an input without a sign at the pins or the trace ports.
 _QUIET_CYCLES = 256
+_CHANNELS = ("ar", "r", "aw", "w", "b", "tx", "rx")
 _OKAY, _SLVERR, _DECERR = 0, 2, 3
 
 
@@ -35,7 +36,7 @@ class VerilatedNic:
         self._read_value = 0
         self.accesses = 0
         """Register accesses not yet answered."""
-        self.actions_due = 0
+        self.actions_due = self.frames_received = 0
         self._calls.mrc_add_nic(self._handle)
 
     def write32(self, offset: int, value: int) -> None:
@@ -48,13 +49,31 @@ class VerilatedNic:
         self._wait(lambda: not self.accesses, NEVER)
         return self._read_value
 
-    def receive(self, plane: int, frame: bytes) -> None:
+    def receive(self, plane: int, frame: bytes, bad: bool = False) -> None:
         if frame:
-            self._calls.mrc_receive(self._handle, self._index, plane, frame, len(frame))
+            self.frames_received += 1
+            self._calls.mrc_receive(self._handle, self._index, plane, frame, len(frame), bad)
 
     def set_link(self, plane: int, up: bool) -> None:
         self._links = self._links & ~(1 << plane) | up << plane
         self._calls.mrc_set_links(self._handle, self._index, self._links)
+
+    @property
+    def irq(self) -> bool:
+        return bool(self._calls.mrc_irq(self._handle, self._index))
+
+    def set_stalls(self, share: float, seed: int) -> None:
+        """From now on, each channel pauses in this share of the cycles in which it could run."""
+        self._calls.mrc_set_stalls(self._handle, self._index, round(share * 2**32), seed)
+
+    def stall(self, channel: str, cycles: int) -> None:
+        """Let no beat pass for that long on a channel such as `tx0`, `data1_w` or `ring_ar`."""
+        bus, _, part = channel.partition("_")
+        kind = bus.rstrip("0123456789")
+        plane = -1 if bus == "ring" else int(bus[len(kind) :])
+        self._calls.mrc_hold(
+            self._handle, self._index, plane, _CHANNELS.index(part or kind), cycles
+        )
 
     def idle(self) -> bool:
         if self.accesses or self.actions_due:

@@ -46,8 +46,11 @@ def simulate_rtl(
 class VerilatedEngine(Engine):
     """Cycle N is the rising edge at N periods of kernel time; 0 is the first without reset."""
 
-    def __init__(self, scenario: Scenario, library: Path, out: Path, check: bool) -> None:
+    def __init__(
+        self, scenario: Scenario, library: Path, out: Path, check: bool, stalls: float = 0
+    ) -> None:
         super().__init__(scenario)
+        self._stalls = stalls
         self._config = config = replace(scenario.nic.config, trace=True)
         self._out, self._check = out, check
         self._period_ps = 2 * round(500_000 / config.clock_mhz)
@@ -68,6 +71,7 @@ class VerilatedEngine(Engine):
             return super().make_card(host, memory, transmit)
         index, config = len(self._nics), self._config
         nic = VerilatedNic(self._loop, index, host, config.planes, memory, transmit, self.run_until)
+        nic.set_stalls(self._stalls, self.scenario.seed % 2**32 << 20 | host)
         self._nics.append(nic)
         self._traces.append(Lockstep(config, self._out / outputs.trace_name(host), host))
         self._records[index] = 0

@@ -23,7 +23,10 @@ _FUNCTIONS: dict[str, tuple[list[type], type | None]] = {
     "quiet_cycles": ([c_int64], c_int64),
     "access": ([c_int64] * 4, None),
     "set_links": ([c_int64] * 2, None),
-    "receive": ([c_int64, c_int64, c_char_p, c_int64], None),
+    "set_stalls": ([c_int64] * 3, None),
+    "hold": ([c_int64] * 4, None),
+    "irq": ([c_int64], c_int64),
+    "receive": ([c_int64, c_int64, c_char_p, c_int64, c_int64], None),
     "serve_read": ([c_int64, c_int64, c_char_p, c_int64, c_int64], None),
     "serve_write": ([c_int64] * 3, None),
 }

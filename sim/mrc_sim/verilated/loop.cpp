@@ -2,6 +2,9 @@
 #include <memory>
 
 #include "buses.h"
+#if VM_COVERAGE
+#include "verilated_cov.h"
+#endif
 
 #define ADDRESS(p) {top.p##addr, top.p##len, top.p##size, top.p##burst, top.p##id, top.p##valid, \
                     top.p##ready}
@@ -95,11 +98,16 @@ extern "C" {
 Bench* mrc_open(Answer* answer, int64_t period_ps, int64_t latency_ps, int64_t link_gbps) {
     Bench* bench = new Bench{{period_ps, latency_ps, 8000.0 / link_gbps}, *answer};
     bench->context.threads(1);
+    // Only a build with `--x-initial unique` has anything to draw.
+    bench->context.randReset(2), bench->context.randSeed(1);
     return bench;
 }
 
 void mrc_close(Bench* bench) {
     Verilated::threadContextp(&bench->context);
+#if VM_COVERAGE
+    if (const char* path = std::getenv("MRC_COVERAGE_FILE")) bench->context.coveragep()->write(path);
+#endif
     delete bench;
 }
 
@@ -138,13 +146,29 @@ void mrc_access(Bench* bench, int64_t index, int64_t write, int64_t offset, int6
     bench->nics[index]->registers.accesses.push_back({write != 0, uint32_t(offset), uint32_t(value)});
 }
 
+void mrc_set_stalls(Bench* bench, int64_t index, int64_t chance, int64_t seed) {
+    bench->nics[index]->site.stalls = {uint64_t(chance), std::mt19937_64(seed)};
+}
+
+// `channel` counts a memory's five, and then the MAC's two.
+void mrc_hold(Bench* bench, int64_t index, int64_t plane, int64_t channel, int64_t cycles) {
+    Nic& nic = *bench->nics[index];
+    Gate& gate = channel < 5    ? nic.memories[plane - RING].gates[channel]
+                 : channel == 5 ? nic.macs[plane].tx_gate
+                                : nic.macs[plane].rx_gate;
+    gate.until = std::max(gate.until, bench->clock.cycle + cycles);
+}
+
+int64_t mrc_irq(Bench* bench, int64_t index) { return bench->nics[index]->irq; }
+
 void mrc_set_links(Bench* bench, int64_t index, int64_t links) {
     bench->nics[index]->top.link_up = links;
     bench->nics[index]->site.active = bench->clock.cycle;
 }
 
-void mrc_receive(Bench* bench, int64_t index, int64_t plane, const char* frame, int64_t size) {
-    bench->nics[index]->macs[plane].arrived.emplace_back(frame, size);
+void mrc_receive(Bench* bench, int64_t index, int64_t plane, const char* frame, int64_t size,
+                 int64_t bad) {
+    bench->nics[index]->macs[plane].arrived.emplace_back(std::string(frame, size), bad);
     bench->nics[index]->site.active = bench->clock.cycle;
 }
 

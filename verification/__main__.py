@@ -1,0 +1,109 @@
+"""The commands of docs/verification.md."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mrc_cli.common import BAD_INPUT, FAILED, Out, one_message, stop
+from mrc_sim.lockstep import Mismatch
+from mrc_sim.outputs import make_folder
+from verification import cases, cover, mutation, regression, suite
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+Seeds = Annotated[int, typer.Option(min=1, max=1_000_000, help="How many.")]
+First = Annotated[int, typer.Option(min=0, help="The first seed.")]
+Build = Annotated[str | None, typer.Option(help="Use only this build, such as tiny.")]
+Jobs = Annotated[int, typer.Option(min=1, help="Processes.")]
+CORES = os.cpu_count() or 1
+
+
+def _check_build(build: str | None) -> None:
+    if build not in (None, *cases.builds()):
+        stop(f"--build takes one of {', '.join(cases.builds())}, not {build!r}", BAD_INPUT)
+
+
+def _conclude(counts: Counter[str]) -> None:
+    failures = counts.pop("failures", 0)
+    figures = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())
+    print(f"{'FAILED' if failures else 'OK'}: {failures} failures; {figures}")
+    raise typer.Exit(FAILED if failures else 0)
+
+
+@app.command()
+def regress(
+    seeds: Seeds = 1000,
+    first: First = 0,
+    build: Build = None,
+    jobs: Jobs = CORES,
+    out: Out = Path("out/regress"),
+) -> None:
+    """Random builds, traffic, faults, stalls, resets and register writes, in lockstep."""
+    _check_build(build)
+    with one_message():
+        drawn = [cases.draw(seed, build) for seed in range(first, first + seeds)]
+        _conclude(regression.regress(drawn, out, jobs))
+
+
+@app.command()
+def bad_frames(
+    seeds: Seeds = 90,
+    first: First = 0,
+    build: Build = None,
+    jobs: Jobs = CORES,
+    out: Out = Path("out/bad-frames"),
+) -> None:
+    """The same bench, with bad frames as nearly all of its stimulus."""
+    _check_build(build)
+    with one_message():
+        drawn = [cases.bad_frames(seed, build) for seed in range(first, first + seeds)]
+        _conclude(regression.regress(drawn, out, jobs))
+
+
+@app.command()
+def replay(case: Path, out: Out = Path("out/replay")) -> None:
+    """Run a saved case again."""
+    with one_message():
+        loaded = cases.Case.load(case)
+        make_folder(out)
+        try:
+            counts = regression.run_case(loaded, out)
+        except (Mismatch, AssertionError) as error:
+            stop(error, FAILED)
+        _conclude(counts)
+
+
+@app.command()
+def coverage(
+    seeds: Annotated[int, typer.Option(min=0, help="Random cases among the checks.")] = 150,
+    out: Out = Path("out/coverage"),
+) -> None:
+    """Measure the test plan, the Verilog's lines and toggles, and the model's branches."""
+    with one_message():
+        make_folder(out)
+        met = cover.report(cover.measure(suite.suite(seeds), suite.on_build("100g", 8), out))
+    print(f"What was missed is listed in {out}")
+    raise typer.Exit(0 if met else FAILED)
+
+
+@app.command()
+def mutate(
+    mutants: Annotated[int, typer.Option(min=1, max=2000, help="How many.")] = 220,
+    seed: Annotated[int, typer.Option(min=0, help="Of the choice of mutants.")] = 1,
+    seeds: Annotated[int, typer.Option(min=0, help="Random cases among the checks.")] = 150,
+    out: Out = Path("out/mutate"),
+) -> None:
+    """Plant faults in the exported Verilog of `tiny`, and count those that the checks catch."""
+    with one_message():
+        make_folder(out)
+        met = mutation.report(mutation.measure(suite.suite(seeds), mutants, seed, out))
+    raise typer.Exit(0 if met else FAILED)
+
+
+if __name__ == "__main__":
+    app(prog_name="python -m verification")

@@ -1,0 +1,149 @@
+"""Random faults in the exported design, all in one build, each with a switch of its own."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from verification.yosys import yosys
+
+SWITCHES = "MRC_MUTANTS"
+"""An environment variable with a 0 or 1 for each mutant, read when a NIC is made."""
+
+# Optimisation takes out most logic that is constant or unused, where no fault could matter.
+_READ = """\
+read_verilog mrc_nic.v
+hierarchy -top mrc_nic
+proc -norom -noopt
+opt -fine; wreduce; opt -fine -purge
+# RAMs and all that has a reset power up at random, so that a faulty reset shows.
+setattr -unset init w:rst %co1:+[SRST] %co1:+[Q] w:* %i
+"""
+_BITWISE = {
+    "$and",
+    "$or",
+    "$xor",
+    "$xnor",
+    "$not",
+    "$pos",
+    "$mux",
+    "$pmux",
+    "$dff",
+    "$dffe",
+    "$sdff",
+    "$sdffe",
+    "$sdffce",
+}
+
+
+@dataclass(frozen=True)
+class Mutant:
+    number: int
+    block: str
+    options: str
+    """For Yosys's `mutate`."""
+    dead: bool = False
+    """No path leads from it to a port of the NIC."""
+
+    @property
+    def name(self) -> str:
+        given = dict(re.findall(r"-(\w+) (\S+)", self.options))
+        cell = re.sub(r"\$?mrc_nic\.v|\$\d+$", "", given["cell"]).lstrip("$") or given["cell"]
+        if ":" not in cell and "src" in given:
+            cell = f"{given['cell'].split('$')[given['cell'][0] == '$']}:{_line(given['src'])}"
+        module = given["module"].removeprefix("mrc_nic_")
+        return f"{module} {cell} {given['port']}[{given['portbit']}] {given['mode']}"
+
+
+def _line(source: str) -> str:
+    return source.partition(":")[2].partition(".")[0]
+
+
+def make(export: Path, count: int, seed: int, folder: Path) -> tuple[Path, list[Mutant]]:
+    """The Verilog with all of them in it, and the mutants."""
+    shutil.copy(export, folder / "mrc_nic.v")
+    drawn = list(_draw(count, seed, folder))
+    switched = "\n".join(f"mutate -ctrl mutant{m.number} 1 1 {m.options}" for m in drawn)
+    yosys(
+        f"read_rtlil design.il\n{switched}\nmemory_collect\ndesign -save switched\n"
+        "flatten; opt_expr -fine -keepdc; opt_clean; write_json flat.json\n"
+        "design -load switched; delete -port mrc_nic/mutant*\n"
+        "write_verilog -noattr -noparallelcase mutants.v\n",
+        folder,
+    )
+    head, top, rest = (text := folder / "mutants.v").read_text().partition("module mrc_nic(")
+    body, end, rest = rest.partition("endmodule")
+    switch = rf"""  reg mutant\1 = $c1("std::getenv(\\"{SWITCHES}\\")[\1] == '1'");"""
+    text.write_text(head + top + re.sub(r"  wire mutant(\d+);", switch, body) + end + rest)
+    live = _live_inputs(json.loads((folder / "flat.json").read_text())["modules"]["mrc_nic"])
+    return text, [
+        Mutant(m.number, m.block, m.options, f"mutant{m.number}" not in live) for m in drawn
+    ]
+
+
+def _draw(count: int, seed: int, folder: Path) -> Iterator[Mutant]:
+    """Each block's share goes by the root of its size, so that small ones are not passed over."""
+    yosys(f"{_READ}write_rtlil design.il\ntee -q -o sizes.json stat -json\n", folder)
+    sizes: Counter[str] = Counter()
+    modules = defaultdict(list)
+    for name, module in json.loads((folder / "sizes.json").read_text())["modules"].items():
+        name = name.lstrip("\\")
+        block = re.sub(r"mrc_nic_?((?:[rt]x_lane|ring_port)|[a-z]*).*", r"\1", name) or "top"
+        sizes[block] += module["num_cells"]
+        modules[block].append(name)
+    shares: Counter[str] = Counter()
+    for _ in range(count):
+        shares[max(sizes, key=lambda block: sizes[block] ** 0.5 / (2 * shares[block] + 1))] += 1
+    lists = [
+        f"mutate -list {share + 10} -seed {seed} -o {block}.list {' '.join(modules[block])}"
+        for block, share in shares.items()
+    ]
+    yosys("\n".join(["read_rtlil design.il", *lists, ""]), folder)
+    number = 0
+    for block, share in sorted(shares.items()):
+        lines = (folder / f"{block}.list").read_text().splitlines()
+        # The simulator has no notion of a faulty clock.
+        for line in [line for line in lines if not re.search("-port clk", line, re.I)][:share]:
+            yield Mutant(number, block, line.removeprefix("mutate "))
+            number += 1
+
+
+def _live_inputs(module: dict[str, Any]) -> set[str]:
+    """The input ports in the cone of influence of the outputs, bit by bit."""
+    driver: dict[int | str, tuple[dict[str, Any], int]] = {}
+    for cell in module["cells"].values():
+        for port, bits in cell["connections"].items():
+            if cell["port_directions"][port] == "output":
+                driver |= {bit: (cell, n) for n, bit in enumerate(bits)}
+    ports = module["ports"]
+    waiting = [b for port in ports.values() if port["direction"] == "output" for b in port["bits"]]
+    live = set(waiting)
+    while waiting:
+        if (bit := waiting.pop()) in driver:
+            found = set(_sources(*driver[bit])) - live
+            live |= found
+            waiting += found
+    return {name for name, port in ports.items() if live.intersection(port["bits"])}
+
+
+def _sources(cell: dict[str, Any], n: int) -> Iterator[int | str]:
+    """All that bit `n` of the cell's output may depend on."""
+    kind, connections = cell["type"], cell["connections"]
+    for port, bits in connections.items():
+        if cell["port_directions"][port] == "output":
+            continue
+        if kind == "$mem_v2" and port in ("WR_DATA", "WR_EN"):
+            width = int(cell["parameters"]["WIDTH"], 2)
+            yield from bits[n % width :: width]
+        elif kind in _BITWISE and port in ("A", "B", "D"):
+            yield from bits[n :: len(connections.get("Y", bits))] or bits[-1:]
+        elif kind in ("$add", "$sub"):
+            yield from bits[: n + 1]
+        else:
+            yield from bits

@@ -1,0 +1,138 @@
+"""The mutation score: how many of the mutants our checks catch.
+
+A survivor would cost a whole suite, so survivors run together, and a group that fails is halved.
+A mutant is caught only when a check fails with it alone. Faults that hid each other would lower
+the score, never raise it.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import multiprocessing
+import os
+import sys
+import tempfile
+import tomllib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import NamedTuple
+
+from verification import bench, mutants
+from verification.mutants import Mutant
+from verification.regression import explain
+from verification.suite import CONFIG, Check
+
+REASONS = Path(__file__).with_name("survivors.toml")
+TARGET = 0.95
+_SINGLY = 2  # checks that each mutant runs alone, since most fail at once
+_COMPARED = 12  # checks whose traces show whether a survivor moves anything by a cycle
+_CHECK_S = 300
+
+
+class Outcome(NamedTuple):
+    failure: str | None
+    traces: str = ""
+
+
+class _Runner:
+    def __init__(self, library: Path, count: int) -> None:
+        self._library, self._count = library, count
+
+    def run(self, check: Check, group: Sequence[Mutant]) -> Outcome:
+        """In a process of its own, which a mutant may crash or hang."""
+        ours, theirs = multiprocessing.Pipe(duplex=False)
+        with tempfile.TemporaryDirectory(prefix="mrc-") as out, ours:
+            arguments = check, {mutant.number for mutant in group}, Path(out), theirs
+            process = multiprocessing.get_context("fork").Process(target=self._work, args=arguments)
+            process.start()
+            theirs.close()
+            try:
+                return ours.recv() if ours.poll(_CHECK_S) else Outcome("it never ended")
+            except EOFError:
+                return Outcome("the bench crashed")
+            finally:
+                process.kill()
+                process.join()
+
+    def _work(self, check: Check, on: set[int], out: Path, pipe: Connection) -> None:
+        os.environ[mutants.SWITCHES] = "".join(str(int(n in on)) for n in range(self._count))
+        try:
+            check.run(out, self._library)
+        except BaseException as error:
+            text = explain(error).strip()
+            pipe.send(Outcome(text.splitlines()[-text.startswith("Traceback")][:200]))
+        else:
+            traces = b"".join(path.read_bytes() for path in sorted(out.glob("host*")))
+            pipe.send(Outcome(None, hashlib.sha256(traces).hexdigest()))
+
+    def culprits(
+        self, check: Check, group: Sequence[Mutant], guilty: Callable[[Outcome], object]
+    ) -> Iterator[tuple[Mutant, Outcome]]:
+        if group and guilty(outcome := self.run(check, group)):
+            if len(group) == 1:
+                yield group[0], outcome
+            else:
+                yield from self.culprits(check, group[: len(group) // 2], guilty)
+                yield from self.culprits(check, group[len(group) // 2 :], guilty)
+
+
+def measure(checks: list[Check], count: int, seed: int, out: Path) -> list[dict[str, str]]:
+    """Per mutant: its `name`, `block`, `fate` and `why`. Also written to `results.json`."""
+    verilog, drawn = mutants.make(bench.export(CONFIG), count, seed, out)
+    runner = _Runner(bench.compiled(CONFIG, verilog, "--x-initial", "unique"), len(drawn))
+    sound: dict[str, Outcome] = {}
+
+    def reference(check: Check) -> Outcome:
+        if check.name not in sound:
+            sound[check.name] = outcome = runner.run(check, ())
+            if outcome.failure:
+                raise AssertionError(f"{check.name} fails with no mutant: {outcome.failure}")
+        return sound[check.name]
+
+    fates = {m: ("dead", "no path leads from it to a port") for m in drawn if m.dead}
+    alive = [m for m in drawn if not m.dead]
+    for n, check in enumerate(checks):
+        for group in [[m] for m in alive] if n < _SINGLY else [alive.copy()]:
+            for mutant, outcome in runner.culprits(check, group, lambda found: found.failure):
+                reference(check)
+                fates[mutant] = "caught", f"{check.name}: {outcome.failure}"
+                alive.remove(mutant)
+                print(f"{len(alive)} left: {mutant.name}: {fates[mutant][1]}", file=sys.stderr)
+
+    moved: set[Mutant] = set()
+    for check in checks[:_COMPARED]:
+        still = [m for m in alive if m not in moved]
+        moved |= {m for m, _ in runner.culprits(check, still, reference(check).__ne__)}
+    reasons = tomllib.loads(REASONS.read_text())
+    for mutant in alive:
+        # A reason is believed only as far as the traces agree with it.
+        kinds = ("timing", "missed") if mutant in moved else ("equivalent", "timing", "missed")
+        known = (
+            (kind, reasons[kind][mutant.name]) for kind in kinds if mutant.name in reasons[kind]
+        )
+        fates[mutant] = next(known, ("unexplained", "it moves events" * (mutant in moved)))
+    results = [
+        {"name": m.name, "block": m.block, "fate": fates[m][0], "why": fates[m][1]}
+        | {"yosys": m.options}
+        for m in drawn
+    ]
+    (out / "results.json").write_text(json.dumps(results, indent=1))
+    return results
+
+
+def report(results: list[dict[str, str]]) -> bool:
+    """Print the survivors and the score, and return whether that meets the target."""
+    for result in results:
+        if result["fate"] not in ("caught", "dead"):
+            print(f"{result['fate']:12} {result['name']}: {result['why']}")
+    print(", ".join(f"{n} in {b}" for b, n in Counter(r["block"] for r in results).most_common()))
+    fates = Counter(result["fate"] for result in results)
+    print(f"{len(results)} mutants: " + ", ".join(f"{n} {fate}" for fate, n in fates.items()))
+    can_change = len(results) - fates["dead"] - fates["equivalent"]
+    score = fates["caught"] / max(can_change - fates["timing"], 1)
+    strict = fates["caught"] / max(can_change, 1)
+    print(f"Caught: {score:.1%} of those that can change a result, {strict:.1%} with timing too")
+    return score >= TARGET and not fates["unexplained"]

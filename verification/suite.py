@@ -1,0 +1,75 @@
+"""The checks that coverage and mutation measure: directed tests and random cases, on `tiny`."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import itertools
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from mrc_driver import preset
+from mrc_sim.script import Script
+from mrc_sim.verilated.engine import VerilatedEngine
+from verification import cases
+from verification.regression import run_case
+
+CONFIG = preset("tiny")
+DIRECTED = Path(__file__).parents[1] / "cocotb_tests" / "tests"
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    run: Callable[[Path, Path], object]
+    """Takes a folder for the traces and the compiled NIC. Raises if the check fails."""
+
+
+def suite(seeds: int) -> list[Check]:
+    drawn = (cases.draw(seed, "tiny") for seed in range(seeds))
+    return [*(Check(f"seed {c.seed}", partial(run_case, c)) for c in drawn), *directed()]
+
+
+def on_build(name: str, seeds: int) -> list[Check]:
+    """Random cases on another build, for what `tiny` cannot do."""
+    drawn = (cases.draw(seed, name) for seed in range(seeds))
+    return [Check(f"seed {c.seed}", lambda out, _, c=c: run_case(c, out)) for c in drawn]  # type: ignore[misc]
+
+
+def directed() -> Iterator[Check]:
+    """Every `@scripted` test that runs on Verilator, here on the compiled loop, which is faster."""
+    if str(DIRECTED) not in sys.path:
+        sys.path.append(str(DIRECTED))
+    for path in sorted(DIRECTED.glob("test_*.py")):
+        for name, test in vars(importlib.import_module(path.stem)).items():
+            if name.startswith("test_") and hasattr(test, "scenario"):
+                for arguments in _cases(test):
+                    if (
+                        arguments.pop("engine") == "verilator"
+                        and test.scenario.nic.config == CONFIG
+                    ):
+                        label = f"{name}{list(arguments.values()) or ''}"
+                        yield Check(label[:120], partial(_run_directed, test, arguments))
+
+
+def _cases(test: Any) -> Iterator[dict[str, Any]]:
+    axes = []
+    for mark in (mark for mark in test.pytestmark if mark.name == "parametrize"):
+        names, values = mark.args
+        if isinstance(names, str):
+            names, values = [names], [[value] for value in values]
+        axes.append([dict(zip(names, row, strict=True)) for row in values])
+    for parts in itertools.product(*axes):
+        yield {name: value for part in parts for name, value in part.items()}
+
+
+def _run_directed(test: Any, arguments: dict[str, Any], out: Path, library: Path) -> None:
+    with closing(VerilatedEngine(test.scenario, library, out, True, test.stalls)) as engine:
+        script = Script(engine)
+        inspect.unwrap(test)(script, **arguments)
+        script.end()
