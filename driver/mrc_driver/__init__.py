@@ -11,6 +11,7 @@ from mrc_driver.nic import Nic
 from mrc_driver.profile import EvProfile, EvState
 from mrc_driver.qp import QpAddress, QpOptions, QueuePair, State
 from mrc_driver.rings import Status
+from mrc_driver.serial_device import SerialDevice
 
 __all__ = [
     "PRESETS",
@@ -37,6 +38,7 @@ __all__ = [
     "QpFailed",
     "QpOptions",
     "QueuePair",
+    "SerialDevice",
     "Sge",
     "State",
     "Status",

@@ -24,7 +24,7 @@ To connect a QP: SET_PATH, SET_RESPONDER, SET_REQUESTOR, START_REQUESTOR, START_
 """
 
 
-def _table(head: str, rows: Iterable[Iterable[object]]) -> Iterator[str]:
+def table(head: str, rows: Iterable[Iterable[object]]) -> Iterator[str]:
     yield f"| {head} |"
     yield "|---" * (head.count("|") + 1) + "|"
     yield from ("| " + " | ".join(map(str, row)) + " |" for row in rows)
@@ -34,16 +34,16 @@ def _table(head: str, rows: Iterable[Iterable[object]]) -> Iterator[str]:
 def _layout(title: str, layout: Layout) -> Iterator[str]:
     yield f"### {title}\n"
     rows = ((f"{f.offset + f.bits - 1}:{f.offset}", f"`{f.name}`", f.doc) for f in layout)
-    yield from _table("Bits | Field | Meaning", rows)
+    yield from table("Bits | Field | Meaning", rows)
 
 
 def _values(name: str, values: type[IntEnum]) -> str:
     return f"{name}: " + ", ".join(f"{member.value} {member.name}" for member in values) + ".\n"
 
 
-def _lines() -> Iterator[str]:
+def lines() -> Iterator[str]:
     yield _INTRO
-    yield from _table(
+    yield from table(
         "Offset | Name | Bits | Access | Reset | Meaning",
         (
             (f"{r.offset:#05x}", f"`{r.name}`", r.bits, r.access.value, r.reset or "", r.doc)
@@ -62,7 +62,7 @@ def _lines() -> Iterator[str]:
     yield "## Rings\n\nEntries are little-endian. Indices count modulo 2^16.\n"
     yield from _layout("Work request, 64 bytes", rings.WQE)
     yield from _layout("Completion, 32 bytes", rings.CQE)
-    yield from _table(
+    yield from table(
         "`kind` | Meaning", ((f"{k.value} {k.name}", v) for k, v in rings.KINDS.items())
     )
     yield _values("`status`", rings.Status)
@@ -81,7 +81,7 @@ def _lines() -> Iterator[str]:
 
 
 def markdown() -> str:
-    return "\n".join(_lines())
+    return "\n".join(lines())
 
 
 if __name__ == "__main__":

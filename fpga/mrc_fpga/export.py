@@ -37,12 +37,18 @@ def verilog(config: NicConfig) -> str:
 
 
 def export(config: NicConfig, out_dir: Path) -> list[Path]:
-    """Write the Verilog and the C header of its registers, and return their paths."""
+    """Write the Verilog, a C header, a FuseSoC core and a page of reference; return their paths."""
     from mrc_driver.header import c_header
+    from mrc_fpga import handover
 
     # First, so that a folder that cannot be made fails before the slow part.
     out_dir.mkdir(parents=True, exist_ok=True)
-    files = {out_dir / f"{TOP}.v": verilog(config), out_dir / f"{TOP}_regs.h": c_header(config)}
+    files = {
+        out_dir / f"{TOP}.v": verilog(config),
+        out_dir / f"{TOP}_regs.h": c_header(config),
+        out_dir / f"{TOP}.core": handover.fusesoc_core(config),
+        out_dir / f"{TOP}.md": handover.page(config),
+    }
     write_atomically(files)
     return list(files)
 

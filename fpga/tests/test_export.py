@@ -16,8 +16,10 @@ from amaranth.lib.wiring import In, Out
 
 from mrc_driver.config import preset
 from mrc_driver.header import c_header
+from mrc_driver.registers import REGISTERS
 from mrc_fpga import export
 from mrc_fpga.cache import cache_dir
+from mrc_sim.tools import require
 
 TINY = preset("tiny")
 REPOSITORY = Path(__file__).parents[2]
@@ -45,16 +47,40 @@ def ports(text: str, direction: str) -> list[str]:
     return re.findall(rf"^  {direction} (?:\[\d+:0\] )?(\w+);", top, re.MULTILINE)
 
 
+FILES = ("mrc_nic.v", "mrc_nic_regs.h", "mrc_nic.core", "mrc_nic.md")
+
+
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory) -> Path:
     folder = tmp_path_factory.mktemp("export") / "made" / "on demand"
-    assert export.export(TINY, folder) == [folder / "mrc_nic.v", folder / "mrc_nic_regs.h"]
+    assert export.export(TINY, folder) == [folder / name for name in FILES]
     return folder / "mrc_nic.v"
 
 
-def test_the_folder_holds_the_two_files_and_nothing_else(tiny):
-    assert sorted(path.name for path in tiny.parent.iterdir()) == ["mrc_nic.v", "mrc_nic_regs.h"]
+def test_the_folder_holds_the_four_files_and_nothing_else(tiny):
+    assert sorted(path.name for path in tiny.parent.iterdir()) == sorted(FILES)
     assert tiny.with_name("mrc_nic_regs.h").read_text() == c_header(TINY)
+
+
+def test_the_page_lists_every_port_and_register(tiny):
+    page = tiny.with_name("mrc_nic.md").read_text()
+    declared = re.findall(
+        r"^  (in|out)put (?:\[(\d+):0\] )?(\w+);", modules(tiny.read_text())[export.TOP], re.M
+    )
+    listed = re.findall(r"^\| `(\w+)` \| (in|out) \| (\d+) \|", page, re.M)
+    assert sorted(listed) == sorted((n, way, str(int(top or 0) + 1)) for way, top, n in declared)
+    assert [name for name in REGISTERS if f"| `{name}` |" not in page] == []
+    assert "| `data_width` | 64 |" in page
+
+
+def test_fusesoc_lints_the_core(tiny, tmp_path):
+    require("verilator")
+    (tmp_path / "fusesoc.conf").write_text(f"[main]\ncache_root = {tmp_path / 'cache'}\n")
+    command = [sys.executable, "-m", "fusesoc.main", "--cores-root", tiny.parent]
+    command += ["run", "--target", "lint", "mrc:nic:mrc_nic"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+    assert "--lint-only" in next(tmp_path.rglob("*.vc")).read_text()
 
 
 def test_a_failed_export_leaves_the_earlier_files(tmp_path, monkeypatch):

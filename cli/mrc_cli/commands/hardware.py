@@ -2,15 +2,35 @@
 
 from __future__ import annotations
 
+from enum import StrEnum
 from pathlib import Path
+from typing import Annotated
 
-from mrc_cli.common import Out, Preset, Settings, chosen_config, one_message
+import typer
+
+from mrc_cli.common import (
+    BAD_INPUT,
+    FAILED,
+    Out,
+    Preset,
+    Settings,
+    chosen_config,
+    one_message,
+    stop,
+)
+
+_MOST_SEED = (1 << 31) - 1
+
+
+class Board(StrEnum):
+    ecpix5 = "ecpix5"
+    u55c = "u55c"
 
 
 def verilog(
     preset: Preset = "800g", settings: Settings = None, out: Out = Path("out/verilog")
 ) -> None:
-    """Write mrc_nic.v and mrc_nic_regs.h."""
+    """Write mrc_nic.v, mrc_nic_regs.h, a FuseSoC core file and a page of ports and registers."""
     with one_message():
         from mrc_cli.display import Activity
         from mrc_sim.outputs import make_folder
@@ -21,8 +41,39 @@ def verilog(
             activity.announce("Exporting")
             from mrc_fpga.export import export
 
-            export(config, out)
-        print(f"Wrote {out / 'mrc_nic.v'} and {out / 'mrc_nic_regs.h'}")
+            source, header, core, page = export(config, out)
+        print(f"Wrote {source} and {header}")
+        print(f"Wrote {core} and {page}")
 
 
-COMMANDS = (verilog,)
+def build(
+    board: Annotated[Board, typer.Option(case_sensitive=False, help="The board.")],
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="ecpix5: nextpnr's seed. Left out: 1.")
+    ] = None,
+    out: Out = Path("out/build"),
+) -> None:
+    """Build a bitstream for the ECPIX-5, or write a Vivado project's files for the Alveo U55C."""
+    with one_message():
+        from mrc_cli.display import Activity
+        from mrc_fpga.boards.build import build_ecpix5, write_u55c
+        from mrc_fpga.boards.trellis import TimingError
+        from mrc_sim.outputs import make_folder
+
+        if seed is not None and board is not Board.ecpix5:
+            stop(f"--seed is for ecpix5: Vivado places and routes {board}", BAD_INPUT)
+        if seed is not None and not 1 <= seed <= _MOST_SEED:
+            stop(f"--seed must be from 1 to {_MOST_SEED}, not {seed}", BAD_INPUT)
+        make_folder(out)
+        try:
+            with Activity() as activity:
+                if board is Board.ecpix5:
+                    summary = build_ecpix5(out, seed or 1, activity.announce)
+                else:
+                    summary = write_u55c(out, activity.announce)
+        except TimingError as error:
+            stop(error, FAILED)
+        print(*summary, sep="\n")
+
+
+COMMANDS = (verilog, build)

@@ -1,0 +1,1 @@
+"""Thin wrappers that put the core on a board, and the flows that build them."""

@@ -1,0 +1,205 @@
+"""AMD's Alveo U55C: `200g` between two 100G CMACs and the PCIe bridge.
+
+It has not been built. `u55c.tcl` makes the vendor's blocks that are named here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from amaranth.hdl import Cat, ClockDomain, ClockSignal, Const, Instance, Module, ResetSignal, Signal
+from amaranth.lib.cdc import FFSynchronizer, ResetSynchronizer
+from amaranth.lib.wiring import In, Out
+
+from mrc_driver.config import preset
+from mrc_fpga.boards.core import Core
+from mrc_fpga.boards.crossing import FrameFifo, from_axis, to_axis
+from mrc_fpga.boards.register_window import WIDE_AXI, RegisterWindow
+from mrc_rtl.datapath.buses import axi4_signature
+from mrc_rtl.host.registers import AXI_LITE
+from mrc_rtl.lib.block import Block
+
+TOP = "mrc_u55c"
+CONFIG = preset("200g")
+_LANES = 16
+_ID_BITS = 4
+_FIFO_BEATS = 512  # the least that block RAMs of this width hold
+_AXI = axi4_signature(CONFIG.data_width).members
+
+_BRIDGE_LACKS = ("lock", "cache", "prot")
+# Its control registers are left as they are after reset.
+_BRIDGE_CONTROL = {
+    f"i_s_axil_{name}": Const(0, 32 if name.endswith("addr") else member.shape)
+    for name, member in AXI_LITE.members.items()
+    if member.flow == Out
+}
+_CMAC_ONES = (
+    "ctl_tx_enable ctl_rx_enable ctl_tx_rsfec_enable ctl_rx_rsfec_enable"
+    " ctl_rx_rsfec_enable_correction ctl_rx_rsfec_enable_indication"
+    " ctl_rsfec_ieee_error_indication_mode"
+)
+_CMAC_ZEROS = (
+    "ctl_tx_send_idle ctl_tx_send_lfi ctl_tx_test_pattern ctl_rx_force_resync ctl_rx_test_pattern"
+    " core_tx_reset core_rx_reset core_drp_reset gtwiz_reset_tx_datapath gtwiz_reset_rx_datapath"
+    " drp_clk drp_en drp_we"
+)
+_CMAC_ZERO_WORDS = {"gt_loopback_in": 12, "tx_preamblein": 56, "drp_addr": 10, "drp_di": 16}
+_CMAC_TIES = {
+    **{f"i_{name}": Const(1) for name in _CMAC_ONES.split()},
+    **{f"i_{name}": Const(0) for name in _CMAC_ZEROS.split()},
+    **{f"i_{name}": Const(0, bits) for name, bits in _CMAC_ZERO_WORDS.items()},
+}
+
+
+class U55c(Block):
+    """The core runs on the bridge's 250 MHz, and each CMAC on its own 322 MHz."""
+
+    def __init__(self) -> None:
+        pairs = {"sysclk": In(1), "pcie_refclk": In(1), "pcie_rx": In(_LANES)}
+        pairs["pcie_tx"] = Out(_LANES)
+        for n in range(CONFIG.planes):
+            pairs |= {f"qsfp{n}_refclk": In(1), f"qsfp{n}_rx": In(4), f"qsfp{n}_tx": Out(4)}
+        ports = {f"{name}_{side}": member for name, member in pairs.items() for side in "pn"}
+        super().__init__({**ports, "pcie_reset_n": In(1), "hbm_cattrip": Out(1)})
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.domains += [ClockDomain("sync"), ClockDomain("init")]
+        core, oscillator = Core(CONFIG), Signal()
+        m.submodules.core = core.instance()
+        m.d.comb += self.hbm_cattrip.eq(0)  # high or floating, it cuts the card's power
+        m.submodules.sysclk_pad = Instance(
+            "IBUFDS", i_I=self.sysclk_p, i_IB=self.sysclk_n, o_O=oscillator
+        )
+        m.submodules.sysclk_tree = Instance("BUFG", i_I=oscillator, o_O=ClockSignal("init"))
+        m.submodules += ResetSynchronizer(ResetSignal(), domain="init")
+        masters = ["m_axi_ring", *(f"m_axi_data{n}" for n in range(CONFIG.planes))]
+        self._pcie(m, core, _crossbar(m, [core.bus(name) for name in masters]))
+        for plane in range(CONFIG.planes):
+            self._cmac(m, core, plane)
+        return m
+
+    def _pcie(self, m: Module, core: Core, memory: dict[str, Signal]) -> None:
+        m.submodules.window = window = RegisterWindow()
+        for name, member in AXI_LITE.members.items():
+            ours, theirs = getattr(window.axil, name), core.ports[f"s_axil_{name}"]
+            m.d.comb += theirs.eq(ours) if member.flow == Out else ours.eq(theirs)
+        buses: dict[str, Any] = {
+            f"{'o' if member.flow == Out else 'i'}_m_axib_{name}": getattr(window.wide, name)
+            for name, member in WIDE_AXI.members.items()
+        }
+        buses |= {
+            f"{'i' if _AXI[name].flow == Out else 'o'}_s_axib_{name}": signal
+            for name, signal in memory.items()
+            if not name.endswith(_BRIDGE_LACKS)
+        }
+        reference, for_logic, reset_n, running = Signal(), Signal(), Signal(), Signal()
+        request, acknowledge = _interrupt(m, core.ports["irq"])
+        m.submodules.pcie_reset_pad = Instance("IBUF", i_I=self.pcie_reset_n, o_O=reset_n)
+        m.submodules.pcie_refclk_pad = Instance(
+            "IBUFDS_GTE4",
+            p_REFCLK_HROW_CK_SEL=Const(0, 2),  # ODIV2 is not divided
+            i_I=self.pcie_refclk_p,
+            i_IB=self.pcie_refclk_n,
+            i_CEB=Const(0),
+            o_O=reference,
+            o_ODIV2=for_logic,
+        )
+        m.submodules.pcie = Instance(
+            "mrc_pcie",
+            i_sys_clk=for_logic,
+            i_sys_clk_gt=reference,
+            i_sys_rst_n=reset_n,
+            i_pci_exp_rxp=self.pcie_rx_p,
+            i_pci_exp_rxn=self.pcie_rx_n,
+            o_pci_exp_txp=self.pcie_tx_p,
+            o_pci_exp_txn=self.pcie_tx_n,
+            o_axi_aclk=ClockSignal(),
+            o_axi_aresetn=running,
+            i_usr_irq_req=request,
+            o_usr_irq_ack=acknowledge,
+            i_s_axib_awregion=Const(0, 4),
+            i_s_axib_arregion=Const(0, 4),
+            **buses,
+            **_BRIDGE_CONTROL,
+        )
+        m.submodules += ResetSynchronizer(~running)
+
+    def _cmac(self, m: Module, core: Core, plane: int) -> None:
+        domain, width = f"cmac{plane}", CONFIG.data_width
+        clocked = f"{domain}_user"
+        m.domains += ClockDomain(clocked)
+        m.submodules += ResetSynchronizer(ResetSignal(), domain=clocked)
+        # The CMAC takes beats faster than the core gives them, and aborts a frame at a gap.
+        outgoing = FrameFifo(width, _FIFO_BEATS, i_domain="sync", o_domain=clocked)
+        # Frames just over one beat long can come faster than the core's clock takes them.
+        incoming = FrameFifo(width, _FIFO_BEATS, i_domain=clocked, o_domain="sync", lossy=True)
+        m.submodules[f"tx_fifo{plane}"], m.submodules[f"rx_fifo{plane}"] = outgoing, incoming
+        bits = {"tdata": width, "tkeep": width // 8, "tlast": 1, "tuser": 1, "tvalid": 1}
+        tx, rx = (
+            {name: Signal(n, name=f"{domain}_{side}_{name}") for name, n in bits.items()}
+            for side in ("tx", "rx")
+        )
+        ready, aligned, unaligned, link = Signal(), Signal(), Signal(init=1), Signal()
+        m.d.comb += [
+            *from_axis(core.bus(f"m_axis_tx{plane}"), outgoing.i),
+            *to_axis(outgoing.o, SimpleNamespace(**tx, tready=ready)),
+            *from_axis(SimpleNamespace(**rx, tready=Signal()), incoming.i),
+            *to_axis(incoming.o, core.bus(f"s_axis_rx{plane}")),
+        ]
+        m.d[clocked] += [unaligned.eq(~aligned), link.eq(aligned)]
+        m.submodules += FFSynchronizer(link, core.ports["link_up"][plane])
+        ports: dict[str, Any] = {f"i_tx_axis_{name}": signal for name, signal in tx.items()}
+        ports |= {f"o_rx_axis_{name}": signal for name, signal in rx.items()}
+        for side in "pn":
+            ports[f"i_gt_ref_clk_{side}"] = getattr(self, f"qsfp{plane}_refclk_{side}")
+            ports[f"i_gt_rx{side}_in"] = getattr(self, f"qsfp{plane}_rx_{side}")
+            ports[f"o_gt_tx{side}_out"] = getattr(self, f"qsfp{plane}_tx_{side}")
+        m.submodules[domain] = Instance(
+            f"mrc_cmac{plane}",
+            i_init_clk=ClockSignal("init"),
+            i_sys_reset=ResetSignal("init"),
+            o_gt_txusrclk2=ClockSignal(clocked),
+            i_rx_clk=ClockSignal(clocked),
+            o_tx_axis_tready=ready,
+            o_stat_rx_aligned=aligned,
+            i_ctl_tx_send_rfi=unaligned,  # tells the far end that we cannot hear it
+            **ports,
+            **_CMAC_TIES,
+        )
+
+
+def _crossbar(m: Module, masters: Sequence[Any]) -> dict[str, Signal]:
+    """Merges the masters, with an ID each. Returns the signals of the one bus that results."""
+    merged = {
+        name: Signal(_ID_BITS if name in ("awid", "bid", "arid", "rid") else member.shape)
+        for name, member in _AXI.items()
+    }
+    ports: dict[str, Any] = {}
+    for name, member in _AXI.items():
+        slave_side, master_side = "io" if member.flow == Out else "oi"
+        ports[f"{master_side}_m_axi_{name}"] = merged[name]
+        if name in ("awid", "arid"):
+            ports[f"i_s_axi_{name}"] = Const(0, _ID_BITS * len(masters))
+        elif name not in ("bid", "rid"):
+            ports[f"{slave_side}_s_axi_{name}"] = Cat(getattr(axi, name) for axi in masters)
+    ports |= {f"i_s_axi_{channel}qos": Const(0, 4 * len(masters)) for channel in ("aw", "ar")}
+    m.submodules.crossbar = Instance(
+        "mrc_crossbar", i_aclk=ClockSignal(), i_aresetn=~ResetSignal(), **ports
+    )
+    return merged
+
+
+def _interrupt(m: Module, irq: Signal) -> tuple[Signal, Signal]:
+    """One message for each rise of `irq`. The bridge wants its request held until it has acted."""
+    request, acknowledge, before, due = Signal(), Signal(), Signal(), Signal()
+    m.d.sync += before.eq(irq)
+    with m.If(request):
+        m.d.sync += request.eq(~acknowledge)
+    with m.Elif(due):
+        m.d.sync += [request.eq(1), due.eq(0)]
+    with m.If(irq & ~before):
+        m.d.sync += due.eq(1)
+    return request, acknowledge
