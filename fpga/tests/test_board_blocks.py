@@ -5,13 +5,14 @@ import zlib
 from types import SimpleNamespace
 
 import pytest
-from amaranth.hdl import ClockDomain, Module
+from amaranth.hdl import ClockDomain, Module, Signal
 from amaranth.sim import Simulator
 
 from mrc_fpga.boards import gmii
 from mrc_fpga.boards.crossing import FrameFifo
 from mrc_fpga.boards.host_memory import WORD_PORT, HostMemory
 from mrc_fpga.boards.register_window import RegisterWindow
+from mrc_fpga.boards.u55c import interrupt_request
 from mrc_rtl.datapath.buses import axi4_signature
 
 PREAMBLE = b"\x55" * 7 + b"\xd5"
@@ -207,3 +208,22 @@ def test_the_window_passes_on_only_whole_words():
     simulate(window, bench, registers)
     assert seen.writes == [(0x1FC, 115), (0x200, 100), (0x208, 102)]
     assert seen.reads == [0x404, 0x38, 0x3C, 0x40, 0x44]
+
+
+def test_an_interrupt_that_rises_again_before_its_acknowledgement_is_not_lost():
+    m, irq = Module(), Signal()
+    request, acknowledge = interrupt_request(m, irq)
+
+    async def bench(ctx):
+        for level in (1, 1, 1, 0, 1):
+            ctx.set(irq, level)
+            await ctx.tick()
+        for expected in (1, 1, 0):
+            await ctx.tick().repeat(5)
+            assert ctx.get(request) == expected
+            ctx.set(acknowledge, 1)
+            await ctx.tick()
+            ctx.set(acknowledge, 0)
+            assert not ctx.get(request)
+
+    simulate(m, bench)

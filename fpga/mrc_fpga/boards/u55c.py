@@ -96,7 +96,7 @@ class U55c(Block):
             if not name.endswith(_BRIDGE_LACKS)
         }
         reference, for_logic, reset_n, running = Signal(), Signal(), Signal(), Signal()
-        request, acknowledge = _interrupt(m, core.ports["irq"])
+        request, acknowledge = interrupt_request(m, core.ports["irq"])
         m.submodules.pcie_reset_pad = Instance("IBUF", i_I=self.pcie_reset_n, o_O=reset_n)
         m.submodules.pcie_refclk_pad = Instance(
             "IBUFDS_GTE4",
@@ -192,7 +192,7 @@ def _crossbar(m: Module, masters: Sequence[Any]) -> dict[str, Signal]:
     return merged
 
 
-def _interrupt(m: Module, irq: Signal) -> tuple[Signal, Signal]:
+def interrupt_request(m: Module, irq: Signal) -> tuple[Signal, Signal]:
     """One message for each rise of `irq`. The bridge wants its request held until it has acted."""
     request, acknowledge, before, due = Signal(), Signal(), Signal(), Signal()
     m.d.sync += before.eq(irq)
