@@ -1,6 +1,6 @@
 """Runs the example scenarios and holds each result against its target.
 
-    python benchmarks/targets.py [--golden | --sim icarus] [--out DIR] [NAME ...]
+    python benchmarks/targets.py [--golden | --sim verilator | --sim icarus] [--out DIR] [NAME ...]
 
 Prints the table of docs/performance.md, and exits with 1 if a target is missed.
 """
@@ -16,14 +16,15 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from statistics import mean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
 class Run:
-    def __init__(self, name: str, result: dict[str, Any]) -> None:
-        self.result = result
+    def __init__(self, name: str, out: Path) -> None:
+        self.out = out
+        self.result = result = json.loads((out / "result.json").read_text())
         self.flows = result["flows"]
         self.flow = self.flows[0]
         self.steady: float = self.flow["steady_gbps"]
@@ -66,11 +67,11 @@ class Figure(NamedTuple):
         )
 
     def measured(self) -> str:
-        return f"{self.value:.4g}"
+        return f"{self.value:.4g}" if self.value < 10_000 else f"{self.value:,.0f}"
 
     def cells(self) -> str:
         bounds = (("at least", self.least), ("at most", self.most))
-        target = ", ".join(f"{side} {v:g}{self.unit}" for side, v in bounds if v is not None)
+        target = ", ".join(f"{side} {v:,g}{self.unit}" for side, v in bounds if v is not None)
         missed = "" if self.met else " **missed**"
         return f"{self.what} | {self.measured()}{self.unit}{missed} | {target}"
 
@@ -170,10 +171,14 @@ def incast_trimming(run: Run, runner: Runner) -> Figures:
     yield Figure("Timeouts", run.counter("timeouts"), "", most=0)
 
 
-def rate_only(run: Run, _: Runner) -> Figures:
-    for flow in run.flows:
-        what = f"{flow['src']} > {flow['dst']}: {flow['steady_gbps']:.1f} Gb/s, of the wire limit"
-        yield Figure(what, 100 * flow["steady_gbps"] / run.limit, "%")
+def each_flow(least: float | None = None) -> Callable[[Run, Runner], Figures]:
+    def figures(run: Run, _: Runner) -> Figures:
+        for flow in run.flows:
+            rate = f"{flow['src']} > {flow['dst']}: {flow['steady_gbps']:,.1f} Gb/s"
+            share = 100 * flow["steady_gbps"] / run.limit
+            yield Figure(f"{rate}, of the wire limit", share, "%", least)
+
+    return figures
 
 
 def t1_slow(run: Run, _: Runner) -> Figures:
@@ -199,33 +204,42 @@ CASES: dict[str, Callable[[Run, Runner], Figures]] = {
     "incast_trimming": incast_trimming,
     "incast": incast,
     "t1_slow": t1_slow,
-    **dict.fromkeys(("two_way", "many_qps", "mtu_1024", "small_writes"), rate_only),
+    **dict.fromkeys(("many_qps", "mtu_1024"), each_flow()),
 }
+
+
+def make_runner(verb: list[str], folder: Path) -> Runner:
+    @cache
+    def runner(name: str) -> Run:
+        scenario, out = EXAMPLES / f"{name}.toml", folder / name
+        command = [sys.executable, "-m", "mrc_cli", *verb, scenario, "--out", out]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode != (name == "blackout"):
+            sys.exit(f"{name} ended with status {done.returncode}:\n{done.stdout}{done.stderr}")
+        run = Run(name, out)
+        if run.result["errors"]:
+            sys.exit(f"{name}: {run.result['errors'][0]}")
+        return run
+
+    return runner
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(CASES))
     parser.add_argument("--golden", action="store_true", help="run the model alone, with no RTL")
-    parser.add_argument("--sim", default="verilator")
+    parser.add_argument("--sim", help="use `mrc cosim` on this simulator, which is slower")
     parser.add_argument("--out", type=Path, default=Path("out/targets"))
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(CASES):
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
 
-    @cache
-    def runner(name: str) -> Run:
-        out, verb = arguments.out / name, "run" if arguments.golden else "cosim"
-        command = [sys.executable, "-m", "mrc_cli", verb, EXAMPLES / f"{name}.toml", "--out", out]
-        command += [] if arguments.golden else ["--sim", arguments.sim]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode != (name == "blackout"):
-            sys.exit(f"{name} ended with status {done.returncode}:\n{done.stdout}{done.stderr}")
-        result = json.loads((out / "result.json").read_text())
-        if result["errors"]:
-            sys.exit(f"{name}: {result['errors'][0]}")
-        return Run(name, result)
-
+    verb = (
+        ["cosim", "--sim", arguments.sim]
+        if arguments.sim
+        else ["run", "--engine", "rtl", "--check"]
+    )
+    runner = make_runner(["run"] if arguments.golden else verb, arguments.out)
     print("| Scenario | Figure | Measured | Target |\n|---|---|---|---|")
     missed = False
     for name in arguments.names or CASES:

@@ -144,8 +144,8 @@ def test_the_exit_status_of_diff(lines, tmp_path):
         ),
         (
             "requestor/retransmission_queue.py",
-            "before(self.record.sent, self.horizon, 16)",
-            "before(self.horizon, self.record.sent, 16)",
+            "before(record.sent, self.horizon, 16)",
+            "before(self.horizon, record.sent, 16)",
             0,
             LOSSY,
             "requestor state",

@@ -3,14 +3,10 @@
 from dataclasses import replace
 
 import pytest
-from wire_tools import MTU, counters, frames, packets, quick
+from wire_tools import MTU, all_succeed, counters, frames, packets, quick
 
 from mrc_driver import Sge, Status, registers
 from mrc_golden.wire.packets import Opcode
-
-
-def all_succeed(net):
-    return set(net.wait()) == {Status.SUCCESS}
 
 
 @quick()
@@ -173,12 +169,13 @@ def test_one_qp_fills_eight_planes(net):
 
 
 @quick(nic={"preset": "800g"}, fabric={"link_delay_ns": 1000})
-def test_a_flood_of_small_writes_causes_no_resend(net):
+def test_a_flood_of_small_writes_causes_no_resend_and_no_drop(net):
     ends = [net.connect()[0] for _ in range(16)]
     for end in ends * 40:
         net.write(end, 64)
     assert all_succeed(net)
-    assert counters(ends[0])["tx_retransmits"] == 0
+    counts = counters(ends[0])
+    assert (counts["tx_retransmits"], counts["timeouts"], counts["drop_overflow"]) == (0, 0, 0)
 
 
 @pytest.mark.parametrize("start", ["a short packet", "a small window"])

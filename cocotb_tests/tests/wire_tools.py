@@ -1,7 +1,7 @@
 """For tests that read the wire, or play one end of a connection themselves."""
 
 from mrc_cocotb.testing import scripted
-from mrc_driver import registers
+from mrc_driver import Status, registers
 from mrc_golden.wire.decode import decode
 from mrc_golden.wire.encode import encode
 from mrc_golden.wire.packets import Opcode, Packet, Route, Write
@@ -33,6 +33,10 @@ def frames(net, kind, src=None):
 
 def packets(net, kind, src=None):
     return [parse(net, frame) for frame in frames(net, kind, src)]
+
+
+def all_succeed(net):
+    return set(net.wait()) == {Status.SUCCESS}
 
 
 def counters(end):

@@ -11,6 +11,7 @@ MAX_MTU = MTUS[-1]
 MAX_MESSAGE = 1 << 31
 MAX_SGES = 3
 MAX_WIMM = 32
+MAX_BANKS = 4
 MPR_UNIT = 128
 TICK_NS = 128
 FIRST_QP = 3
@@ -31,7 +32,7 @@ class ConfigError(ValueError):
 # Inclusive ranges of the parameters that must be powers of two.
 _POWERS_OF_TWO = {
     "planes": (1, 8),
-    "data_width": (64, 512),
+    "data_width": (64, 1024),
     "qps": (4, 1 << 14),
     "mpr": (MPR_UNIT, 32 * MPR_UNIT),
     "evs": (2, 256),
@@ -62,7 +63,7 @@ class NicConfig:
     profiles: int = 16
     mrs: int = 256
     cqs: int = 256
-    wqes: int = 1024
+    wqes: int = 2048
     """Work requests held on chip from fetch to completion, shared by all QPs."""
     pages: int = 512
     """Pages of per-packet records, shared by all QPs."""
@@ -73,6 +74,8 @@ class NicConfig:
     rx_buffer: int = 32768
     """Bytes per plane."""
     trace: bool = False
+    banks: int = 0
+    """Requestor engines, each with its share of QPs and pools. 0: as many as the rate needs."""
 
     def __post_init__(self) -> None:
         for name, (low, high) in _POWERS_OF_TWO.items():
@@ -99,6 +102,28 @@ class NicConfig:
                 f"pages must be at least {4 * self.mpr // PAGE} for mpr {self.mpr},"
                 " or one stalled QP could hold most of the pool"
             )
+        if type(self.banks) is not int or self.banks not in (0, 1, 2, MAX_BANKS):
+            raise ConfigError(f"banks must be 0 (automatic), 1, 2 or 4, not {self.banks!r}")
+        if self.banks > self._most_banks:
+            raise ConfigError(
+                f"banks must be at most {self._most_banks}: each needs 4 of the qps,"
+                f" 8 of the wqes and {4 * self.mpr // PAGE} of the pages"
+            )
+
+    @property
+    def _most_banks(self) -> int:
+        return min(MAX_BANKS, self.qps // 4, self.wqes // 8, self.pages // (4 * self.mpr // PAGE))
+
+    @property
+    def bank_count(self) -> int:
+        """A QP's bank is its context modulo this."""
+        return self.banks or (self._most_banks if self.planes * self.link_gbps > 400 else 1)
+
+    @property
+    def per_bank(self) -> NicConfig:
+        """The share of one bank."""
+        shares = {name: getattr(self, name) // self.bank_count for name in ("qps", "wqes", "pages")}
+        return replace(self, banks=1, **shares)
 
     @property
     def data_bytes(self) -> int:
@@ -136,7 +161,7 @@ class NicConfig:
                 wanted = "true or false" if name == "trace" else "a whole number"
                 raise ConfigError(f"{name} must be {wanted}, not {text!r}") from None
         if "mpr" in changes and "pages" not in changes:
-            changes["pages"] = max(self.pages, 4 * changes["mpr"] // PAGE)
+            changes["pages"] = max(self.pages, self.bank_count * 4 * changes["mpr"] // PAGE)
         return replace(self, **changes)  # type: ignore[arg-type]
 
 
@@ -160,10 +185,11 @@ PRESETS = {
         tx_buffer=16384,
         rx_buffer=16384,
     ),
-    "100g": NicConfig(planes=1),
-    "200g": NicConfig(planes=2),
-    "400g": NicConfig(planes=4),
+    "100g": NicConfig(planes=1, wqes=1024),
+    "200g": NicConfig(planes=2, wqes=1024),
+    "400g": NicConfig(planes=4, wqes=1024),
     "800g": NicConfig(planes=8),
+    "1600g": NicConfig(planes=8, data_width=1024, link_gbps=200, tx_buffer=65536, rx_buffer=65536),
 }
 
 

@@ -51,7 +51,8 @@ class Ring(Generic[T]):
         self._control = control
         self._decode = decode
         # Indices start two laps before their wrap, so that every use of a ring tests it.
-        self._consumed = INDEX_MODULUS - (2 << log_size)
+        self._consumed = self._reported = INDEX_MODULUS - (2 << log_size)
+        self._unreported_at_most = self._slack(1 << log_size)
         self.ready: deque[T] = deque()
         self.number = number
         self.size = 1 << log_size
@@ -69,7 +70,6 @@ class Ring(Generic[T]):
 
     def collect(self, limit: int | None = None) -> None:
         """Move entries from the ring to `ready`."""
-        before = self._consumed
         while limit is None or len(self.ready) < limit:
             lap, slot = divmod(self._consumed, self.size)
             address = self.address + slot * CQE_BYTES
@@ -79,13 +79,32 @@ class Ring(Generic[T]):
             entry = self._control.device.read(address, CQE_BYTES)
             self._consumed += 1
             self.ready.extend(self._decode(CQE.unpack(int.from_bytes(entry, "little"))))
-        if self._consumed != before:
-            self._control.ring(registers.CQ_DOORBELL, self.number, self._consumed)
+        if self._consumed - self._reported > self._unreported_at_most:
+            self._report()
 
     def arm(self) -> None:
         """Raise `irq` once, as soon as the ring is not empty."""
-        self._control.ring(registers.CQ_DOORBELL, self.number, self._consumed, arm=True)
+        self._report(arm=True)
+
+    def report_always(self) -> None:
+        """Give room back at every poll, for entries that cannot wait for it."""
+        self._unreported_at_most = 0
+        if self._consumed != self._reported:
+            self._report()
+
+    def _report(self, arm: bool = False) -> None:
+        self._reported = self._consumed
+        self._control.ring(registers.CQ_DOORBELL, self.number, self._consumed, arm=arm)
+
+    @staticmethod
+    def _slack(size: int) -> int:
+        return 0
 
 
 class CompletionQueue(Ring[Completion]):
     """Made by `Nic.create_cq`. While it is full, send completions wait in the NIC."""
+
+    @staticmethod
+    def _slack(size: int) -> int:
+        """A doorbell for every entry would cost the NIC as much as the entry."""
+        return size // 32

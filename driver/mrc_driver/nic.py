@@ -61,6 +61,7 @@ class Nic:
             # One packet on the wire, one being read, and enough to cover the read's latency.
             "tx_backlog": min(round(host_latency_ns * config.link_gbps / 8) + 2 * MAX_MTU, 1 << 17),
             "burst": 2 * config.planes,
+            "coalesce": 1,
             # A write is slow once it has waited four packet times beyond the usual latency.
             "penalty_start": round((host_latency_ns + 32 * MAX_MTU / config.link_gbps) / 128) + 4,
         }
@@ -233,6 +234,8 @@ class Nic:
         if not 0 <= recv_depth <= MAX_RING or bool(recv_depth) != bool(options.max_wimm):
             raise DriverError(f"recv_depth (up to {MAX_RING}) and max_wimm must be set together")
         self._check_room([(cq, 1 << log_size, False), (recv_cq, recv_depth, True)])
+        if recv_depth:
+            recv_cq.report_always()
         share = stash_share(options.max_wimm)
         base = self._find_stash(share)
         context = self._contexts.take()

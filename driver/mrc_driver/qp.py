@@ -290,10 +290,12 @@ class QueuePair:
         wr_id: int = 0,
         immediate: int | None = None,
         signalled: bool = True,
+        more: bool = False,
     ) -> None:
         """Post an RDMA Write, with Immediate if one is given.
 
         An unsignalled request keeps its place in the ring until a later one completes.
+        With `more` the doorbell is left to a later request, so that one serves a whole batch.
         """
         sges = [source] if isinstance(source, Sge) else list(source)
         length = sum(sge.length for sge in sges)
@@ -328,7 +330,8 @@ class QueuePair:
             region.users += 1
         self._sends.append(_Posted(self._posted % INDEX_MODULUS, wr_id, length, regions))
         self._posted += 1
-        self._control.ring(registers.SQ_DOORBELL, self._context, self._posted)
+        if not more or not self.send_room:
+            self._control.ring(registers.SQ_DOORBELL, self._context, self._posted)
 
     def post_receive(self, wr_id: int = 0) -> None:
         """Allow one Write with Immediate. It needs no buffer: the sender names the memory."""

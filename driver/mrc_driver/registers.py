@@ -51,7 +51,7 @@ TIME = _add("time", 0x008, 32, Access.BOTH, 0, "Ticks of 128 ns. Write only whil
 _PARAMETERS = "planes data_width link_gbps clock_mhz qps mpr evs profiles mrs cqs wqes pages stash"
 PARAMETERS = {
     name: _add(name, 0x040 + 4 * n, 32, Access.READ, 0, f"Build parameter `{name}`")
-    for n, name in enumerate([*_PARAMETERS.split(), "tx_buffer", "rx_buffer", "trace"])
+    for n, name in enumerate([*_PARAMETERS.split(), "tx_buffer", "rx_buffer", "trace", "banks"])
 }
 
 MAC = _setting("mac", 0x100, 48, 0, "Our MAC address, on every plane")
@@ -79,6 +79,9 @@ TX_BACKLOG = _setting(
 )
 BURST = _setting("burst", 0x158, 8, 16, "Packets that a QP sends in one turn while others wait")
 PORT_ENABLE = _setting("port_enable", 0x15C, 8, 0xFF, "A plane whose bit is 0 is not sent on")
+COALESCE = _setting(
+    "coalesce", 0x160, 1, 0, "1: a one-packet Write has no AckReq if the next is ready to follow"
+)
 
 DOORBELL = Layout(
     "doorbell",

@@ -11,6 +11,7 @@ INSTANCE = re.compile(r"^  (\\\S+ |\w+)(?= +(?:\\\S+ |\w+) +\($)", re.MULTILINE)
 _EMPTY_WIRE = re.compile(r"^  wire \[-1:0\] \S+ ?;\n", re.MULTILINE)
 # An engine has up to 90 steps, whose decoding would add two levels of logic to most paths.
 _STEP = re.compile(r"^  reg \[\d+:0\] step_state\b", re.MULTILINE)
+_COMPARISON = re.compile(r"^(  assign \S+ += )([^<>=\n]+) (>=|<=|>) ([^<>=\n]+);$", re.MULTILINE)
 _ZERO_ROWS = re.compile(
     r"^  initial begin\n(?:    (\\\S+ |\w+)\[(\d+)\] = (\d+)'[hd]0+;\n)++  end\n", re.MULTILINE
 )
@@ -19,6 +20,7 @@ _ZERO_ROWS = re.compile(
 def tidy(verilog: str, top: str) -> str:
     """Merge equal modules, name them `top_...`, and clear memories by loops."""
     verilog = _STEP.sub(r'  (* fsm_encoding = "one-hot" *)\n\g<0>', _EMPTY_WIRE.sub("", verilog))
+    verilog = _COMPARISON.sub(_by_less_than, verilog)
     bodies = {_plain(name): body for name, body in _MODULE.findall(verilog)}
     kept: dict[str, str] = {}  # by path
     path_of_body: dict[str, str] = {}
@@ -40,6 +42,13 @@ def tidy(verilog: str, top: str) -> str:
         for path in sorted(kept)
     )
     return "\n".join([_HEADER, *modules])
+
+
+def _by_less_than(match: re.Match[str]) -> str:
+    """For the other three, Yosys builds a test for equality beside the carry chain."""
+    target, left, operator, right = match.groups()
+    forms = {">": f"{right} < {left}", ">=": f"!({left} < {right})", "<=": f"!({right} < {left})"}
+    return f"{target}{forms[operator]};"
 
 
 def _plain(identifier: str) -> str:

@@ -20,7 +20,6 @@ LANES = data.StructLayout(
         "control_room": 8,
     }
 )
-_MARGIN = 3  # packets decided on while a mask is stale
 
 
 class LaneCredits(Block):
@@ -28,6 +27,8 @@ class LaneCredits(Block):
 
     def __init__(self, config: NicConfig) -> None:
         self._planes = config.planes
+        # Packets that are decided on but not yet counted in the masks.
+        self._margin = config.bank_count + 3
         super().__init__(
             {
                 "tx_backlog": In(18),
@@ -48,13 +49,13 @@ class LaneCredits(Block):
             sent = write.data & (write.plane == plane)
             control = sum(queued.control & (queued.plane == plane) for queued in self.queued)
             added = Mux(sent, write.payload_length, 0)
-            fits = writes < DATA_DEPTH - _MARGIN
+            fits = writes < DATA_DEPTH - self._margin
             m.d.sync += [
                 backlog.eq(backlog + added - Mux(done.valid, done.payload_length, 0)),
                 writes.eq(writes + sent - done.valid),
                 controls.eq(controls + control - self.control_done[plane]),
                 self.lanes.idle[plane].eq(fits & (backlog < self.tx_backlog)),
                 self.lanes.room[plane].eq(fits & (backlog[1:] < self.tx_backlog)),
-                self.lanes.control_room[plane].eq(controls < CONTROL_DEPTH - _MARGIN),
+                self.lanes.control_room[plane].eq(controls < CONTROL_DEPTH - self._margin),
             ]
         return m

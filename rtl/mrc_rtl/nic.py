@@ -21,7 +21,7 @@ from mrc_rtl.host.ring_port import RingPort
 from mrc_rtl.lib.bits import tree
 from mrc_rtl.lib.block import Block, assign, copy
 from mrc_rtl.lib.streams import Fifo
-from mrc_rtl.requestor.engine import Requestor
+from mrc_rtl.requestor.banks import Requestor
 from mrc_rtl.responder.commit import Commit
 from mrc_rtl.responder.engine import Responder
 from mrc_rtl.responder.pending import NOTE
@@ -60,7 +60,7 @@ class MrcNic(Block):
         config = self._config
         m.submodules.registers = registers = Registers(config)
         m.submodules.commands = commands = Commands(config)
-        m.submodules.completions = completions = Completions(config)
+        m.submodules.completions = completions = Completions(config, config.bank_count + 1)
         m.submodules.ring_port = ring_port = RingPort(config)
         m.submodules.requestor = requestor = Requestor(config)
         m.submodules.congestion = congestion = self._congestion(config)
@@ -70,8 +70,8 @@ class MrcNic(Block):
         m.submodules.credits = credits = LaneCredits(config)
         m.submodules.datapath = datapath = Datapath(config)
         # A QP fails once per life, so these two never fill.
-        m.submodules.requestor_errors = requestor_errors = Fifo(14, config.qps)
-        m.submodules.commit_errors = commit_errors = Fifo(14, config.qps)
+        m.submodules.requestor_errors = requestor_errors = Fifo(range(config.qps), config.qps)
+        m.submodules.commit_errors = commit_errors = Fifo(range(config.qps), config.qps)
         m.submodules.notes = notes = Fifo(NOTE, _NOTES)
         core = datapath.core
 
@@ -85,8 +85,7 @@ class MrcNic(Block):
             (commands.responder, responder.command),
             (requestor.ring_read, ring_port.read),
             (ring_port.fetched, requestor.fetched),
-            (requestor.post, completions.posts[0]),
-            (commit.post, completions.posts[1]),
+            *zip([*requestor.posts, commit.post], completions.posts, strict=True),
             (completions.write, ring_port.write),
             (requestor.feedback, congestion.feedback),
             (congestion.window, requestor.window),
@@ -109,7 +108,8 @@ class MrcNic(Block):
             wiring.connect(m, source, sink)
 
         settings = registers.settings
-        link, ports = Signal(config.planes, init=(1 << config.planes) - 1), Signal(config.planes)
+        link = Signal(config.planes, init=(1 << config.planes) - 1)
+        ports = Signal(config.planes)
         m.d.sync += [link.eq(self.link_up), ports.eq(link & settings.port_enable)]
         table_readers = (requestor, responder, commit, congestion, completions, router)
         between_engines = (requestor_errors, commit_errors, notes)
@@ -139,9 +139,10 @@ class MrcNic(Block):
             *assign(completions, link=link, interrupt=ring_port.interrupt),
             *assign(requestor, ring_room=ring_port.read_room, feedback_room=congestion.room),
             *assign(commit, seal=responder.seal, written=core.written),
-            responder.room.eq(commit.room & (notes.level < _NOTES - 2)),
             self.irq.eq(completions.irq),
         ]
+
+        m.d.sync += responder.room.eq(commit.room & (notes.level < _NOTES - 3))
 
         inner = {"s_axil": registers.axil, "m_axi_ring": ring_port.axi}
         for n in range(config.planes):

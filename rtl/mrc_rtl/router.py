@@ -26,7 +26,7 @@ OUTGOING = data.StructLayout(
 
 
 class Router(Block):
-    """Latency: 3 cycles. Throughput: 1 per cycle. `o.ready` reaches `i[n].ready`."""
+    """Latency: 3 cycles. Throughput: 1 per 2 cycles."""
 
     def __init__(self, config: NicConfig) -> None:
         self._config = config
@@ -45,9 +45,11 @@ class Router(Block):
         m.submodules.merge = merge = Merge(OUTGOING, 2)
         for ours, theirs in zip(self.i, merge.i, strict=True):
             wiring.connect(m, wiring.flipped(ours), theirs)
-        first, second, valid = merge.o.payload, view(OUTGOING, "second"), Signal()
+        first = merge.o.payload
+        second = view(OUTGOING, "second")
+        valid = Signal()
         advance = merge.o.ready
-        m.d.comb += advance.eq(self.o.ready | ~self.o.valid)
+        m.d.comb += advance.eq(~self.o.valid)
         m.d.comb += self.idle.eq(~merge.o.valid & ~valid)
 
         addresses = ("dest_ip", "dest_mac", "ipv6")
@@ -57,6 +59,8 @@ class Router(Block):
         ev = evs.read(Cat(low(first.ev, config.evs), first.profile), enable=advance)
         packet = view(TX_PACKET, "packet")
         m.d.comb += self.o.payload.eq(packet)
+        with m.If(self.o.ready):
+            m.d.sync += self.o.valid.eq(0)
         with m.If(advance):
             m.d.sync += [valid.eq(merge.o.valid), second.eq(first)]
             m.d.sync += [self.o.valid.eq(valid), packet.eq(second.packet)]

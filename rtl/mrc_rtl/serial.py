@@ -19,10 +19,6 @@ def due(at: Any, now: Any) -> Any:
     return ~before(now, at, 32)
 
 
-def earlier(a: Any, b: Any) -> Any:
-    return Mux(before(a, b, 32), a, b)
-
-
 def saturate(value: Any, bits: int) -> Any:
     """An unsigned value, or the largest of `bits` bits if it has more."""
     return Mux(value[bits:].any(), (1 << bits) - 1, value[:bits])

@@ -34,8 +34,11 @@ class Connection(Protocol):
     number: int
     """The sender's QP."""
 
-    def write(self, number: int, source: Buffer, target: Buffer) -> None:
-        """Post a message. Its number is the work request's id, and any immediate value."""
+    def write(self, number: int, source: Buffer, target: Buffer, more: bool) -> None:
+        """Post a message. Its number is the work request's id, and any immediate value.
+
+        With `more`, another follows at once, and its doorbell may serve both.
+        """
 
 
 class MrcConnection:
@@ -65,13 +68,14 @@ class MrcConnection:
         receiver.listeners[self._peer.number] = self._received
         network.fabric.meter(flow.dst, self._peer.number, QpMeter(request.meter))
 
-    def write(self, number: int, source: Buffer, target: Buffer) -> None:
+    def write(self, number: int, source: Buffer, target: Buffer, more: bool) -> None:
         self._qp.post_write(
             Sge(source.address, source.length, self._l_key),
             target.address,
             self._r_key,
             wr_id=number,
             immediate=number if self._immediate else None,
+            more=more,
         )
 
     def _received(self, completion: Completion) -> None:

@@ -92,7 +92,7 @@ def limit_us(scenario: Scenario) -> float:
     delivered = (1 - fabric.loss) * (1 - fabric.corrupt)
     lossy = delivered < 1 or bool(scenario.fault)
     round_ns = options.base_rtt_ns + lossy * (1024 << options.timeout)
-    window = min(nic.mpr or config.mpr, config.wqes, (nic.cwnd or 1 << 24) // nic.mtu)
+    window = min(nic.mpr or config.mpr, config.per_bank.wqes, (nic.cwnd or 1 << 24) // nic.mtu)
 
     busy_ns: Counter[int] = Counter()
     flows = transfers(scenario)

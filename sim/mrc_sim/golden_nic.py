@@ -68,6 +68,7 @@ class GoldenNic:
         self._beat = config.data_bytes
         self._lanes = [_Lane() for _ in range(config.planes)]
         self._idle_lanes = (1 << config.planes) - 1
+        self._most_held = config.wqes // config.bank_count // 2
         self._time_offset = 0
         self._runnable: deque[RequestorQp] = deque()
         self._queued: set[RequestorQp] = set()
@@ -308,7 +309,7 @@ class GoldenNic:
         work = qp.work
         while work.fetched != work.posted:
             held = work.fetched - work.completed & 0xFFFF
-            if held >= self._config.wqes // 2 or held - len(work.sent) >= _PREFETCH:
+            if held >= self._most_held or held - len(work.sent) >= _PREFETCH:
                 return
             self.model.requestor.fetch(qp)
 

@@ -50,14 +50,15 @@ class Stream:
         if self._traffic.stopped or self._ended or self._succeeded < self._answered:
             return
         ready = self._before._received + 1 if self._before else self._spec.count
-        while self._posted < min(self._spec.count, ready, self._answered + self._depth):
+        limit = min(self._spec.count, ready, self._answered + self._depth)
+        while self._posted < limit:
             number = self._posted
             source, target = self._places[number % len(self._places)]
             self._traffic.pattern.fill(source.memory, source.address, source.length)
             target.clear()
             self._posted += 1
             self._posted_us.append(self._traffic.network.now_us)
-            self._connection.write(number, source, target)
+            self._connection.write(number, source, target, more=self._posted < limit)
 
     def check_places(self) -> None:
         for number in range(max(0, self._posted - len(self._places)), self._posted):

@@ -35,6 +35,8 @@ def estimate(
     family = FAMILIES[family_name]
     for program in ("yosys", "nextpnr-ecp5")[: 2 if seeds else 1]:
         tools.find(program)
+    if seeds:
+        route.check_buffers(config)
     announce("Exporting")
     hierarchy = Hierarchy(cached_verilog(config).read_text(encoding="utf-8"))
 
@@ -55,6 +57,7 @@ def estimate(
         }
         if not seeds:
             return report, {}
+        route.check_area(report)
         announce("Placing and routing")
         harness = route.with_harness(hierarchy.black_box(TOP))
         netlists[route.HARNESS] = yosys.synthesise(harness, route.HARNESS, family)

@@ -26,10 +26,19 @@ class Family(NamedTuple):
     primitives: Mapping[str, Primitive]
 
 
+_XILINX = "synth_xilinx -family xcup -nowidelut -abc9 -flatten -noiopad -noclkbuf"
 _ALL = ("",)
 _LUT = Primitive(luts=1, through=_ALL, levels=1)
 _MUX = Primitive(through=_ALL)
 _FF = Primitive(ffs=1)
+
+
+def _mapping(net_ps: int) -> str:
+    """Yosys's own script for ABC, but for the delay of a net, which is several LUTs' and not one's.
+
+    Left as it is, the mapper prefers more levels of smaller LUTs.
+    """
+    return f"scratchpad -set abc9.script +&scorr;&sweep;&dc2;&dch,-f,-r;&if,-W,{net_ps};&mfs"
 
 
 def _lut_ram(luts: int, *address: str) -> Primitive:
@@ -39,7 +48,9 @@ def _lut_ram(luts: int, *address: str) -> Primitive:
 FAMILIES = {
     "xcup": Family(
         "UltraScale+",
-        "synth_xilinx -family xcup -nowidelut -abc9 -flatten -noiopad -noclkbuf",
+        # Yosys would count a small LUT as part of a large one, and so make many more of them.
+        f"{_mapping(2000)}; {_XILINX} -run :map_luts; setattr -mod -set abc9_lut 1 =LUT?;"
+        f" {_XILINX} -run map_luts:",
         "RAMB36",
         {
             **{f"LUT{inputs}": _LUT for inputs in range(1, 7)},
@@ -61,11 +72,10 @@ FAMILIES = {
     ),
     "ecp5": Family(
         "ECP5",
-        "synth_ecp5",
+        f"{_mapping(2500)}; synth_ecp5 -nowidelut -run :check",
         "DP16KD",
         {
             "LUT4": _LUT,
-            **dict.fromkeys(("PFUMX", "L6MUX21"), _MUX),
             "TRELLIS_FF": _FF,
             "CCU2C": Primitive(luts=2, through=_ALL, levels=1, chain=("CIN",)),
             "TRELLIS_DPR16X4": _lut_ram(6, "RAD"),

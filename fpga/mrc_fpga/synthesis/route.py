@@ -6,15 +6,19 @@ import gzip
 import json
 import re
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from mrc_driver.config import NicConfig
 from mrc_fpga import tools
 from mrc_fpga.export import TOP
 
 HARNESS = "harness"
 DEVICE = "LFE5UM5G-85F-8"
 _DEVICE_OPTIONS = ("--um5g-85k", "--package", "CABGA381", "--speed", "8")
+_CAPACITY = {"luts": 83_640, "ffs": 83_640, "block_rams": 208}
+_BLOCK_RAM_BITS = 18_432
 _PORT = re.compile(r"^  (input|output) (?:\[(\d+):0\] )?(\w+);", re.MULTILINE)
 
 
@@ -22,6 +26,25 @@ class Routed(NamedTuple):
     fmax_mhz: float
     critical_path: list[str]
     log: str
+
+
+def check_buffers(config: NicConfig) -> None:
+    """Refuse in a moment what plainly cannot be placed, rather than after its synthesis."""
+    bits = 8 * config.planes * (config.tx_buffer + config.rx_buffer) + config.qps * 2 * config.mpr
+    if bits > _CAPACITY["block_rams"] * _BLOCK_RAM_BITS:
+        raise tools.ToolError(
+            f"this NIC does not fit the {DEVICE}: its buffers and bitmaps alone need {bits:,} bits"
+            " of RAM. Take preset tiny, or leave out routing with --seeds 0"
+        )
+
+
+def check_area(used: Mapping[str, Any]) -> None:
+    for resource, most in _CAPACITY.items():
+        if used[resource] > most:
+            raise tools.ToolError(
+                f"this NIC does not fit the {DEVICE}: it needs {used[resource]:,g} {resource}"
+                f" of {most:,}. Leave out routing with --seeds 0"
+            )
 
 
 def with_harness(black_box: str) -> str:

@@ -23,7 +23,7 @@ def version() -> str:
 
 def synthesise(verilog: str, top: str, family: Family) -> Path:
     """The netlist, as Yosys's JSON in a gzip file."""
-    script = f"read_verilog design.v; {family.script} -top {top}"
+    script = f"read_verilog design.v; setattr -mod -set top 1 {top}; {family.script}"
     return _cached(script, "design.v", verilog)
 
 
@@ -38,7 +38,7 @@ def link(netlists: Mapping[str, Path], top: str) -> Path:
 
 
 def _cached(script: str, input_name: str, text: str) -> Path:
-    script += "; hierarchy -purge_lib; write_json netlist.json"
+    script += "; hierarchy -purge_lib; blackbox =A:whitebox; write_json netlist.json"
     key = hashlib.sha256("\0".join([version(), script, text]).encode()).hexdigest()[:24]
     path = cache_dir() / "synthesis" / f"{key}.json.gz"
     if not path.is_file():

@@ -118,9 +118,11 @@ def _first_transmission(qp: RequestorQp, now: int, ev: int, expires: int, yielde
     last = psn == message.last_psn
     if last:
         qp.work.sent.append(qp.work.unsent.popleft())
+    # A short message needs no SACK of its own if the next goes right after it.
+    followed = opcode is Opcode.WRITE_ONLY and qp.work.unsent and qp.shared.settings["coalesce"]
     # Whenever the QP may now go idle, a SACK is asked for.
     ack_req = (
-        last
+        (last and not followed)
         or yielded
         or not window.allows(window.next_psn)
         or qp.cwnd - qp.queue.inflight < message.mtu

@@ -13,6 +13,7 @@ from mrc_rtl.lib.divider import Divider
 from mrc_rtl.serial import larger, saturate, smaller
 
 _NO_DELAY = 8  # ticks: under 1 us counts as none
+_FLAGS = "overdue starved muted queued period_up enough below_max runs penalised saved lower late"
 
 
 class Nscc(CongestionControl):
@@ -45,13 +46,26 @@ class Nscc(CongestionControl):
                 "step": signed(25),
                 "elapsed": 32,
                 "growth": 33,
-                **dict.fromkeys(("overdue", "starved", "muted", "queued", "period_up"), 1),
+                "period": 17,
+                **dict.fromkeys(_FLAGS.split(), 1),
             },
         )
         m.d.sync += self._x.product.eq(self._x.a * self._x.b)
 
     def define_steps(self, m: Module, s: Any, profile: Any, feedback: Any) -> None:
         self._m, self._s, self._p, self._f = m, s, profile, feedback
+        # Of values that have stood for a cycle by the step that asks.
+        m.d.sync += assign(
+            self._x,
+            runs=profile.algorithm == Algorithm.NSCC,
+            penalised=feedback.penalty != 0,
+            saved=s.saved != 0,
+            lower=feedback.rtt_valid & (feedback.rtt < s.base),
+            period=s.base + profile.target_qdelay,
+            late=s.avg[8:] > profile.target_qdelay,
+            enough=s.rcvd > profile.adjust_bytes,
+            below_max=s.cwnd < s.max_wnd,
+        )
         self._entry_steps()
         self._delay_steps()
         self._quick_adapt_steps()
@@ -90,7 +104,7 @@ class Nscc(CongestionControl):
                 m.d.sync += assign(
                     s, cwnd=p.cwnd, max_wnd=p.max_wnd, base=p.base_rtt, t_adj=f.now, t_dec=f.now
                 )
-            with m.Elif(p.algorithm == Algorithm.NSCC), m.Switch(f.cause):
+            with m.Elif(x.runs), m.Switch(f.cause):
                 with m.Case(Cause.TIMER):
                     m.next = "LOSS"
                 with m.Case(Cause.NACK):
@@ -100,10 +114,10 @@ class Nscc(CongestionControl):
                         self._count(counter, f.acked)
                     m.d.sync += x.target.eq(smaller(s.cwnd, f.inflight))
                     m.next = "BASE"
-                    with m.If(f.penalty != 0):
-                        m.d.sync += s.saved.eq(Mux(s.saved == 0, s.cwnd, s.saved))
+                    with m.If(x.penalised):
+                        m.d.sync += s.saved.eq(Mux(x.saved, s.saved, s.cwnd))
                         self._multiply(f.acked, f.penalty, "PENALTY")
-                    with m.Elif(f.restore & (s.saved != 0)):
+                    with m.Elif(f.restore & x.saved):
                         m.d.sync += assign(s, cwnd=smaller(s.saved, s.max_wnd), saved=0)
         with self._with_product("PENALTY") as product:
             self._lower_to(x.target - product[7:31], "BASE")
@@ -120,7 +134,7 @@ class Nscc(CongestionControl):
         with m.State("BASE"):
             m.d.sync += x.delay.eq(f.rtt - s.base)
             m.next = "SAMPLE"
-            with m.If(f.rtt_valid & (f.rtt < s.base)):
+            with m.If(x.lower):
                 m.d.sync += x.delay.eq(0)
                 with m.If(~f.short):
                     m.d.sync += s.base.eq(f.rtt)
@@ -160,7 +174,7 @@ class Nscc(CongestionControl):
         m, s, p, f, x = self._m, self._s, self._p, self._f, self._x
         with m.State("QUICK_ADAPT"):
             m.d.sync += s.avg.eq(s.avg + x.step)
-            closes = ~s.qa_begun | (x.elapsed >= s.base + p.target_qdelay)
+            closes = ~s.qa_begun | (x.elapsed >= x.period)
             m.next = "NO_HIT"
             with m.If(~p.disable_qa & x.muted):
                 m.next = "HIT"
@@ -182,7 +196,7 @@ class Nscc(CongestionControl):
                 self._lower_to(s.cwnd - f.lost, "DONE")
             with m.Elif(f.ecn & x.queued):
                 m.next = "DECREASE"
-            with m.Elif(~f.ecn & (f.penalty == 0)):
+            with m.Elif(~f.ecn & ~x.penalised):
                 m.next = "INCREASE"
 
     def _increase_steps(self) -> None:
@@ -220,7 +234,7 @@ class Nscc(CongestionControl):
         with m.State("DECREASE"):
             m.d.sync += assign(s, calm=0, fast=0)
             m.next = "ADJUST"
-            with m.If((avg > p.target_qdelay) & (x.elapsed > s.base)):
+            with m.If(x.late & (x.elapsed > s.base)):
                 m.d.sync += s.t_dec.eq(self._f.now)
                 self._multiply((avg - p.target_qdelay)[:16], p.gamma, "EXCESS")
         with self._with_product("EXCESS") as product:
@@ -239,11 +253,11 @@ class Nscc(CongestionControl):
             m.next = "ADJUST_TEST"
         with m.State("ADJUST_TEST"):
             m.next = "LOSS"
-            with m.If(x.period_up | (s.rcvd > p.adjust_bytes)):
+            with m.If(x.period_up | x.enough):
                 m.d.sync += assign(s, inc=0, rcvd=0, t_adj=Mux(x.period_up, f.now, s.t_adj))
                 m.d.sync += x.growth.eq(s.cwnd + Mux(x.period_up, p.eta, 0))
                 m.next = "CAP"
-                with m.If(s.cwnd < s.max_wnd):  # else the quotient cannot matter
+                with m.If(x.below_max):  # else the quotient cannot matter
                     divisor = Mux(s.cwnd[8:] == 0, 1, s.cwnd[8:])
                     m.d.comb += assign(divider, start=1, dividend=s.inc, divisor=divisor)
                     m.next = "GROW"

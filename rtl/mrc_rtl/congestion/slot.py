@@ -41,7 +41,6 @@ FEEDBACK = data.StructLayout(
     }
 )
 WINDOW = data.StructLayout({"context": 14, "cwnd": 24})
-_DEPTH = 16
 
 
 class CongestionControl(Block):
@@ -75,21 +74,25 @@ class CongestionControl(Block):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         config = self._config
-        m.submodules.inbox = inbox = Fifo(FEEDBACK, _DEPTH)
+        depth = 16 if config.bank_count == 1 else 32
+        m.submodules.inbox = inbox = Fifo(FEEDBACK, depth)
         m.submodules.windows = windows = Fifo(WINDOW, 4)
         wiring.connect(m, wiring.flipped(self.feedback), inbox.i)
         wiring.connect(m, windows.o, wiring.flipped(self.window))
-        engine = Sequencer(m, {"cwnd": 24, **self.STATE}, config.qps)
+        window_room = Signal()
+        m.d.sync += window_room.eq(windows.level < 4)
+        engine = Sequencer(m, {"cwnd": 24, **self.STATE}, config.qps, window_room)
         s, first = engine.s, inbox.o.payload
         profiles = Table(m, config, self.bus, Op.SET_CC)
         profile = profiles.held(low(first.profile, config.profiles), engine.load)
-        feedback, old_cwnd = view(FEEDBACK, "event"), Signal(24)
-        changed = engine.outbox("window", windows.i)
+        feedback = view(FEEDBACK, "event")
+        old_cwnd = Signal(24)
+        changed = engine.outbox("window", windows.i.valid)
         with m.If(engine.load):
             m.d.sync += feedback.eq(first)
         m.d.comb += assign(windows.i.payload, context=engine.context, cwnd=s.cwnd)
         m.d.comb += self.idle.eq(engine.idle & (inbox.level == 0))
-        m.d.sync += self.room.eq(inbox.level < _DEPTH - 3)
+        m.d.sync += self.room.eq(inbox.level < depth - 2 * config.bank_count - 1)
         self.prepare(m)
 
         starting = feedback.cause == Cause.START

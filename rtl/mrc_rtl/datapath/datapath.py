@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Elaboratable, Module, Signal
+from amaranth.hdl import Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -14,6 +14,7 @@ from mrc_rtl.datapath.tx_headers import HeaderBuilder
 from mrc_rtl.datapath.tx_lane import TxLane
 from mrc_rtl.datapath.words import registered
 from mrc_rtl.descriptors import READ_FAULT, DatapathSignature
+from mrc_rtl.lib.block import repeated
 from mrc_rtl.lib.streams import Merge
 
 
@@ -21,7 +22,7 @@ class Datapath(wiring.Component):  # type: ignore[type-arg]
     """Turn descriptors into frames and frames into descriptors, moving payload by DMA.
 
     Throughput: 1 beat per cycle in each direction of each lane. `core.tx` takes a cycle per
-    header beat; `core.requests` and `core.responses` each give up to 1 packet per cycle.
+    header beat, and at least 2; `core.requests` and `core.responses` take 2 per packet.
     """
 
     core: Any
@@ -57,7 +58,7 @@ class Datapath(wiring.Component):  # type: ignore[type-arg]
 
         for plane in range(config.planes):
             lane = TxLane(config.data_width, config.tx_buffer)
-            m.submodules[f"tx_lane{plane}"] = _repeated(platform, "tx_lane", lane)
+            m.submodules[f"tx_lane{plane}"] = repeated(platform, "tx_lane", lane)
             _join_axi(m, lane.axi, self.axi[plane])
             wiring.connect(m, lane.tx, wiring.flipped(self.tx[plane]))
             fault = faults.i[plane]
@@ -82,7 +83,7 @@ class Datapath(wiring.Component):  # type: ignore[type-arg]
 
         lanes = [RxLane(config.data_width, config.rx_buffer) for _ in range(config.planes)]
         for plane, lane in enumerate(lanes):
-            m.submodules[f"rx_lane{plane}"] = _repeated(platform, "rx_lane", lane)
+            m.submodules[f"rx_lane{plane}"] = repeated(platform, "rx_lane", lane)
             _join_axi(m, lane.axi, self.axi[plane])
             wiring.connect(m, wiring.flipped(self.rx[plane]), lane.rx)
             m.d.comb += [
@@ -104,13 +105,6 @@ class Datapath(wiring.Component):  # type: ignore[type-arg]
             m.d.comb += decoder.ev_swap.eq(core.settings.ev_swap)
             wiring.connect(m, merge.o, decoder.i)
             wiring.connect(m, decoder.o, wiring.flipped(getattr(core, kind)))
-
-
-def _repeated(platform: Any, name: str, lane: Elaboratable) -> Any:
-    """Let a platform that can do so elaborate only one of the equal lanes of this name."""
-    if hasattr(platform, "get_repeated"):
-        return platform.get_repeated(name, lane)
-    return lane
 
 
 def _forward(m: Module, source: Any, sink: Any, plane: int) -> None:

@@ -134,6 +134,7 @@ def size(*headers: data.Layout) -> int:
 
 
 MAX_EXTENSION = size(SETH)
+MAX_REQUEST = size(METH, TSETH, RETH, IMMDT)
 TUNNEL_SIZES = (0, size(IPV6), size(IPV6, SRH))
 """Bytes between Ethernet and the inner IP header: none, SRv6, SRv6 with an SRH."""
 

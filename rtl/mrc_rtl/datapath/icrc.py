@@ -61,9 +61,13 @@ class Icrc(wiring.Component):  # type: ignore[type-arg]
         width, words = len(self.data), self._bytes // 4
 
         # Where the beat lies, in words, over an image of zeros, the preamble and the variant
-        # fields. At 0 it sees only the zeros, and at 31 it is past the last field.
+        # fields. At 0 it sees only the zeros, and from `past` on it is past the last field.
         exact = named(m, (self.beat * words + (words + 1) - self.ip_start[2:]).as_signed())
-        place = registered(m, Mux(exact < 0, 0, Mux(exact[5:].any(), 31, exact[:5])), "place")
+        bits = (words + 15).bit_length()
+        past = (1 << bits) - 1
+        place = registered(
+            m, Mux(exact < 0, 0, Mux(exact[bits:].any(), past, exact[:bits])), "place"
+        )
         ipv6 = registered(m, self.ipv6, "is_ipv6")
         covered = ones_below(registered(m, self.halfwords, "halfwords_covered"), 2 * words)
 

@@ -16,7 +16,7 @@ def span_layout(width: int, position_bits: int) -> data.StructLayout:
     return data.StructLayout(
         {
             "offset": exact_log2(width // 8),  # in the first beat
-            "length": 13,
+            "last_byte": 13,  # counted from the start of that beat
             "first": 1,
             "last": 1,
             "position": position_bits,  # with `first`: the byte address that the packet goes to
@@ -71,13 +71,12 @@ class Packer(wiring.Component):  # type: ignore[type-arg]
         m = Module()
         bits, size = self._bits, 1 << self._bits
         span = self.spans.payload
-        span_end = named(m, span.offset + span.length - 1, 14)
 
         # Stage 0: walk the source beats of a span.
         busy = Signal()
         flush = Signal()
         offset = Signal(bits, reset_less=True)
-        last_byte = Signal(14, reset_less=True)  # from the start of the present beat
+        last_byte = Signal(13, reset_less=True)  # from the start of the present beat
         final = Signal(reset_less=True)  # the span ends in this beat
         closes_packet = Signal(reset_less=True)
         position = Signal.like(span.position, reset_less=True)
@@ -110,8 +109,8 @@ class Packer(wiring.Component):  # type: ignore[type-arg]
             m.d.sync += [
                 busy.eq(self.spans.valid),
                 offset.eq(span.offset),
-                last_byte.eq(span_end),
-                final.eq(span_end[bits:] == 0),
+                last_byte.eq(span.last_byte),
+                final.eq(span.last_byte[bits:] == 0),
                 closes_packet.eq(span.last),
             ]
             with m.If(self.spans.valid & span.first):

@@ -120,13 +120,20 @@ class FrameChecker(wiring.Component):  # type: ignore[type-arg]
         for reason, applies in reversed(drops.items()):
             verdict = Mux(applies, reason, verdict)
 
+        if MIN_FRAME // size > judged - located:
+            # Frames end far enough apart for one register to hold the headers until the verdict.
+            fields = Signal(FIELDS, reset_less=True, name="to_queue")
+            with m.If(valid & delayed(m, last & (length >= MIN_FRAME), located, "ends_whole")):
+                m.d.sync += fields.eq(parser.fields)
+        else:
+            fields = delayed_in_ram(m, parser.fields, judged - located, "to_queue")
         final = registered(m, checks, "final_checks")
         m.d.comb += [
             self.valid.eq(delayed(m, valid, judged - located, "located_valid", reset=True)),
             self.last.eq(delayed(m, last, judged, "last")),
             self.data.eq(delayed_in_ram(m, word, judged - located - 1, "to_buffer")),
             self.verdict.eq(registered(m, verdict, "judgement")),
-            self.packet.fields.eq(delayed_in_ram(m, parser.fields, judged - located, "to_queue")),
+            self.packet.fields.eq(fields),
             self.packet.trim.eq(final.trim),
             self.packet.payload_length.eq(final.payload_length),
             self.has_payload.eq(registered(m, checks.payload_length != 0, "any_payload")),

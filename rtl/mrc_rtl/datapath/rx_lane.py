@@ -10,6 +10,7 @@ from amaranth.utils import exact_log2
 
 from mrc_driver.verdict import Verdict
 from mrc_rtl.datapath.buses import axi4_write_signature, axis_signature
+from mrc_rtl.datapath.headers import MAX_EXTENSION, MAX_REQUEST
 from mrc_rtl.datapath.rx_checker import PARSED, FrameChecker
 from mrc_rtl.datapath.rx_writer import DESTINATION, STORED, PayloadWriter
 from mrc_rtl.datapath.words import registered
@@ -17,10 +18,13 @@ from mrc_rtl.descriptors import PORT_SETTINGS, RX_VERDICT, WRITTEN, Trim
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.streams import Fifo
 
-REQUESTS_QUEUED = 32
-RESPONSES_QUEUED = 32
 REQUESTS_STORED = 64
 """From arrival until the payload starts to leave, so including those that the responder has."""
+
+
+def packets_queued(width: int) -> int:
+    """Requests, and as many responses. On 64 bits they come hardly faster than they are taken."""
+    return 16 if width == 64 else 32
 
 
 class RxLane(wiring.Component):  # type: ignore[type-arg]
@@ -61,13 +65,13 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
         m = Module()
         width = self._width
         bits = exact_log2(width // 8)
-        depth = self._buffer_bytes >> bits
+        depth, queued = self._buffer_bytes >> bits, packets_queued(width)
 
         m.submodules.checker = checker = FrameChecker(width)
         buffer: Any = Memory(shape=width, depth=depth, init=[])
         m.submodules.buffer = buffer
-        m.submodules.request_queue = requests = Fifo(PARSED, REQUESTS_QUEUED)
-        m.submodules.response_queue = responses = Fifo(PARSED, RESPONSES_QUEUED)
+        m.submodules.request_queue = requests = Fifo(PARSED, queued)
+        m.submodules.response_queue = responses = Fifo(PARSED, queued)
         m.submodules.stored = stored = Fifo(STORED, REQUESTS_STORED)
         m.submodules.destinations = destinations = Fifo(DESTINATION, REQUESTS_STORED)
         m.submodules.writer = writer = PayloadWriter(width, depth)
@@ -94,7 +98,7 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
         is_request = named(m, checker.verdict == Verdict.REQUEST)
         is_response = named(m, checker.verdict == Verdict.RESPONSE)
         # A cycle old, which is safe because a Fifo holds one entry more than its depth.
-        room = (requests.level < REQUESTS_QUEUED) & (stored.level < REQUESTS_STORED)
+        room = (requests.level < queued) & (stored.level < REQUESTS_STORED)
         request_fits = registered(m, room, "queue_room")
         overflow = is_request & ~request_fits | is_response & ~responses.i.ready
         verdict = Mux(is_request & no_buffer, Verdict.NO_BUFFER, checker.verdict)
@@ -134,6 +138,9 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
             stored.i.valid.eq(accept),
             stored.i.payload.payload_start.eq(checker.payload_start),
             stored.i.payload.payload_length.eq(checker.packet.payload_length),
+            stored.i.payload.last_byte.eq(
+                checker.payload_start[:bits] + checker.packet.payload_length - 1
+            ),
             stored.i.payload.rows.eq(rows),
             # There is room: each destination answers an entry of `stored`, which is as deep.
             destinations.i.valid.eq(self.destination.valid),
@@ -142,6 +149,8 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
             writer.row.eq(read.data),
             self.written.eq(writer.written),
         ]
+        # Synthesis drops the bits of a RAM that are always zero.
+        m.d.comb += requests.i.payload.fields.extension[: 8 * (MAX_EXTENSION - MAX_REQUEST)].eq(0)
         with m.If(no_buffer):
             m.d.comb += requests.i.payload.trim.eq(Trim.NO_BUFFER)
             m.d.comb += requests.i.payload.payload_length.eq(0)

@@ -15,8 +15,10 @@ from mrc_rtl.descriptors import WRITTEN
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.streams import Fifo
 
-STORED = data.StructLayout({"payload_start": 8, "payload_length": 13, "rows": 11})
-"""A request in the buffer. Its rows run from the frame's first beat to its last of payload."""
+STORED = data.StructLayout({"payload_start": 8, "payload_length": 13, "last_byte": 13, "rows": 11})
+"""A request in the buffer. Its rows run from the frame's first beat to its last of payload.
+
+`last_byte` counts from the start of the beat in which the payload begins."""
 
 DESTINATION = data.StructLayout({"write": 1, "address": ADDRESS_WIDTH})
 
@@ -92,7 +94,7 @@ class PayloadWriter(wiring.Component):  # type: ignore[type-arg]
             bursts.i.payload.length.eq(stored.payload_length),
             packer.spans.valid.eq(start & destination.write),
             packer.spans.payload.offset.eq(stored.payload_start),
-            packer.spans.payload.length.eq(stored.payload_length),
+            packer.spans.payload.last_byte.eq(stored.last_byte),
             packer.spans.payload.first.eq(1),
             packer.spans.payload.last.eq(1),
             packer.spans.payload.position.eq(destination.address),

@@ -21,7 +21,7 @@ class HeaderBuilder(wiring.Component):  # type: ignore[type-arg]
     """Send each packet's segments and header beats to its lane, which always has room.
 
     Latency: 2 cycles to `gather_valid`, 3 to the first header beat.
-    Throughput: 1 header beat per cycle; at 512 bits a packet takes 1 to 3.
+    Throughput: 1 header beat per cycle, but at most a packet per 2 cycles.
     """
 
     settings: Any
@@ -56,9 +56,9 @@ class HeaderBuilder(wiring.Component):  # type: ignore[type-arg]
         udp_length = Signal(13, reset_less=True)
         payload_length = Signal(13, reset_less=True)
         partial_checksum = Signal(19, reset_less=True)
-        advance = Signal()
+        advance = Signal(init=1)
 
-        m.d.comb += self.i.ready.eq(~held | advance)
+        m.d.comb += self.i.ready.eq(~held)
         offer = self.i.payload
         opcode = offer.transport.opcode
         write = named(m, h.is_write(opcode))
@@ -66,6 +66,8 @@ class HeaderBuilder(wiring.Component):  # type: ignore[type-arg]
         fixed = named(m, h.size_with_extension(opcode, offer.transport.ts, size(h.UDP, h.BTH)))
         dest_sum = offer.dest_ip[:16] + offer.dest_ip[16:32]
         other_sum = self._constant_checksum(m) + Cat(offer.ecn, offer.dscp)
+        with m.If(advance):
+            m.d.sync += held.eq(0)
         with m.If(self.i.ready):
             m.d.sync += [
                 held.eq(self.i.valid),
@@ -87,8 +89,6 @@ class HeaderBuilder(wiring.Component):  # type: ignore[type-arg]
         frame: Any = Signal(FRAME, reset_less=True)
         beat = Signal.like(order.beat, reset_less=True)
 
-        # No header ends on a beat's edge, as Ethernet's is 14 bytes.
-        last = named(m, beat == frame.header_length[bits:])
         next_tunnel = named(m, Mux(packet.encapsulation[1], 2, packet.encapsulation[0]), 2)
         starts = [size(h.ETHERNET) + length for length in h.TUNNEL_SIZES]
 
@@ -104,7 +104,9 @@ class HeaderBuilder(wiring.Component):  # type: ignore[type-arg]
         rows = named(m, Mux(has_payload, reach[bits:], 0))
         next_inner = self._inner(m, packet, is_write, udp_length, partial_checksum)
 
-        m.d.comb += advance.eq(~busy | last)
+        # No header ends on a beat's edge, as Ethernet's is 14 bytes.
+        ends_next = beat + 1 == frame.header_length[bits:]
+        m.d.sync += advance.eq(Mux(advance, ~held | (header_length[bits:] == 0), ends_next))
         m.d.sync += beat.eq(beat + 1)
         with m.If(advance):
             m.d.sync += [
@@ -144,7 +146,7 @@ class HeaderBuilder(wiring.Component):  # type: ignore[type-arg]
             self.header_valid.eq(busy << plane),
             order.header.eq(swap_bytes(named(m, choose(tunnel, choices)))),
             order.beat.eq(beat),
-            order.last.eq(last),
+            order.last.eq(advance),
             order.is_write.eq(writing),
             order.frame.eq(frame),
         ]

@@ -26,7 +26,7 @@ class PayloadReader(wiring.Component):  # type: ignore[type-arg]
     bit for each packet that is whole in the buffer: whether a read failed. `row` is the oldest
     row as of the cycle before, and `next_row` frees it.
 
-    Latency: 5 cycles to AR; 5 or 6 from the last R beat to `landed`.
+    Latency: 5 cycles to AR; 4 or 5 from the last R beat to `landed`.
     Throughput: 1 beat per cycle, at most 1 idle cycle per packet, and 2 cycles per segment.
     """
 
@@ -60,7 +60,7 @@ class PayloadReader(wiring.Component):  # type: ignore[type-arg]
         m.submodules.packer = packer = Packer(width, position_bits, gather=True)
         buffer: Any = Memory(shape=width, depth=depth, init=[])
         m.submodules.buffer = buffer
-        m.submodules.results = results = Fifo(1, DATA_DEPTH)
+        m.submodules.results = results = Fifo(1, DATA_DEPTH, quick=True)
         write = buffer.write_port()
         read = buffer.read_port()
 
@@ -98,7 +98,7 @@ class PayloadReader(wiring.Component):  # type: ignore[type-arg]
             bursts.i.payload.eq(segment),
             spans.i.valid.eq(issue),
             spans.i.payload.offset.eq(segment.address),
-            spans.i.payload.length.eq(segment.length),
+            spans.i.payload.last_byte.eq(segment.address[:bits] + segment.length - 1),
             spans.i.payload.first.eq(first),
             spans.i.payload.last.eq(later == 0),
             spans.i.payload.position.eq(position),

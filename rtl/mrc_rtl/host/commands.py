@@ -43,14 +43,20 @@ class Commands(Block):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         config, bus, word = self._config, self.bus, self.command.payload
-        hold, write, paused = Signal(init=1), Signal(), Signal(3)
-        m.d.comb += assign(bus, op=word.op, index=word.index, argument=self.mailbox)
-        m.d.comb += assign(bus, hold=hold, write=write)
+        op_bit = Signal.like(bus.op)
+        writes = Signal.like(bus.write)
+        hold = Signal(init=1)
+        write = Signal()
+        paused = Signal(3)
+        m.d.comb += assign(bus, op=op_bit, index=word.index, argument=self.mailbox)
+        m.d.comb += assign(bus, hold=hold, write=writes)
         m.d.comb += [
             self.trace.valid.eq(write),
             *assign(self.trace.payload, op=word.op, index=word.index),
         ]
-        m.d.sync += [write.eq(0), paused.eq(paused << 1 | self.paused & hold)]
+        m.d.sync += [write.eq(0), writes.eq(0), paused.eq(paused << 1 | self.paused & hold)]
+
+        m.d.sync += op_bit.eq(1 << word.op[:4])
 
         running = Signal(2)
         engines = (
@@ -65,6 +71,11 @@ class Commands(Block):
             with m.If(done):
                 m.d.sync += running[n].eq(0)
 
+        known = Signal(len(Op))
+        for n, op in enumerate(Op):
+            beyond = word.index[(index_limit(config, op) - 1).bit_length() :]
+            m.d.sync += known[n].eq((word.op == op) & ~beyond.any())
+
         longest_wipe = max(config.qps, config.mrs, config.cqs)
         wiped = Signal(range(longest_wipe + 1))
         with m.FSM():
@@ -74,13 +85,14 @@ class Commands(Block):
                     m.d.sync += hold.eq(0)
                     m.next = "IDLE"
             with m.State("IDLE"), m.If(self.command.valid):
+                m.next = "CHECK"
+            with m.State("CHECK"):
                 m.next = "END"
-                for op in Op:
-                    with m.If((word.op == op) & (word.index < index_limit(config, op))):
-                        m.d.sync += [hold.eq(1), paused.eq(0)]
-                        m.next = "PAUSE"
+                with m.If(known.any()):
+                    m.d.sync += [hold.eq(1), paused.eq(0)]
+                    m.next = "PAUSE"
             with m.State("PAUSE"), m.If(paused.all()):
-                m.d.sync += write.eq(1)
+                m.d.sync += [write.eq(1), writes.eq(op_bit)]
                 m.next = "WRITE"
             with m.State("WRITE"):
                 m.d.sync += hold.eq(0)

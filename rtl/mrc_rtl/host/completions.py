@@ -3,7 +3,7 @@
 from typing import Any
 
 from amaranth.hdl import Cat, Module, Signal
-from amaranth.lib import data, stream
+from amaranth.lib import stream
 from amaranth.lib.wiring import In, Out
 
 from mrc_driver import trace
@@ -22,25 +22,26 @@ from mrc_rtl.host.contract import (
     struct,
 )
 from mrc_rtl.host.ring_port import RING_WRITE
-from mrc_rtl.lib.bits import named, round_robin
+from mrc_rtl.lib.bits import named, select
 from mrc_rtl.lib.block import Block, assign, view
-from mrc_rtl.lib.ram import Ram
+from mrc_rtl.lib.sequencer import Sequencer, Source
 
-_RING = data.StructLayout({"open": 1, "armed": 1, "produced": 16, "consumed": 16})
+_RING = {"open": 1, "armed": 1, "produced": 16, "consumed": 16}
+_OPEN, _DOORBELL, _CLEAR, _LINK, _POST = range(5)
 
 
 class Completions(Block):
     """Gives each completion its place in a ring, or refuses it if the ring is full.
 
-    Throughput: 1 per 5 cycles.
+    Latency: 4 cycles to `done`. Throughput: 1 per 3 cycles, or 4 while its client commits.
     """
 
-    def __init__(self, config: NicConfig) -> None:
+    def __init__(self, config: NicConfig, clients: int) -> None:
         self._config = config
         super().__init__(
             {
                 "bus": In(COMMAND_BUS),
-                "posts": In(POST).array(2),
+                "posts": In(POST).array(clients),
                 "doorbell": In(stream.Signature(DOORBELL)),
                 "irq_clear": In(stream.Signature(0)),
                 "link": In(config.planes),
@@ -56,80 +57,95 @@ class Completions(Block):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         config, bus, write = self._config, self.bus, self.write
-        cq, cqe = Signal(range(config.cqs)), write.payload.cqe
-        states = Ram(m, "rings", _RING, config.cqs, wipe=True)
-        stored, place = (
-            states.read(cq),
-            Table(m, config, bus, Op.SET_CQ, "base", "log_size").read(cq),
-        )
-        with m.If(bus.write & (bus.op == Op.SET_CQ)):
-            opened, index = view(_RING, "opened"), argument(bus, Op.SET_CQ).index
-            m.d.comb += assign(opened, open=1, produced=index, consumed=index)
-            states.write(bus.index, opened)
-
+        engine = Sequencer(m, _RING, config.cqs)
+        s, event = engine.s, engine.event
+        ring = Table(m, config, bus, Op.SET_CQ, "base", "log_size").read(engine.next_context)
+        place = view(ring.shape(), "place")
         reported = Signal(config.planes, init=(1 << config.planes) - 1)
-        own = Cat(self.doorbell.valid, self.irq_clear.valid, self.link != reported)
-        offers = named(m, Cat(*(post.valid for post in self.posts), own & (~bus.hold).replicate(3)))
-        chosen = Signal.like(offers)
-        grant = round_robin(m, offers, chosen)
-        _, _, is_doorbell, is_clear, is_link = (chosen[n] for n in range(5))
-        ring, after = view(_RING, "ring"), view(_RING, "after")
-        slot_mask, accepted, irq = Signal(16), Signal(), Signal()
-        with m.If(write.ready):
-            m.d.sync += write.valid.eq(0)
-        m.d.sync += [self.trace.valid.eq(0), self.irq.eq(irq)]
+        link, doorbell = view(CQE, "link_cqe"), self.doorbell.payload
+        with m.If(engine.idle):
+            m.d.sync += assign(link, kind=CqeKind.LINK, value=self.link)
+        sources, serving = self._sources(m, engine.idle & (self.link != reported))
+        cqe = select(Cat(serving[2:], ~serving.any()), [*(post.cqe for post in self.posts), link])
 
-        with m.FSM():
-            with m.State("IDLE"):
-                m.d.comb += self.idle.eq(1)
-                with m.If(offers.any() & (write.ready | ~write.valid)):
-                    m.d.sync += [chosen.eq(grant), cq.eq(self.doorbell.payload.queue)]
-                    for n, post in enumerate(self.posts):
-                        with m.If(grant[n]):
-                            m.d.sync += [cq.eq(post.cq), cqe.eq(post.cqe)]
-                    with m.If(grant[4]):
-                        m.d.sync += [reported.eq(self.link), cq.eq(EVENT_CQ)]
-                        m.d.sync += cqe.eq(CQE.const({"kind": CqeKind.LINK}))
-                        m.d.sync += cqe.value.eq(self.link)
-                    m.next = "READ"
-            with m.State("READ"):
-                m.next = "LOAD"
-            with m.State("LOAD"):
-                m.d.sync += [ring.eq(stored), slot_mask.eq(~(0xFFFF << place.log_size))]
-                m.next = "TEST"
+        accepted = Signal()
+        irq = Signal()
+        writing = Signal()
+        done = Signal.like(serving)
+        slot_mask = Signal(16)
+        used = Signal(16)
+        slot = Signal(16)
+        out = view(RING_WRITE, "out")
+        unsettled = named(m, Cat(post.unsettled for post in self.posts).any())
+        m.d.comb += [write.payload.eq(out), write.valid.eq(writing & ~unsettled)]
+        with m.If(write.valid & write.ready):
+            m.d.sync += writing.eq(0)
+        with m.If(engine.load):
+            m.d.sync += [place.eq(ring), slot_mask.eq(~(0xFFFF << ring.log_size))]
+        m.d.sync += [self.trace.valid.eq(0), self.irq.eq(irq), done.eq(0)]
+        m.d.comb += used.eq(s.produced - s.consumed)
+
+        with engine.steps(sources):
+            with m.State("OPEN"):
+                index = argument(bus, Op.SET_CQ).index
+                m.d.sync += assign(s, open=1, armed=0, produced=index, consumed=index)
+                engine.finish()
             with m.State("TEST"):
-                used = (ring.produced - ring.consumed)[:16]
-                slot = (ring.produced & slot_mask) * CQE_BYTES
-                m.d.sync += [
-                    accepted.eq(ring.open & ~(used & ~slot_mask).any()),
-                    write.payload.address.eq((place.base >> 6 << 6) + slot),
-                    write.payload.interrupt.eq(ring.armed),
-                    cqe.owner.eq(~ring.produced.bit_select(place.log_size, 1)),
-                ]
-                m.next = "DONE"
+                m.d.sync += [accepted.eq(s.open & ~(used & ~slot_mask).any())]
+                m.d.sync += slot.eq(s.produced & slot_mask)
+                with m.If(~unsettled & (~writing | write.ready)):
+                    m.d.sync += done.eq(serving)
+                    m.next = "DONE"
             with m.State("DONE"):
-                m.d.comb += after.eq(ring)
-                states.write(cq, after)
-                with m.If(is_doorbell):
-                    doorbell = self.doorbell.payload
-                    armed = ring.open & (ring.armed | doorbell.arm)
-                    fires = named(m, armed & (ring.produced != doorbell.index))
-                    m.d.comb += assign(after, consumed=doorbell.index, armed=armed & ~fires)
-                    m.d.comb += self.doorbell.ready.eq(1)
+                address = (place.base >> 6 << 6) + slot * CQE_BYTES
+                m.d.sync += assign(out, address=address, cqe=cqe, interrupt=s.armed)
+                m.d.sync += out.cqe.owner.eq(~s.produced.bit_select(place.log_size, 1))
+                with m.If(event == _DOORBELL):
+                    armed = s.open & (s.armed | doorbell.arm)
+                    fires = named(m, armed & (s.produced != doorbell.index))
+                    m.d.sync += assign(s, consumed=doorbell.index, armed=armed & ~fires)
                     m.d.sync += irq.eq(irq | fires)
-                with m.Elif(is_clear):
-                    m.d.comb += self.irq_clear.ready.eq(1)
+                with m.Elif(event == _CLEAR):
                     m.d.sync += irq.eq(0)
                 with m.Elif(accepted):
-                    m.d.comb += assign(after, produced=ring.produced + 1, armed=0)
-                    m.d.sync += write.valid.eq(1)
-                for n, post in enumerate(self.posts):
-                    m.d.comb += post.done.eq(chosen[n])
-                m.d.comb += self.counts.drop_event.eq(is_link & ~accepted)
-                m.d.sync += self.trace.valid.eq(chosen[2:].any())
-                m.next = "IDLE"
+                    m.d.sync += [*assign(s, produced=s.produced + 1, armed=0), writing.eq(1)]
+                m.d.comb += self.counts.drop_event.eq((event == _LINK) & ~accepted)
+                m.d.sync += [self.trace.valid.eq(event < _POST), serving.eq(0)]
+                traced = Cat(event == _CLEAR, event == _LINK)
+                m.d.sync += self.trace.payload.event.eq(traced)
+                with m.If(event == _LINK):
+                    m.d.sync += reported.eq(link.value)
+                engine.finish()
         with m.If(self.interrupt):
             m.d.sync += irq.eq(1)
-        m.d.comb += [post.accepted.eq(accepted) for post in self.posts]
-        m.d.comb += assign(self.trace.payload, event=Cat(is_clear, is_link), link=reported)
+        m.d.comb += [self.idle.eq(engine.idle), self.trace.payload.link.eq(reported)]
+        m.d.comb += [
+            self.doorbell.ready.eq(done[0]),
+            self.irq_clear.ready.eq(done[1]),
+        ]
+        for post, ours in zip(self.posts, done[2:], strict=True):
+            m.d.comb += assign(post, done=ours, accepted=accepted)
         return m
+
+    def _sources(self, m: Module, link_changed: Any) -> tuple[dict[int, Source], Signal]:
+        """And one bit each for the doorbell, `irq_clear` and the posts: its event is running."""
+        bus = self.bus
+        opening = Signal()
+        opened = Signal()
+        link_taken = Signal()
+        m.d.sync += opening.eq(bus.write[Op.SET_CQ] | opening & ~opened)
+        go = named(m, ~bus.hold & ~opening)
+        serving = Signal(2 + len(self.posts))
+        taken = Signal.like(serving)
+        m.d.sync += serving.eq(serving | taken)
+        offered = Cat(port.valid for port in (self.doorbell, self.irq_clear, *self.posts))
+        waiting = named(m, offered & ~serving)
+        sources = {
+            _OPEN: Source(opening, bus.index, opened, "OPEN"),
+            _DOORBELL: Source(waiting[0] & go, self.doorbell.payload.queue, taken[0], "TEST"),
+            _CLEAR: Source(waiting[1] & go, EVENT_CQ, taken[1], "TEST"),
+            _LINK: Source(link_changed & go, EVENT_CQ, link_taken, "TEST"),
+        }
+        for n, post in enumerate(self.posts):
+            sources[_POST + n] = Source(waiting[2 + n], post.cq, taken[2 + n], "TEST")
+        return sources, serving

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrc_driver import registers, rings
 from mrc_driver.commands import ARGUMENTS, Op, index_limit
-from mrc_driver.config import NicConfig
+from mrc_driver.config import FIRST_QP, NicConfig
 from mrc_driver.layout import Layout
 from mrc_rtl.lib.block import copy, view
 from mrc_rtl.lib.ram import Ram
@@ -32,10 +32,10 @@ CQE = struct(rings.CQE)
 
 COMMAND_BUS = data.StructLayout(
     {
-        "op": 4,
+        "op": max(Op) + 1,  # one-hot
         "index": 24,
         "argument": registers.MAILBOX.bits,  # all three hold until the command has ended
-        "write": 1,  # fill the table entry now; every reader is idle
+        "write": max(Op) + 1,  # the same: fill the table entry now; every reader is idle
         "hold": 1,  # start nothing new
     }
 )
@@ -47,10 +47,11 @@ POST = wiring.Signature(
         "cqe": Out(CQE),
         "done": In(1),
         "accepted": In(1),
+        "unsettled": Out(1),
     }
 )
-"""A request to write one completion. The client commits its event in the cycle of `done`, so
-that the trace has events in the order of their entries."""
+"""A request to write one completion. The trace must have events in the order of their entries,
+so the client finishes its event in the cycle of `done`, and is `unsettled` until it commits."""
 
 
 def argument(bus: Any, op: Op) -> Any:
@@ -65,11 +66,15 @@ class Table:
         self, m: Module, config: NicConfig, bus: Any, op: Op, *names: str, wipe: bool = False
     ) -> None:
         self._m, self._name = m, op.name.removeprefix("SET_").lower()
-        self._layout = struct(ARGUMENTS[op], *names)
+        # A field that is an index keeps only the bits that this NIC's tables need.
+        counts = {"profile": config.profiles, "cc": config.profiles, "cq": config.cqs}
+        widths = {name: (count - 1).bit_length() for name, count in counts.items()}
+        whole = struct(ARGUMENTS[op], *names)
+        self._layout = data.StructLayout({n: widths.get(str(n), f.width) for n, f in whole})
         self._ram = Ram(m, f"{self._name}_table", self._layout, index_limit(config, op), wipe=wipe)
         entry = view(self._layout, f"new_{self._name}")
         m.d.comb += copy(entry, argument(bus, op), self._layout.members)
-        with m.If(bus.write & (bus.op == op)):
+        with m.If(bus.write[op]):
             self._ram.write(bus.index, entry)
 
     def read(self, *address: Any, enable: Any = 1) -> Any:
@@ -82,6 +87,19 @@ class Table:
         with self._m.If(load):
             self._m.d.sync += entry.eq(stored)
         return entry
+
+
+def context_of(qp_number: Any, config: NicConfig) -> Any:
+    return low(qp_number - FIRST_QP, config.qps)
+
+
+def qp_exists(qp_number: Any, config: NicConfig) -> Any:
+    return (qp_number >= FIRST_QP) & (qp_number < FIRST_QP + config.qps)
+
+
+def mtu_bits(log_mtu: Any) -> Any:
+    """log2 of the MTU, less 8. Values that no MTU has count as 4096."""
+    return Mux(log_mtu[2], 4, log_mtu)
 
 
 def low(value: Any, count: int) -> Any:

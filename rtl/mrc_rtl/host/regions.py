@@ -8,13 +8,14 @@ from amaranth.lib.wiring import In, Out
 from mrc_driver.commands import Op
 from mrc_driver.config import NicConfig
 from mrc_rtl.host.contract import COMMAND_BUS, Table, low
+from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.block import Block
 
 
 class RegionCheck(Block):
     """Key, protection domain, right and bounds of a non-empty range, and its bus address.
 
-    Latency: 2 cycles. Throughput: 1 per cycle.
+    `pd` comes one cycle after the other inputs. Latency: 2 cycles. Throughput: 1 per cycle.
     """
 
     def __init__(self, config: NicConfig, *, remote: bool) -> None:
@@ -37,16 +38,16 @@ class RegionCheck(Block):
         fields = ("start", "last", "offset", "key", "pd", self._right)
         table = Table(m, self._config, self.bus, Op.SET_MR, *fields, wipe=True)
         region = table.read(low(self.key, self._config.mrs))
-        key, pd = Signal.like(self.key), Signal(16)
-        first, last = Signal(64, reset_less=True), Signal(65, reset_less=True)
+        key = Signal.like(self.key)
+        first = Signal(64, reset_less=True)
+        last = Signal(65, reset_less=True)
         passed = Signal(4)
         m.d.sync += [
             key.eq(self.key),
-            pd.eq(self.pd),
             first.eq(self.address),
-            last.eq(self.address + self.length - 1),
+            last.eq(self.address + named(m, self.length - 1, len(self.length))),
             passed[0].eq(region.key[: len(key)] == key),
-            passed[1].eq((region.pd == pd) & region[self._right]),
+            passed[1].eq((region.pd == self.pd) & region[self._right]),
             passed[2].eq(first >= region.start),
             passed[3].eq(last <= region.last),
             self.bus_address.eq(first + region.offset),

@@ -89,7 +89,8 @@ class Registers(Block):
 
     def _writes(self, m: Module, fraction: Signal) -> None:
         axil, config = self.axil, self._config
-        address, word = Signal(reg.ADDRESS_BITS - 2), Signal(32)
+        address = Signal(reg.ADDRESS_BITS - 2)
+        word = Signal(32)
         queue = DOORBELL(word).queue
         posted = {
             reg.SQ_DOORBELL: (self.sq_doorbell, queue < config.qps),

@@ -20,7 +20,9 @@ def tree(combine: Callable[[Value, Value], Value], values: Sequence[Value]) -> V
 
 
 def select(one_hot: Value, values: Sequence[ValueLike]) -> Value:
-    """The value whose bit is set, or 0."""
+    """The value whose bit is set, or 0. A single value is returned whatever its bit."""
+    if len(values) == 1:
+        return Value.cast(values[0])
     return tree(lambda a, b: a | b, [Mux(one_hot[n], v, 0) for n, v in enumerate(values)])
 
 
@@ -49,11 +51,19 @@ def from_bit(index: Value, width: int) -> Value:
     return (Const((1 << width) - 1, width) << index)[:width]
 
 
+def lowest(bits: Value) -> Value:
+    """One-hot: the lowest set bit."""
+    return Cat(bits[n] & ~bits[:n].any() if n else bits[0] for n in range(len(bits)))
+
+
+def above(one_hot: Value) -> Value:
+    """The bits above the one that is set."""
+    return Cat(one_hot[:n].any() if n else 0 for n in range(len(one_hot)))
+
+
 def round_robin(m: Module, offers: Value, last: Value) -> Signal:
     """One-hot: the first of `offers` after the one-hot `last`, going round."""
-    count = len(offers)
-    later = named(m, Cat(offers[n] & last[:n].any() if n else 0 for n in range(count)))
-    pool = named(m, Mux(later.any(), later, offers))
-    grant = Signal(count, src_loc_at=1)
-    m.d.comb += grant.eq(Cat(pool[n] & ~pool[:n].any() if n else pool[0] for n in range(count)))
+    later = named(m, offers & above(last))
+    grant = Signal(len(offers), src_loc_at=1)
+    m.d.comb += grant.eq(Mux(later.any(), lowest(later), lowest(offers)))
     return grant

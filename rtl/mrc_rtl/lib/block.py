@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from amaranth.hdl import Cat, Module, Signal, Value
+from amaranth.hdl import Cat, Elaboratable, Module, Signal, Value
 from amaranth.lib import data, wiring
 
 
@@ -13,6 +13,13 @@ class Block(wiring.Component):  # type: ignore[type-arg]
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
+
+
+def repeated(platform: Any, name: str, block: Elaboratable) -> Any:
+    """Let a platform that can do so elaborate only one of the equal blocks of this name."""
+    if hasattr(platform, "get_repeated"):
+        return platform.get_repeated(name, block)
+    return block
 
 
 def view(layout: data.Layout, name: str) -> Any:

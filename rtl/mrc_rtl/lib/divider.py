@@ -25,7 +25,9 @@ class Divider(Block):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        divisor, remainder, left = Signal(16), Signal(16), Signal(range(33))
+        divisor = Signal(16)
+        remainder = Signal(16)
+        left = Signal(range(33))
         shifted = Cat(self.quotient[-1], remainder)
         trial = named(m, shifted - divisor)
         m.d.comb += self.busy.eq(left != 0)

@@ -30,6 +30,14 @@ class Ram:
         port = self._port
         self._m.d.comb += [port.en.eq(1), port.addr.eq(address), port.data.eq(value)]
 
+    def share_address(self, address: Any) -> Any:
+        """A read port that writes go through too, at `address`: one side of a dual-port RAM."""
+        self._m.d.comb += self._port.addr.eq(address)
+        return self.read(self._port.addr)
+
+    def write_shared(self, value: Any) -> None:
+        self._m.d.comb += [self._port.en.eq(1), self._port.data.eq(value)]
+
     def read(self, address: Any, *, enable: Any = 1, transparent: bool = False) -> Any:
         """A new read port: the row that `address` named one cycle ago."""
         port = self._memory.read_port(transparent_for=[self._port] if transparent else [])

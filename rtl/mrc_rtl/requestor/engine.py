@@ -1,4 +1,4 @@
-"""The requestor: where its events come from, and the steps that each begins with."""
+"""One bank of the requestor: where its events come from, and the steps that each begins with."""
 
 from typing import Any
 
@@ -6,11 +6,11 @@ from amaranth.hdl import Module, Mux, Signal
 
 from mrc_driver import trace
 from mrc_driver.commands import Op, QpState
-from mrc_driver.config import FIRST_QP, NicConfig
+from mrc_driver.config import NicConfig
 from mrc_driver.rings import Status
 from mrc_driver.trace import RequestorEvent as Event
 from mrc_rtl.congestion.slot import Cause
-from mrc_rtl.host.contract import argument
+from mrc_rtl.host.contract import argument, context_of
 from mrc_rtl.lib.block import Block, Fields, assign, copy
 from mrc_rtl.lib.sequencer import Source
 from mrc_rtl.lib.streams import Fifo
@@ -18,7 +18,7 @@ from mrc_rtl.requestor.ev_selection import EvSelection
 from mrc_rtl.requestor.mpr_window import MprWindow
 from mrc_rtl.requestor.packetiser import Packetiser
 from mrc_rtl.requestor.path_health import PathHealth
-from mrc_rtl.requestor.ports import requestor_signature
+from mrc_rtl.requestor.ports import engine_signature
 from mrc_rtl.requestor.qp import QUEUES, Qp
 from mrc_rtl.requestor.responses import Responses
 from mrc_rtl.requestor.retransmission_queue import RetransmissionQueue
@@ -30,19 +30,19 @@ _BATCH = 16  # responses that may go ahead of the packet after one with AckReq
 _PAUSE = 64  # cycles between path probes, and after a full ring refused a completion
 
 
-class Requestor(Block):
+class Engine(Block):
     """One state machine over one QP's state at a time; the other files here define its steps."""
 
     def __init__(self, config: NicConfig) -> None:
         self._config = config
-        super().__init__(requestor_signature(config))
+        super().__init__(engine_signature(config))
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         qp = Qp(m, self._config, self)
         window, queue, evs = MprWindow(qp), RetransmissionQueue(qp), EvSelection(qp)
         packetiser = Packetiser(qp)
-        work, health = WorkQueue(qp, packetiser), PathHealth(qp, evs, packetiser)
+        work, health = WorkQueue(qp), PathHealth(qp, evs, packetiser)
         sending = Sending(qp, window, work, queue, evs, health, packetiser)
         responses, timers = Responses(qp, window, queue, health), Timers(qp, queue)
 
@@ -53,7 +53,7 @@ class Requestor(Block):
             )
             m.d.sync += copy(given, self.read_fault.payload, ("psn", "plane"))
         queues = self._work_queues(m, qp, sending)
-        with qp.engine.steps(self._sources(m, queues, work, sending, timers)):
+        with qp.engine.steps(self._sources(qp, queues, work, sending, timers)):
             self._small_steps(qp, window, given)
             for part in (work, sending, responses, queue, timers, health):
                 part.steps()
@@ -61,13 +61,17 @@ class Requestor(Block):
             qp.fail_step()
             qp.notify_step(responses.packet)
         for name in QUEUES:
-            with m.If(getattr(qp.wake, name)):
+            with m.If(getattr(qp.wake, name) | getattr(qp.wake_now, name)):
                 m.d.sync += getattr(qp.s, f"queued_{name}").eq(1)
 
+        with m.If(qp.wake.send | qp.wake_now.send):
+            m.d.sync += qp.s.held_back.eq(0)
+
         m.d.comb += self.command_done.eq(qp.engine.write_back & (qp.event == Event.COMMAND))
-        m.d.comb += self.idle.eq(qp.engine.idle & packetiser.cutter.idle)
+        m.d.comb += self.idle.eq(qp.engine.idle)
         m.d.comb += self.trace.valid.eq(qp.engine.write_back & qp.traced)
         m.d.comb += copy(self.trace.payload, qp, trace.REQUESTOR_INPUTS.fields)
+        m.d.comb += self.trace.payload.context.eq(qp.number)
         m.d.comb += copy(self.trace.payload, qp.s, trace.REQUESTOR_STATE.fields)
         m.d.comb += self.trace.payload.timer_at.eq(Mux(qp.s.timer_armed, qp.s.timer_at, 0))
         return m
@@ -78,52 +82,63 @@ class Requestor(Block):
         for name in QUEUES:
             tail = sending.scheduler.wake
             if name != "send":
-                m.submodules[f"{name}_queue"] = fifo = Fifo(
-                    range(self._config.qps), self._config.qps
-                )
+                fifo = Fifo(range(qp.config.qps), qp.config.qps, quick=name == "fetch")
+                m.submodules[f"{name}_queue"] = fifo
                 tail, outputs[name] = fifo.i, fifo.o
-            joins = getattr(qp.wake, name) & ~getattr(qp.s, f"queued_{name}")
-            m.d.comb += assign(tail, valid=joins, payload=qp.context)
+            absent, joins = ~getattr(qp.s, f"queued_{name}"), Signal(name=f"joins_{name}")
+            m.d.sync += joins.eq(getattr(qp.wake, name) & absent)
+            m.d.comb += tail.valid.eq(joins | getattr(qp.wake_now, name) & absent)
+            m.d.comb += tail.payload.eq(qp.context)
         return outputs
 
     @staticmethod
     def _rested(m: Module, name: str, start: Any) -> Any:
         left = Signal(range(_PAUSE), name=f"{name}_pause")
-        m.d.sync += left.eq(Mux(start, _PAUSE - 1, left - (left != 0)))
-        return left == 0
+        rested = Signal(name=f"{name}_rested")
+        m.d.sync += left.eq(Mux(start, _PAUSE - 2, left - (left != 0)))
+        m.d.sync += rested.eq(~start & (left == 0))
+        return rested
 
     def _sources(
-        self, m: Module, queues: dict[str, Any], work: WorkQueue, sending: Sending, timers: Timers
+        self, qp: Qp, queues: dict[str, Any], work: WorkQueue, sending: Sending, timers: Timers
     ) -> dict[int, Source]:
+        m = qp.m
+
         def source(port: Any, context: Any, step: str, allowed: Any = 1) -> Source:
-            context = port.payload if context is None else context
+            context = port.payload if context is None else qp.local(context)
             return Source(port.valid & allowed & ~self.bus.hold, context, port.ready, step)
 
         # A packet's replies take longer than the packet. If each asked for them, as with small
         # messages or a full window, they would swamp the engine; so waiting ones go first.
-        ahead = Signal(range(_BATCH + 1), name="responses_ahead")
-        with m.If(sending.asks):
-            m.d.sync += ahead.eq(_BATCH)
-        with m.Elif(sending.scheduler.sent):
-            m.d.sync += ahead.eq(0)
-        with m.Elif(self.response.ready & (ahead != 0)):
-            m.d.sync += ahead.eq(ahead - 1)
-        may_send = (self.lanes.idle & self.ports).any() & ~(self.response.valid & (ahead != 0))
+        passed = Signal(range(_BATCH), name="responses_ahead")
+        replies_first = Signal()
+        with m.If(self.order.valid & ~self.order.payload.probe):
+            m.d.sync += [passed.eq(0), replies_first.eq(self.order.payload.ack_req)]
+        with m.Elif(self.response.ready):
+            m.d.sync += [passed.eq(passed + 1), replies_first.eq(replies_first & ~passed.all())]
+        any_lane = Signal()
+        m.d.sync += any_lane.eq((self.lanes.idle & self.ports).any() & self.may_send)
+        may_send = any_lane & ~(self.response.valid & replies_first)
         may_feed = self.feedback_room
         may_probe = self._rested(m, "probe", queues["probe"].ready)
         may_complete = self._rested(m, "complete", work.refused)
         window, fault, response = self.window, self.read_fault, self.response
-        dest_qp = response.payload.transport.dest_qp
+        checked, faulty = self.checked, Signal(range(self._config.qps), name="fault_context")
+        m.d.sync += faulty.eq(context_of(fault.payload.source_qp, self._config))
         return {
             Event.COMMAND: source(self.command, self.bus.index, "COMMAND", may_feed),
-            # Taken even on hold, or congestion control could never become idle.
-            Event.WINDOW: Source(window.valid, window.payload.context, window.ready, "WINDOW"),
+            # These two are taken even on hold, or what sends them could never become idle.
+            Event.WINDOW: Source(
+                window.valid, qp.local(window.payload.context), window.ready, "WINDOW"
+            ),
+            Event.WQE: Source(
+                checked.valid, qp.local(checked.payload.context), checked.ready, "WQE"
+            ),
             Event.NOTE: source(self.note, self.note.payload.context, "NOTE"),
-            Event.READ_FAULT: source(fault, fault.payload.source_qp - FIRST_QP, "READ_FAULT"),
-            Event.RESPONSE: source(response, dest_qp - FIRST_QP, "RESPONSE", may_feed),
+            Event.READ_FAULT: source(fault, faulty, "READ_FAULT"),
+            Event.RESPONSE: source(response, response.payload.context, "RESPONSE", may_feed),
             Event.DOORBELL: source(self.doorbell, self.doorbell.payload.queue, "DOORBELL"),
             Event.FETCH: source(queues["fetch"], None, "FETCH", work.any_slot & self.ring_room),
-            Event.WQE: source(self.fetched, self.fetched.payload.context, "WQE"),
             Event.TIMER: source(timers.clock.alarm, None, "TIMER", may_feed),
             Event.COMPLETE: source(queues["complete"], None, "COMPLETE", may_complete),
             Event.PROBE: source(queues["probe"], None, "PROBE", may_probe),
@@ -131,14 +146,14 @@ class Requestor(Block):
         }
 
     def _small_steps(self, qp: Qp, window: MprWindow, given: Fields) -> None:
-        m, s, op = qp.m, qp.s, self.bus.op
+        m, s, op, age = qp.m, qp.s, self.bus.op, Signal(24, name="fault_age")
         with m.State("COMMAND"):
-            with m.If(op == Op.RESET_QP):
+            with m.If(op[Op.RESET_QP]):
                 m.d.sync += s.state.eq(QpState.RESET)
                 m.next = "RELEASE"
-            with m.Elif((op == Op.FAIL_QP) & qp.running):
+            with m.Elif(op[Op.FAIL_QP] & qp.running):
                 qp.fail(Status.WR_FLUSH_ERR, tell_responder=False)
-            with m.Elif((op == Op.START_REQUESTOR) & (s.state == QpState.RESET)):
+            with m.Elif(op[Op.START_REQUESTOR] & (s.state == QpState.RESET)):
                 first = argument(self.bus, Op.START_REQUESTOR)
                 m.d.sync += assign(s, state=QpState.RUNNING, tail_psn=first.psn)
                 m.d.sync += assign(
@@ -166,11 +181,11 @@ class Requestor(Block):
                     qp.plan_round()
                 qp.finish()
         with m.State("READ_FAULT"):
-            m.d.comb += self.counts.read_faults.eq(1)
-            m.d.sync += qp.plane.eq(given.plane)
+            m.d.comb += qp.counts.read_faults.eq(1)
+            m.d.sync += [qp.plane.eq(given.plane), age.eq(qp.age(given.psn))]
             m.next = "READ_FAULT_TAKE"
         with m.State("READ_FAULT_TAKE"):
-            with m.If(qp.running & (qp.age(given.psn) < qp.unacked)):
+            with m.If(qp.running & (age < qp.unacked)):
                 qp.fail(Status.LOC_PROT_ERR, given.psn)
             with m.Else():
                 qp.finish()

@@ -3,28 +3,21 @@
 from typing import Any
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal
-from amaranth.lib import data, wiring
-from amaranth.lib.wiring import In, Out
+from amaranth.lib import data
 
 from mrc_driver.commands import Op
-from mrc_driver.config import NicConfig
 from mrc_rtl.host.contract import Table
 from mrc_rtl.lib.bits import first_set, from_bit, named
 from mrc_rtl.lib.block import assign, view
 from mrc_rtl.lib.ram import Ram
 from mrc_rtl.requestor.qp import Qp
 
+DEBT_BITS = 3
 
-def reverse_signature(config: NicConfig) -> wiring.Signature:
-    """How the commit stage reads a row's bad EVs, with 1 cycle of latency."""
-    return wiring.Signature(
-        {
-            "context": Out(range(config.qps)),
-            "row": Out(range(config.rows)),
-            "bad": In(config.row_size),
-            "changing": In(1),  # an event that has not yet committed has written some
-        }
-    )
+
+def bad_evs(debts: Any) -> Any:
+    """An EV is ASSUMED_BAD while it owes answered probes. Word n has bit n of each EV's debt."""
+    return debts[0] | debts[1] | debts[2]
 
 
 def of_class(bits: Any, turn: Any) -> Any:
@@ -50,9 +43,11 @@ class EvSelection:
     def __init__(self, qp: Qp) -> None:
         self._qp, m, config = qp, qp.m, qp.config
         size = config.row_size
+        debts = data.ArrayLayout(size, DEBT_BITS)
         layout = data.StructLayout(
             {
-                **dict.fromkeys(("bad", "skip", "awaiting"), size),
+                "debts": debts,
+                **dict.fromkeys(("skip", "awaiting"), size),
                 "bad_count": 6,
                 "in_use": 7,  # active EVs plus bad ones: each bad EV lets the next backup in
                 "position": range(size + 1),
@@ -63,9 +58,10 @@ class EvSelection:
         """`stored` and `profile` are of this row from the second step after it was set."""
         self.address = Signal.like(self.number, name="row_address")
         m.d.comb += self.address.eq(self.number)
-        self._rows = Ram(m, "ev_rows", layout, config.qps * config.rows)
-        self._reverse = Ram(m, "reverse_rows", size, config.qps * config.rows)
-        self.stored = self._rows.read(Cat(self.address, qp.context))
+        self._debts = Ram(m, "ev_debts", debts, config.qps * config.rows)
+        self._rows = Ram(m, "ev_rows", layout.size - debts.size, config.qps * config.rows)
+        address = named(m, Cat(self.address, qp.context))
+        self.stored: Any = layout(Cat(self._debts.share_address(address), self._rows.read(address)))
         self.profile = Table(m, config, qp.io.bus, Op.SET_EV_ROW).read(
             self.address, qp.path.profile
         )
@@ -73,7 +69,9 @@ class EvSelection:
         m.d.comb += self.new_row.eq(self.row)
 
         reverse = qp.io.reverse
-        m.d.comb += reverse.bad.eq(self._reverse.read(Cat(reverse.row, reverse.context)))
+        m.d.comb += reverse.bad.eq(
+            bad_evs(self._debts.read(Cat(reverse.row, qp.local(reverse.context))))
+        )
         self._changing = Signal(name="evs_changing")
         m.d.comb += reverse.changing.eq(self._changing)
         with m.If(qp.engine.write_back):
@@ -81,20 +79,25 @@ class EvSelection:
 
         self.rank = Signal(range(size))
         self.ev = Cat(self.rank, self.number)
-        self.avoid, self.avoiding = Signal(range(config.evs), name="avoid_ev"), Signal()
-        self._may_skip, self._visits = Signal(), Signal(range(3 * config.rows_per_plane + 1))
-        self._candidates, self._position = Signal(size), Signal(range(size), name="pick_position")
+        self.avoid = Signal(range(config.evs), name="avoid_ev")
+        self.avoiding = Signal()
+        self._may_skip = Signal()
+        self._visits = Signal(range(3 * config.rows_per_plane + 1))
+        self._candidates = Signal(size)
+        self._position = Signal(range(size), name="pick_position")
+        self._skipped = Signal()
+        self._avoided = Signal()
         self._within = (config.rows_per_plane - 1).bit_length()
 
     def plane_of(self, ev: Any) -> Any:
         return ev[(self._qp.config.evs_per_plane - 1).bit_length() :]
 
-    def write(self, *, bad_too: bool = False) -> None:
+    def write(self, *, debts_too: bool = False) -> None:
         """Store `new_row`, which is `row` unless this step changes it."""
-        address = Cat(self.number, self._qp.context)
-        self._rows.write(address, self.new_row)
-        if bad_too:
-            self._reverse.write(address, self.new_row.bad)
+        debts = self.new_row.debts.as_value()
+        self._rows.write(Cat(self.number, self._qp.context), self.new_row.as_value()[len(debts) :])
+        if debts_too:
+            self._debts.write_shared(debts)
             self._qp.m.d.sync += self._changing.eq(1)
 
     def _current(self, plane: Any) -> Any:
@@ -114,40 +117,44 @@ class EvSelection:
         held_back = Mux(
             self._visits > self._qp.config.rows_per_plane, 0, from_bit(row.in_use, size)
         )
-        eligible = named(m, self.profile.present & ~held_back & ~row.bad, size)
+        eligible = named(m, self.profile.present & ~held_back & ~bad_evs(row.debts), size)
         ahead = _shuffle(m, eligible, row.salt) & from_bit(row.position, size)
         m.d.sync += [self.row.eq(row), self._candidates.eq(ahead)]
 
     def pick_steps(self) -> None:
-        """Goes on to TRANSMIT with a candidate in `ev`, or to NO_EV."""
-        qp, m, s, row = self._qp, self._qp.m, self._qp.s, self.row
+        m = self._qp.m
         with m.State("PICK_READ"):
             m.next = "PICK_GATHER"
         with m.State("PICK_GATHER"):
             self.gather()
             m.next = "PICK"
-        with m.State("PICK"):
-            position = first_set(m, self._candidates)
-            m.d.sync += [self._position.eq(position), self.rank.eq(position ^ row.salt)]
-            m.next = "TRANSMIT"
-            with m.If(self._candidates == 0):
-                m.d.comb += assign(self.new_row, position=0, salt=(row.salt << 2) + row.salt + 3)
-                self.write()
-                if self._within:
-                    following = self.number[: self._within] + 1
-                    m.d.sync += self._current(qp.plane).eq(following)
-                    m.d.sync += self.number[: self._within].eq(following)
-                m.d.sync += self._visits.eq(self._visits + 1)
-                m.next = "PICK_READ"
-                with m.If(self._visits == 3 * qp.config.rows_per_plane):
-                    m.d.sync += s.empty_planes.eq(s.empty_planes | 1 << qp.plane)
-                    m.next = "NO_EV"
+
+    def pick(self) -> None:
+        """In PICK. Goes on to TRANSMIT with a candidate in `ev`, or in the end to NO_EV."""
+        qp, m, s, row = self._qp, self._qp.m, self._qp.s, self.row
+        position = first_set(m, self._candidates)
+        rank = named(m, position ^ row.salt)
+        m.d.sync += [self._position.eq(position), self.rank.eq(rank)]
+        m.d.sync += self._skipped.eq(self._may_skip & row.skip.bit_select(rank, 1))
+        m.d.sync += self._avoided.eq(self.avoiding & (Cat(rank, self.number) == self.avoid))
+        m.next = "TRANSMIT"
+        with m.If(self._candidates == 0):
+            m.d.comb += assign(self.new_row, position=0, salt=(row.salt << 2) + row.salt + 3)
+            self.write()
+            if self._within:
+                following = self.number[: self._within] + 1
+                m.d.sync += self._current(qp.plane).eq(following)
+                m.d.sync += self.number[: self._within].eq(following)
+            m.d.sync += self._visits.eq(self._visits + 1)
+            m.next = "PICK_READ"
+            with m.If(self._visits == 3 * qp.config.rows_per_plane):
+                m.d.sync += s.empty_planes.eq(s.empty_planes | 1 << qp.plane)
+                m.next = "NO_EV"
 
     def accept(self) -> Signal:
         """In TRANSMIT: whether the candidate is taken. If not, the search goes on."""
         m, row = self._qp.m, self.row
-        skipped = named(m, self._may_skip & row.skip.bit_select(self.rank, 1))
-        avoided = named(m, self.avoiding & (self.ev == self.avoid))
+        skipped, avoided = self._skipped, self._avoided
         taken = named(m, ~skipped & ~avoided)
         m.d.comb += self.new_row.position.eq(self._position + 1)
         self.write()
@@ -170,9 +177,9 @@ class EvSelection:
             m.next = "ROWS_WRITE"
         with m.State("ROWS_WRITE"):
             m.d.comb += assign(
-                self.new_row, in_use=self.profile.active, salt=qp.context + self.number
+                self.new_row, in_use=self.profile.active, salt=qp.number + self.number
             )
-            self.write(bad_too=True)
+            self.write(debts_too=True)
             m.d.sync += self.number.eq(self.number + 1)
             m.next = "ROWS_READ"
             with m.If(self.number.all()):

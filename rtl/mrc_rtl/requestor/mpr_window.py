@@ -18,6 +18,11 @@ class MprWindow:
         s = self._qp.s
         return (psn - s.cack_psn)[:14] <= s.mpr * MPR_UNIT
 
+    def is_last(self, psn: Any) -> Any:
+        """No PSN after this one is allowed."""
+        s = self._qp.s
+        return (psn - s.cack_psn)[:14] >= s.mpr * MPR_UNIT
+
     def start(self, psn: Any) -> None:
         qp = self._qp
         qp.m.d.sync += assign(qp.s, next_psn=psn, scan_psn=psn, cack_psn=psn - 1, acked_psn=psn - 1)

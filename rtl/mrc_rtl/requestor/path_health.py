@@ -10,8 +10,7 @@ from mrc_driver.rings import CqeKind
 from mrc_driver.trace import RequestorEvent as Event
 from mrc_rtl.lib.bits import first_set, from_bit, named
 from mrc_rtl.lib.block import Fields, assign
-from mrc_rtl.lib.ram import Ram
-from mrc_rtl.requestor.ev_selection import EvSelection, of_class
+from mrc_rtl.requestor.ev_selection import DEBT_BITS, EvSelection, bad_evs, of_class
 from mrc_rtl.requestor.packetiser import Packetiser
 from mrc_rtl.requestor.qp import Qp
 
@@ -31,10 +30,7 @@ class News(enum.IntEnum, shape=unsigned(3)):
 class PathHealth:
     def __init__(self, qp: Qp, evs: EvSelection, packetiser: Packetiser) -> None:
         self._qp, self._evs, self._packetiser = qp, evs, packetiser
-        config = qp.config
         self._news = Signal(3, name="ev_news")
-        self._debts = Ram(qp.m, "debts", 3, config.qps * config.evs)
-        self._debt = self._debts.read(Cat(evs.ev, qp.context))
 
     def _strikes(self, plane: Any) -> Any:
         return self._qp.s.strikes.word_select(plane, 3)
@@ -57,7 +53,7 @@ class PathHealth:
 
     def _changed(self, state: EvState) -> None:
         qp, m = self._qp, self._qp.m
-        counts = qp.io.counts
+        counts = qp.counts
         m.d.comb += (counts.evs_revived if state is EvState.GOOD else counts.evs_retired).eq(1)
         with m.If(qp.options.ev_events):
             qp.set_notice(CqeKind.EV_STATE, index=self._evs.ev, value=state.value)
@@ -65,11 +61,17 @@ class PathHealth:
     def _update_steps(self) -> None:
         qp, m, s, evs, news = self._qp, self._qp.m, self._qp.s, self._evs, self._news
         row, plane = evs.row, evs.plane_of(evs.ev)
-        flags = ("bad", "awaiting", "may_retire", "changed")
-        x = Fields("ev", {"bit": qp.config.row_size, "debt": 3, **dict.fromkeys(flags, 1)})
-
-        def set_debt(debt: Any) -> None:
-            self._debts.write(Cat(evs.ev, qp.context), debt)
+        flags = (
+            "bad",
+            "awaiting",
+            "may_retire",
+            "probing",
+            "answered",
+            "marked",
+            "retires",
+            "revives",
+        )
+        x = Fields("ev", {"bit": qp.config.row_size, "debt": DEBT_BITS, **dict.fromkeys(flags, 1)})
 
         with m.State("EV_READ"):
             m.d.sync += x.bit.eq(1 << evs.rank)
@@ -81,42 +83,53 @@ class PathHealth:
             m.d.sync += row.eq(stored)
             m.d.sync += assign(
                 x,
-                bad=(stored.bad & x.bit).any(),
+                bad=(bad_evs(stored.debts) & x.bit).any(),
                 awaiting=(stored.awaiting & x.bit).any(),
                 may_retire=row_allows & (s.evs_bad < limits.max_bad),
-                debt=self._debt,
-                changed=0,
+                debt=Cat((word & x.bit).any() for word in stored.debts),
             )
-            m.next = "EV_APPLY"
-        with m.State("EV_APPLY"):
+            m.next = "EV_JUDGE"
+        with m.State("EV_JUDGE"):
             probing = news == News.PROBING
             answered = news.matches(News.ANSWERED, News.ANSWERED_MARKED)
             lost = (news == News.LOST) | probing & x.awaiting
-            with m.If(news.matches(News.MARKED, News.ANSWERED_MARKED)):
+            m.d.sync += assign(
+                x,
+                probing=probing,
+                answered=answered,
+                marked=news.matches(News.MARKED, News.ANSWERED_MARKED),
+                retires=lost & ~x.bad & x.may_retire,
+                revives=answered & x.awaiting & (x.debt == 1),
+            )
+            m.next = "EV_APPLY"
+        with m.State("EV_APPLY"):
+            with m.If(x.marked):
                 m.d.sync += row.skip.eq(row.skip | x.bit)
-            with m.If(lost & ~x.bad & x.may_retire):
-                self._count_bad(x, 1)
+            with m.If(x.retires):
+                self._count_bad(1)
                 # Only a probe sent after this may revive it.
                 m.d.sync += row.awaiting.eq(row.awaiting & ~x.bit)
-                set_debt(_FIRST_DEBT)
+                m.d.sync += x.debt.eq(_FIRST_DEBT)
                 self._changed(EvState.ASSUMED_BAD)
                 qp.plan_round()
-            with m.If(probing):
+            with m.If(x.probing):
                 m.d.sync += row.awaiting.eq(row.awaiting | x.bit)
-                with m.If(x.awaiting):
-                    set_debt(_FULL_DEBT)
-            with m.If(answered):
+                with m.If(x.awaiting & (x.bad | x.may_retire)):
+                    m.d.sync += x.debt.eq(_FULL_DEBT)
+            with m.If(x.answered):
                 m.d.sync += row.awaiting.eq(row.awaiting & ~x.bit)
                 with m.If(x.bad & x.awaiting):
-                    set_debt(x.debt - 1)
-                    with m.If(x.debt == 1):
-                        self._count_bad(x, -1)
-                        m.d.sync += s.empty_planes.eq(s.empty_planes & ~named(m, 1 << plane, 8))
-                        self._changed(EvState.GOOD)
+                    m.d.sync += x.debt.eq(x.debt - 1)
+            with m.If(x.revives):
+                self._count_bad(-1)
+                m.d.sync += s.empty_planes.eq(s.empty_planes & ~named(m, 1 << plane, 8))
+                self._changed(EvState.GOOD)
             m.next = "EV_WRITE"
         with m.State("EV_WRITE"):
-            with m.If(x.changed):
-                evs.write(bad_too=True)
+            for n, word in enumerate(row.debts):
+                m.d.comb += evs.new_row.debts[n].eq(Mux(x.debt[n], word | x.bit, word & ~x.bit))
+            with m.If(x.bad | x.debt.any()):
+                evs.write(debts_too=True)
             with m.Else():
                 evs.write()
             with m.Switch(qp.event):
@@ -128,11 +141,10 @@ class PathHealth:
                 with m.Default():
                     m.next = "RELEASE"
 
-    def _count_bad(self, x: Fields, change: int) -> None:
+    def _count_bad(self, change: int) -> None:
         m, s, row = self._qp.m, self._qp.s, self._evs.row
-        m.d.sync += assign(row, bad=row.bad ^ x.bit, bad_count=row.bad_count + change)
+        m.d.sync += row.bad_count.eq(row.bad_count + change)
         m.d.sync += [row.in_use.eq(row.in_use + change), s.evs_bad.eq(s.evs_bad + change)]
-        m.d.sync += x.changed.eq(1)
 
     def _round_steps(self) -> None:
         """One event probes the next EV that is bad, unanswered, or a reverse path to check."""
@@ -153,10 +165,11 @@ class PathHealth:
         with m.State("PROBE_MASK"):
             row, present = evs.stored, evs.profile.present
             first_of_plane = evs.number[: (config.rows_per_plane - 1).bit_length()] == 0
-            good = of_class(present & ~row.bad, s.round_serial[:2])
+            bad = named(m, bad_evs(row.debts))
+            good = of_class(present & ~bad, s.round_serial[:2])
             reachable = (qp.ports & qp.path.peer_ports).bit_select(plane, 1)
             m.d.sync += [
-                wanted.eq(row.bad | row.awaiting),
+                wanted.eq(bad | row.awaiting),
                 reverse.eq(Mux(s.check_reverse & first_of_plane, good, 0)),
                 allowed.eq(Mux(reachable, present & from_bit(evs.rank, size), 0)),
             ]

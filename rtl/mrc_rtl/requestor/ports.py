@@ -1,6 +1,8 @@
-"""The requestor's ports."""
+"""The ports of the requestor, and of each of its banks."""
 
-from amaranth.lib import stream, wiring
+from typing import Any
+
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrc_driver import trace
@@ -10,38 +12,81 @@ from mrc_rtl.credits import LANES, QUEUED
 from mrc_rtl.descriptors import READ_FAULT, RX_PACKET
 from mrc_rtl.host.contract import COMMAND_BUS, COUNTS, DOORBELL, POST, SETTINGS, pulse, struct
 from mrc_rtl.host.ring_port import FETCHED, RING_READ
-from mrc_rtl.requestor.ev_selection import reverse_signature
+from mrc_rtl.requestor.cutter import NUMBERED, ORDER
+from mrc_rtl.requestor.intake import CHECKED
 from mrc_rtl.responder.pending import NOTE
 from mrc_rtl.router import OUTGOING
 
+REPLY = data.StructLayout(
+    {
+        "packet": RX_PACKET,
+        "context": 14,
+        **dict.fromkeys(("exists", "is_sack", "is_nack", "is_endpoint"), 1),
+        "psn": 24,  # the one that the response is about
+        "cause": 24,  # the one whose arrival caused it
+    }
+)
 
-def requestor_signature(config: NicConfig) -> wiring.Signature:
+
+def reverse_signature(config: NicConfig) -> wiring.Signature:
+    """How the commit stage reads a row's bad EVs, with 1 cycle of latency."""
     return wiring.Signature(
         {
-            "bus": In(COMMAND_BUS),
-            "settings": In(SETTINGS),
-            "now": In(32),
-            "ports": In(config.planes),
-            "lanes": In(LANES),
-            "command": In(stream.Signature(0)),
-            "command_done": Out(1),
-            "doorbell": In(stream.Signature(DOORBELL)),
-            "ring_read": Out(stream.Signature(RING_READ)),
-            "ring_room": In(1),
-            "fetched": In(stream.Signature(FETCHED)),
-            "post": Out(POST),
-            "response": In(stream.Signature(RX_PACKET)),
-            "read_fault": In(stream.Signature(READ_FAULT)),
-            "outgoing": Out(stream.Signature(OUTGOING)),
-            "queued": Out(QUEUED),
-            "feedback": Out(stream.Signature(FEEDBACK)),
-            "feedback_room": In(1),
-            "window": In(stream.Signature(WINDOW)),
-            "note": In(stream.Signature(NOTE)),
-            "error": Out(stream.Signature(14)),
-            "reverse": In(reverse_signature(config)),
-            "idle": Out(1),
-            "counts": Out(COUNTS),
-            "trace": Out(pulse(struct(trace.REQUESTOR))),
+            "context": Out(range(config.qps)),
+            "row": Out(range(config.rows)),
+            "bad": In(config.row_size),
+            "changing": In(1),  # an event that has not yet committed has written some
         }
     )
+
+
+def _common(config: NicConfig) -> dict[str, Any]:
+    return {
+        "bus": In(COMMAND_BUS),
+        "settings": In(SETTINGS),
+        "now": In(32),
+        "ports": In(config.planes),
+        "lanes": In(LANES),
+        "command": In(stream.Signature(0)),
+        "command_done": Out(1),
+        "doorbell": In(stream.Signature(DOORBELL)),
+        "ring_read": Out(stream.Signature(RING_READ, always_ready=True)),
+        "ring_room": In(1),
+        "read_fault": In(stream.Signature(READ_FAULT)),
+        "feedback": Out(stream.Signature(FEEDBACK)),  # `ready` is not looked at: see the next
+        "feedback_room": In(1),
+        "window": In(stream.Signature(WINDOW)),
+        "note": In(stream.Signature(NOTE)),
+        "error": Out(stream.Signature(range(config.qps))),  # once per QP and life, so never waits
+        "reverse": In(reverse_signature(config)),
+        "idle": Out(1),
+        "counts": Out(COUNTS),
+        "trace": Out(pulse(struct(trace.REQUESTOR))),
+    }
+
+
+def requestor_signature(config: NicConfig) -> wiring.Signature:
+    own = {
+        "fetched": In(stream.Signature(FETCHED)),
+        "posts": Out(POST).array(config.bank_count),
+        "response": In(stream.Signature(RX_PACKET)),
+        "outgoing": Out(stream.Signature(OUTGOING)),
+        "queued": Out(QUEUED),
+    }
+    return wiring.Signature(_common(config) | own)
+
+
+def engine_signature(config: NicConfig) -> wiring.Signature:
+    """Contexts and slots at these ports are those of the whole NIC."""
+    own = {
+        "number": In(2),
+        "finished": Out(1),  # an event waits for the `turn` to commit
+        "turn": In(1),
+        "may_send": In(1),
+        "checked": In(stream.Signature(CHECKED)),
+        "numbers": Out(stream.Signature(NUMBERED, always_ready=True)),
+        "post": Out(POST),
+        "response": In(stream.Signature(REPLY)),
+        "order": Out(stream.Signature(ORDER, always_ready=True)),
+    }
+    return wiring.Signature(_common(config) | own)

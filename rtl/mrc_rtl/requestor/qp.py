@@ -2,17 +2,16 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal, signed
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value, signed
 
 from mrc_driver.commands import Op, QpState
 from mrc_driver.config import FIRST_QP, MAX_WIMM, PAGE, NicConfig
 from mrc_driver.rings import EVENT_CQ, CqeKind
 from mrc_rtl.congestion.slot import Cause
-from mrc_rtl.host.contract import Table
+from mrc_rtl.host.contract import COMMAND_BUS, COUNTS, Table, low, mtu_bits
 from mrc_rtl.lib.bits import named
-from mrc_rtl.lib.block import Fields, assign
+from mrc_rtl.lib.block import Fields, assign, view
 from mrc_rtl.lib.sequencer import Sequencer
-from mrc_rtl.serial import smaller
 
 QUEUES = ("send", "fetch", "complete", "probe")
 """Work that a QP does by itself. It waits in one queue for each, at most once."""
@@ -33,14 +32,17 @@ def state_shapes(config: NicConfig) -> dict[str, Any]:
         **dict.fromkeys(("posted", "fetched", "completed", "msn", "rqmsn"), 16),
         **dict.fromkeys(("head", "current", "tail", "newest"), slot),
         **dict.fromkeys(("sent", "unsent"), count),
-        **dict.fromkeys(("fetching", "stale_fetches"), 6),
+        "fetching": 6,
+        "stale_fetches": 7,
         "tail_psn": 24,
         "mid_message": 1,
+        "held_back": 1,  # `current` may not start, and nothing has woken the QP since
         "newest_length": 13,
         "wimm": range(MAX_WIMM + 1),
         # Retransmission queue.
         "first_page": 24 - (PAGE - 1).bit_length(),
         "pages": range(config.mpr // PAGE + 2),
+        "open_page": range(config.pages),
         **dict.fromkeys(("scan_psn", "resend_from", "resend_to"), 24),
         "resend_pending": 1,
         "written_off": 26,  # bytes declared lost and not yet resent
@@ -77,57 +79,94 @@ class Qp:
     Registers that follow the state, such as `outstanding`, are valid from the second step on.
     """
 
-    def __init__(self, m: Module, config: NicConfig, io: Any) -> None:
+    def __init__(self, m: Module, whole: NicConfig, io: Any) -> None:
+        config = whole.per_bank
         self.m, self.config, self.io = m, config, io
-        self.engine = engine = Sequencer(m, state_shapes(config), config.qps)
+        self.engine = engine = Sequencer(m, state_shapes(config), config.qps, io.turn)
         self.s, self.context, self.event = engine.s, engine.context, engine.event
         s = self.s
-        fields = ("dest_ip", "ipv6", "profile", "peer_ports", "log_mtu", "pd", "generation")
-        self.path = Table(m, config, io.bus, Op.SET_PATH, *fields).held(
-            engine.next_context, engine.load
+        self._bank = low(io.number, whole.bank_count)
+        self.number = Cat(self._bank, self.context)
+        """The context as the rest of the NIC counts it."""
+
+        bus = view(COMMAND_BUS, "own_bus")
+        m.d.comb += [bus.eq(io.bus), bus.index.eq(self.local(io.bus.index))]
+        with m.If(io.bus.index[: len(self._bank)] != self._bank):
+            m.d.comb += bus.write.eq(0)
+        fields = ("dest_ip", "ipv6", "profile", "peer_ports", "log_mtu", "generation")
+        tables = (
+            Table(m, config, bus, Op.SET_PATH, *fields),
+            Table(m, config, bus, Op.SET_REQUESTOR),
         )
-        self.options = Table(m, config, io.bus, Op.SET_REQUESTOR).held(
-            engine.next_context, engine.load
-        )
+        path, options = (table.read(engine.next_context) for table in tables)
+        self.path, self.options = view(path.shape(), "path"), view(options.shape(), "options")
         self.running = named(m, s.state == QpState.RUNNING)
 
         # What the trace port reports beside the state.
-        self.now, self.ports = Signal(32), Signal(config.planes)
+        self.now = Signal(32)
+        self.ports = Signal(config.planes)
         self.plane = Signal(range(config.planes))
-        self.traced, self.chose, self.yielded = Signal(), Signal(), Signal()
+        self.traced = Signal()
+        self.chose = Signal()
+        self.yielded = Signal()
 
-        self.outstanding, self.unacked = Signal(14), Signal(24)
-        self.log_mtu, self.mtu = Signal(3), Signal(13)
-        self.first_expiry, self.next_round = Signal(32), Signal(32)
+        self.outstanding = Signal(14)
+        self.unacked = Signal(24)
+        self.oldest = Signal(24, name="oldest_psn")
+        """cack_psn + 1."""
+        self.log_mtu = Signal(3)
+        self.mtu = Signal(13)
+        self.first_expiry = Signal(32)
+        self.next_round = Signal(32)
         self.wake = Fields("wake", dict.fromkeys(QUEUES, 1))
+        self.wake_now = Fields("wake_now", dict.fromkeys(QUEUES, 1))
+        """A cycle sooner than `wake`, for an event's first step and a condition that is simple."""
         self.lost = Signal(26, name="lost_bytes")
         self.notice = Fields(
             "notice", {"valid": 1, "kind": 4, "status": 4, "index": 16, "value": 16}
         )
-        self._feedback = engine.outbox("feedback", io.feedback)
-        self._error = engine.outbox("error", io.error)
-        m.d.comb += io.error.payload.eq(self.context)
-        log_mtu = Mux(self.path.log_mtu[2], 4, self.path.log_mtu)
+        self._feedback = engine.outbox("feedback", io.feedback.valid)
+        self._error = engine.outbox("error", io.error.valid)
+        self.counts: Any = Signal(COUNTS, name="counting")
+        counted = Signal(COUNTS.size)
+        first_wait = Signal(28)
+        self._retries = Signal(6)
+        m.d.comb += [io.error.payload.eq(self.number), io.finished.eq(engine.finished)]
+        m.d.comb += io.counts.eq(Mux(engine.write_back, counted, 0))
         m.d.sync += [
+            counted.eq(Mux(engine.write_back, 0, counted | Value.cast(self.counts))),
+            io.post.unsettled.eq(io.post.done | io.post.unsettled & ~engine.write_back),
             self.outstanding.eq(self.age(s.cack_psn)),
+            self.oldest.eq(s.cack_psn + 1),
             self.unacked.eq(self.age(s.acked_psn)),
-            self.log_mtu.eq(log_mtu),
-            self.mtu.eq(256 << log_mtu),
-            self.first_expiry.eq(self.now + (8 << smaller(self.options.timeout, 24)[:5])),
+            self.mtu.eq(256 << self.log_mtu),
+            self._retries.eq(self.options.retry_linear + self.options.retry_exponential),
+            self.first_expiry.eq(self.now + first_wait),
             self.next_round.eq(self.now + self.options.probe_interval),
         ]
+        with m.If(io.post.done):
+            m.d.sync += io.post.valid.eq(0)
         with m.If(engine.load):
+            m.d.sync += [self.path.eq(path), self.options.eq(options)]
+            m.d.sync += self.log_mtu.eq(mtu_bits(path.log_mtu))
+            m.d.sync += first_wait.eq(wait_ticks(options.timeout))
             m.d.sync += [self.now.eq(io.now), self.ports.eq(io.ports), self.lost.eq(0)]
             m.d.sync += [self.traced.eq(1), self.chose.eq(0), self.yielded.eq(0), self.plane.eq(0)]
             m.d.sync += self.notice.valid.eq(0)
+
+    def local(self, number: Any) -> Any:
+        """This bank's index of one of the NIC's contexts."""
+        return number[len(self._bank) :]
+
+    def shared_slot(self, slot: Any) -> Any:
+        return Cat(slot, self._bank)
 
     def age(self, psn: Any) -> Any:
         """How many PSNs were sent after this one."""
         return (self.s.next_psn + ~psn)[:24]
 
     def exhausted(self, resends: Any) -> Any:
-        o = self.options
-        return (o.retry_exponential < 25) & (resends >= o.retry_linear + o.retry_exponential)
+        return (self.options.retry_exponential < 25) & (resends >= self._retries)
 
     def finish(self) -> None:
         """End the event, after any notice that an earlier step set."""
@@ -147,12 +186,13 @@ class Qp:
         )
 
     def name_qp(self, cqe: Any) -> None:
-        self.m.d.comb += assign(cqe, qp=self.context + FIRST_QP, generation=self.path.generation)
+        self.m.d.comb += assign(cqe, qp=self.number + FIRST_QP, generation=self.path.generation)
 
     def notify_step(self, endpoint_reply: Any) -> None:
         m, post, notice = self.m, self.io.post, self.notice
         with m.State("NOTIFY"):
-            m.d.comb += [post.valid.eq(1), post.cq.eq(EVENT_CQ)]
+            m.d.sync += post.valid.eq(~post.done)
+            m.d.comb += post.cq.eq(EVENT_CQ)
             m.d.comb += assign(post.cqe, kind=notice.kind, status=notice.status)
             m.d.comb += assign(post.cqe, index=notice.index, value=notice.value)
             with m.If(notice.kind == CqeKind.ENDPOINT_REPLY):
@@ -161,7 +201,7 @@ class Qp:
             with m.Else():
                 self.name_qp(post.cqe)
             with m.If(post.done):
-                m.d.comb += self.io.counts.drop_event.eq(~post.accepted)
+                m.d.comb += self.counts.drop_event.eq(~post.accepted)
                 self.engine.finish()
 
     def begin_feedback(self, cause: Cause) -> Any:
@@ -169,7 +209,7 @@ class Qp:
         m, feedback = self.m, self.io.feedback.payload
         m.d.sync += [self._feedback.eq(1), feedback.eq(0)]
         m.d.sync += assign(
-            feedback, context=self.context, profile=self.options.cc, cause=cause, now=self.now
+            feedback, context=self.number, profile=self.options.cc, cause=cause, now=self.now
         )
         return feedback
 
@@ -185,13 +225,18 @@ class Qp:
         with m.State("FAIL"):
             m.d.sync += assign(s, state=QpState.ERROR, resend_pending=0, inflight=0, probing=0)
             m.d.sync += assign(s, timer_armed=0, tail_armed=0, round_armed=0)
-            m.d.comb += [self.io.counts.qp_errors.eq(1), self.wake.complete.eq(1)]
+            m.d.comb += [self.counts.qp_errors.eq(1), self.wake.complete.eq(1)]
             self.set_notice(CqeKind.QP_ERROR, status=s.error)
             m.next = "RELEASE"
 
     def plan_round(self) -> None:
         with self.m.If(~self.s.round_armed & ~self.s.probing):
             self.m.d.sync += assign(self.s, round_armed=1, round_at=self.next_round)
+
+
+def wait_ticks(exponent: Any) -> Any:
+    """1.024 us times 2^exponent, where any exponent above 24 counts as 24."""
+    return Cat(Const(0, 3), *(exponent == n for n in range(24)), exponent >= 24)
 
 
 def nominal_size(length: Any, immediate: Any) -> Any:

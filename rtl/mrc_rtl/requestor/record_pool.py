@@ -7,7 +7,7 @@ from amaranth.lib import data, enum
 from amaranth.lib.wiring import In, Out
 
 from mrc_driver.config import PAGE, NicConfig
-from mrc_rtl.lib.bits import from_bit
+from mrc_rtl.lib.bits import from_bit, named
 from mrc_rtl.lib.block import Block, assign
 from mrc_rtl.lib.ram import FreeList, Ram
 
@@ -54,6 +54,7 @@ class RecordPool(Block):
                 "first_page": In(24 - PAGE_BITS),
                 "pages": In(range(config.mpr // PAGE + 2)),
                 "next_psn": In(24),
+                "open_page": In(range(config.pages)),  # that of next_psn
                 "psn": In(24),
                 "sent": Out(PAGE),  # the PSNs of this page that were sent; 0 if it is not held
                 "last_page": Out(1),  # no later page is held
@@ -64,7 +65,9 @@ class RecordPool(Block):
                 "write_record": In(1),
                 "new_record": In(record),
                 "allocate": In(1),  # with `write_record`: into a new page
+                "first_time": In(1),  # with `write_record`: for next_psn
                 "release": In(1),
+                "free_page": Out(range(config.pages)),
                 "any_free": Out(1),
                 "scarce": Out(1),
             }
@@ -73,8 +76,8 @@ class RecordPool(Block):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         config = self._config
-        # A window that starts inside a page touches one more than mpr / PAGE.
-        entries = 2 * config.mpr // PAGE
+        # A page enters the table when it is full. A window holds no more full ones than this.
+        entries = config.mpr // PAGE
         m.submodules.free = free = FreeList(config.pages)
         table = Ram(m, "page_table", range(config.pages), config.qps * entries)
         marks = Ram(m, "page_marks", MARKS, config.pages)
@@ -83,9 +86,12 @@ class RecordPool(Block):
         def entry(psn: Any) -> Any:
             return Cat(psn[PAGE_BITS:][: (entries - 1).bit_length()], self.context)
 
-        psn1, psn2, page2 = Signal(24), Signal(24), Signal(range(config.pages))
-        offset, is_tail = Signal(24 - PAGE_BITS), Signal()
-        page1 = table.read(entry(self.psn))
+        psn1 = Signal(24)
+        psn2 = Signal(24)
+        page2 = Signal(range(config.pages))
+        offset = Signal(24 - PAGE_BITS)
+        is_tail = Signal()
+        page1 = named(m, Mux(is_tail, self.open_page, table.read(entry(self.psn))))
         held = offset < self.pages
         m.d.sync += [
             psn1.eq(self.psn),
@@ -103,13 +109,14 @@ class RecordPool(Block):
             marks=marks.read(page1, transparent=True),
             record=records.read(Cat(psn1[:PAGE_BITS], page1)),
             any_free=free.take.valid,
+            free_page=free.take.payload,
             scarce=free.scarce,
         )
 
         page = Mux(self.allocate, free.take.payload, page2)
         m.d.comb += free.take.ready.eq(self.allocate)
         m.d.comb += assign(free.give, valid=self.release, payload=page2)
-        with m.If(self.allocate):
+        with m.If(self.first_time & psn2[:PAGE_BITS].all()):
             table.write(entry(psn2), page)
         with m.If(self.allocate | self.write_marks):
             marks.write(page, Mux(self.allocate, 0, self.new_marks))

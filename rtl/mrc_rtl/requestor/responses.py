@@ -4,22 +4,20 @@ from typing import Any
 
 from amaranth.hdl import Mux, Signal, signed
 
-from mrc_driver.config import FIRST_QP, PAGE
+from mrc_driver.config import PAGE
 from mrc_driver.rings import CqeKind, Status
 from mrc_rtl.congestion.slot import Cause
 from mrc_rtl.descriptors import (
     ALWAYS_SKIP,
     ENDPOINT_QP,
-    RX_PACKET,
     SKIP_ONCE,
-    Opcode,
     Reason,
     Syndrome,
 )
-from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.block import Fields, assign, view
 from mrc_rtl.requestor.mpr_window import MprWindow
 from mrc_rtl.requestor.path_health import News, PathHealth
+from mrc_rtl.requestor.ports import REPLY
 from mrc_rtl.requestor.qp import Qp
 from mrc_rtl.requestor.record_pool import PAGE_BITS, Loss
 from mrc_rtl.requestor.retransmission_queue import RetransmissionQueue
@@ -40,22 +38,22 @@ class Responses:
         self, qp: Qp, window: MprWindow, queue: RetransmissionQueue, health: PathHealth
     ) -> None:
         self._qp, self._window, self._queue, self._health = qp, window, queue, health
-        self.packet = view(RX_PACKET, "response")
-        self._bth = self.packet.transport
-        with qp.m.If(qp.io.response.ready):
-            qp.m.d.sync += self.packet.eq(qp.io.response.payload)
-        flags = ("running", "from_peer", "outstanding", "unacked", "future", "cause_known")
+        self._reply = view(REPLY, "response")
+        self.packet, self._bth = self._reply.packet, self._reply.packet.transport
+        with qp.m.If(qp.engine.load):
+            qp.m.d.sync += self._reply.eq(qp.io.response.payload)
+        flags = "running endpoint from_peer outstanding unacked future cause_known fatal known"
         self._x = Fields(
             "reply",
             {
-                "psn": 24,  # the one that the response is about
                 "age": 24,
+                "cause_age": 24,
                 "rtt": signed(16),
                 "newly": signed(24),
                 "gap": signed(21),
                 "tolerance": 14,
                 "bits": 3 * PAGE,
-                **dict.fromkeys(flags, 1),
+                **dict.fromkeys(flags.split(), 1),
             },
         )
 
@@ -66,30 +64,25 @@ class Responses:
         self._ack_step()
 
     def _ignore(self) -> None:
-        self._qp.m.d.comb += self._qp.io.counts.drop_response_psn.eq(1)
+        self._qp.m.d.comb += self._qp.counts.drop_response_psn.eq(1)
         self._qp.finish()
 
     def _check_steps(self) -> None:
         qp, m, s, x, packet, bth = self._qp, self._qp.m, self._qp.s, self._x, self.packet, self._bth
-        sack, counts = bth.ext.sack, qp.io.counts
-        is_sack, is_nack = bth.opcode == Opcode.SACK, bth.opcode == Opcode.NACK
-        is_endpoint = bth.opcode == Opcode.ENDPOINT_RESPONSE
+        sack, counts = bth.ext.sack, qp.counts
+        reply = self._reply
         with m.State("RESPONSE"):
-            exists = (bth.dest_qp >= FIRST_QP) & (bth.dest_qp < FIRST_QP + qp.config.qps)
-            psn = named(
-                m, Mux(is_sack, sack.cack_psn, Mux(is_nack, bth.ext.nack.nack_psn, bth.psn))
-            )
             m.d.sync += assign(
                 x,
-                running=exists & qp.running & ~is_endpoint,
+                running=reply.exists & qp.running & ~reply.is_endpoint,
+                endpoint=reply.is_endpoint & (bth.dest_qp == ENDPOINT_QP),
                 from_peer=(packet.source_ip == qp.path.dest_ip) & (packet.ipv6 == qp.path.ipv6),
-                psn=psn,
-                age=qp.age(psn),
+                age=qp.age(reply.psn),
+                cause_age=qp.age(reply.cause),
                 rtt=qp.now - bth.tx_timestamp,
                 newly=sack.rcvd_bytes - s.rcvd_bytes,
             )
-            cause = sack.cack_psn + sack.ack_psn_offset
-            m.d.sync += self._queue.psn.eq(Mux(is_sack, cause, bth.ext.nack.nack_psn))
+            m.d.sync += self._queue.psn.eq(reply.cause)
             m.d.sync += qp.plane.eq(packet.plane)
             m.next = "RESPONSE_CHECK"
         with m.State("RESPONSE_CHECK"):
@@ -98,10 +91,10 @@ class Responses:
                 outstanding=x.age < qp.outstanding,
                 unacked=x.age < qp.unacked,
                 future=x.age[23],
-                cause_known=qp.age(self._queue.psn) < qp.outstanding,
+                cause_known=x.cause_age < qp.outstanding,
                 gap=s.rtt_peak - (x.rtt[:15] << 4),
             )
-            with m.If(is_endpoint & (bth.dest_qp == ENDPOINT_QP)):
+            with m.If(x.endpoint):
                 rtt = x.rtt.as_unsigned()
                 qp.set_notice(CqeKind.ENDPOINT_REPLY, status=packet.ipv6, index=bth.psn, value=rtt)
                 m.next = "NOTIFY"
@@ -110,10 +103,10 @@ class Responses:
                     counts, drop_response_qp=~x.running, drop_response_source=x.running
                 )
                 qp.finish()
-            with m.Elif(is_sack):
+            with m.Elif(reply.is_sack):
                 m.d.sync += self._queue.psn.eq(sack.cack_psn + sack.sack_offset)
                 m.next = "SACK"
-            with m.Elif(is_nack):
+            with m.Elif(reply.is_nack):
                 m.next = "NACK_PAGE"
             with m.Else():
                 m.next = "ACK"
@@ -125,22 +118,23 @@ class Responses:
         """The pool is given four PSNs in a row: the cause's, and three pages for the bitmap."""
         qp, m, s, x, queue = self._qp, self._qp.m, self._qp.s, self._x, self._queue
         sack, record = self._bth.ext.sack, queue.record
-        rtt_valid, cause_bit = ~x.rtt[-1], Signal(PAGE)
+        rtt_valid = ~x.rtt[-1]
+        cause_bit = Signal(PAGE)
         with m.State("SACK"):
             m.d.sync += [
                 x.bits.eq(sack.sack_bitmap << queue.psn[:PAGE_BITS]),
                 queue.psn.eq(queue.psn + PAGE),
             ]
-            m.d.sync += cause_bit.eq(1 << (sack.cack_psn + sack.ack_psn_offset)[:PAGE_BITS])
+            m.d.sync += cause_bit.eq(1 << self._reply.cause[:PAGE_BITS])
             with m.If(x.future):
                 self._ignore()
             with m.Else():
                 m.d.comb += [
-                    qp.io.counts.rx_sacks.eq(1),
+                    qp.counts.rx_sacks.eq(1),
                     qp.wake.send.eq((s.unsent != 0) | s.resend_pending),
                 ]
                 self._health.heard_from(qp.plane)
-                m.d.comb += qp.io.counts.rx_mpr_zero.eq(qp.options.dynamic_mpr & (sack.mpr == 0))
+                m.d.comb += qp.counts.rx_mpr_zero.eq(qp.options.dynamic_mpr & (sack.mpr == 0))
                 with m.If(x.newly > 0):
                     m.d.sync += assign(
                         s, rcvd_bytes=sack.rcvd_bytes, inflight=s.inflight - (x.newly << 8)
@@ -168,6 +162,10 @@ class Responses:
             )
             # The faster this packet was than the slowest of late, the more it may have overtaken.
             m.d.sync += x.gap.eq(Mux(rtt_valid, s.rtt_peak[4:] - x.rtt[:15], 0))
+            with m.If(x.outstanding):
+                self._window.advance(self._reply.psn)
+                with m.If(qp.options.dynamic_mpr & (sack.mpr != 0)):
+                    self._window.set_mpr(sack.mpr)
             m.next = "SACK_0"
         for n in range(3):
             with m.State(f"SACK_{n}"):
@@ -180,12 +178,8 @@ class Responses:
                     self._conclude_sack()
 
     def _conclude_sack(self) -> None:
-        qp, m, s, x, queue = self._qp, self._qp.m, self._qp.s, self._x, self._queue
+        m, s, x, queue = self._qp.m, self._qp.s, self._x, self._queue
         sack, record, health = self._bth.ext.sack, queue.record, self._health
-        with m.If(x.outstanding):
-            self._window.advance(x.psn)
-            with m.If(qp.options.dynamic_mpr & (sack.mpr != 0)):
-                self._window.set_mpr(sack.mpr)
         probe_id = sack.ack_psn_offset.as_unsigned()
         serial, marked = probe_id[8:15], sack.m == SKIP_ONCE
         m.d.sync += queue.horizon.eq(Mux(sack.pr, s.tail_sent, record.sent) - x.tolerance)
@@ -204,22 +198,21 @@ class Responses:
 
     def _nack_steps(self) -> None:
         qp, m, x, queue = self._qp, self._qp.m, self._x, self._queue
-        reason, record = self._bth.ext.nack.reason, queue.record
+        reason, record, found = self._bth.ext.nack.reason, queue.record, queue.found
         with m.State("NACK_PAGE"):
+            m.d.sync += assign(x, fatal=reason == Reason.UNEXP_EVENT, known=reason.matches(*Reason))
             m.next = "NACK_LOAD"
         with m.State("NACK_LOAD"):
             queue.load()
             m.next = "NACK"
         with m.State("NACK"):
-            fatal = reason == Reason.UNEXP_EVENT
-            current = (
-                ~queue.has_arrived & ~queue.is_queued & (self._bth.rtx == (record.resends != 0))
-            )
-            with m.If(Mux(fatal, x.unacked, reason.matches(*Reason) & x.outstanding & current)):
-                m.d.comb += qp.io.counts.rx_nacks.eq(1)
+            fatal = x.fatal
+            current = ~found.arrived & ~found.queued & (self._bth.rtx == found.resent)
+            with m.If(Mux(fatal, x.unacked, x.known & x.outstanding & current)):
+                m.d.comb += qp.counts.rx_nacks.eq(1)
                 with m.If(fatal):
-                    qp.fail(Status.REM_OP_ERR, x.psn)
-                with m.Elif(qp.exhausted(record.resends)):
+                    qp.fail(Status.REM_OP_ERR, self._reply.psn)
+                with m.Elif(found.exhausted):
                     qp.fail(Status.RETRY_EXC_ERR)
                 with m.Else():
                     queue.declare_lost(Loss.NACKED)
@@ -244,21 +237,21 @@ class Responses:
         syndrome = self._bth.ext.ack.syndrome
         is_ack = syndrome[5:7] == 0
         with m.State("ACK"):
-            m.d.comb += qp.io.counts.rx_acks.eq(x.unacked | is_ack & ~x.future)
+            m.d.comb += qp.counts.rx_acks.eq(x.unacked | is_ack & ~x.future)
             with m.If(x.unacked & is_ack):
-                m.d.sync += assign(s, acked_psn=x.psn, ack_retries=0, solicit_ack=0)
+                m.d.sync += assign(s, acked_psn=self._reply.psn, ack_retries=0, solicit_ack=0)
                 m.d.comb += qp.wake.complete.eq(s.sent != 0)
                 with m.If(x.outstanding):
-                    self._window.advance(x.psn)
+                    self._window.advance(self._reply.psn)
                     m.d.comb += qp.wake.send.eq((s.unsent != 0) | s.resend_pending)
-                    m.next = "RELEASE"
+                    m.next = "RELEASE_SOON"
                 with m.Else():
                     qp.finish()
             with m.Elif(x.unacked):
                 status: Any = Status.BAD_RESP_ERR
                 for code, meaning in _NAK_STATUS.items():
                     status = Mux(syndrome == code, meaning, status)
-                qp.fail(status, x.psn)
+                qp.fail(status, self._reply.psn)
             with m.Elif(is_ack & ~x.future):
                 qp.finish()
             with m.Else():

@@ -9,10 +9,10 @@ from amaranth.lib import enum
 from mrc_driver.commands import QpState
 from mrc_driver.config import PAGE
 from mrc_rtl.lib.bits import first_set, from_bit
-from mrc_rtl.lib.block import assign, copy, view
-from mrc_rtl.requestor.qp import Qp
+from mrc_rtl.lib.block import Fields, assign, copy, view
+from mrc_rtl.requestor.qp import Qp, wait_ticks
 from mrc_rtl.requestor.record_pool import PAGE_BITS, Loss, RecordPool, record_layout
-from mrc_rtl.serial import at_least_zero, before, near_before, saturate, smaller
+from mrc_rtl.serial import at_least_zero, before, due, near_before, saturate
 
 
 class Walk(enum.IntEnum, shape=unsigned(2)):
@@ -35,32 +35,47 @@ class RetransmissionQueue:
         self.psn = Signal(24, name="walk_psn")
         """The pool's outputs are of this PSN from the third step after it was set."""
         self.record = view(record_layout(qp.config), "record")
-        self.is_queued, self.has_arrived = Signal(), Signal()
-        self.horizon, self.then_scan = Signal(16), Signal()
+        flags = "queued arrived resent exhausted expired before_timer before_horizon"
+        self.found = Fields("found", dict.fromkeys(flags.split(), 1))
+        """Of `record`, once it is loaded."""
+        self.horizon = Signal(16)
+        self.then_scan = Signal()
         self._walk, self._bit = Signal(2, name="walk"), Signal(PAGE, name="walk_bit")
-        m.d.comb += copy(pool, s, ("first_page", "pages", "next_psn"))
+        m.d.comb += copy(pool, s, ("first_page", "pages", "next_psn", "open_page"))
         m.d.comb += assign(pool, context=qp.context, psn=self.psn)
         m.d.comb += assign(pool, new_marks=pool.marks, new_record=self.record)
         m.d.sync += self._bit.eq(1 << self.psn[:PAGE_BITS])
 
-        self.resends, self.wait = Signal(5, name="wait_resends"), Signal(28)
+        self.resends = Signal(5, name="wait_resends")
+        self.wait = Signal(28)
         """The timer's wait after that many resends, from the third step after they were set."""
-        exponent, o = Signal(5), qp.options
-        m.d.sync += exponent.eq(
-            smaller(o.timeout + at_least_zero(self.resends - o.retry_linear), 24)
+        exponent = Signal(6)
+        o = qp.options
+        m.d.sync += exponent.eq(o.timeout + at_least_zero(self.resends - o.retry_linear))
+        m.d.sync += self.wait.eq(wait_ticks(exponent))
+        self._is_last = Signal(name="last_resend")
+        m.d.sync += self._is_last.eq(self.psn == s.resend_to)
+        self._first_page_spent = Signal(name="first_page_spent")
+        m.d.sync += self._first_page_spent.eq(
+            (qp.oldest == s.next_psn) | (qp.oldest[PAGE_BITS:] != s.first_page)
         )
-        m.d.sync += self.wait.eq(8 << exponent)
         with m.If(qp.engine.load):
             m.d.sync += self.then_scan.eq(0)
 
     def load(self) -> None:
         """Take the record and marks of `psn`."""
-        marks = self.pool.marks
-        self._qp.m.d.sync += [
-            self.record.eq(self.pool.record),
-            self.is_queued.eq((marks.queued & self._bit).any()),
-            self.has_arrived.eq((marks.arrived & self._bit).any()),
-        ]
+        qp, marks, record = self._qp, self.pool.marks, self.pool.record
+        qp.m.d.sync += self.record.eq(record)
+        qp.m.d.sync += assign(
+            self.found,
+            queued=(marks.queued & self._bit).any(),
+            arrived=(marks.arrived & self._bit).any(),
+            resent=record.resends != 0,
+            exhausted=qp.exhausted(record.resends),
+            expired=due(record.expires, qp.now),
+            before_timer=before(record.expires, qp.s.timer_at, 32),
+            before_horizon=before(record.sent, self.horizon, 16),
+        )
 
     def mark_arrived(self, bits: Any) -> None:
         pool = self.pool
@@ -88,7 +103,7 @@ class RetransmissionQueue:
         ]
         m.d.sync += assign(s, inflight=s.inflight + size, written_off=s.written_off - size)
         m.d.sync += s.resend_from.eq(self.psn)
-        with m.If(self.psn == s.resend_to):
+        with m.If(self._is_last):
             self.emptied()
 
     def emptied(self) -> None:
@@ -141,6 +156,10 @@ class RetransmissionQueue:
 
     def _declare_step(self) -> None:
         qp, m, s, pool = self._qp, self._qp.m, self._qp.s, self.pool
+        before_first = Signal()
+        after_last = Signal()
+        m.d.sync += before_first.eq(near_before(self.psn, s.resend_from))
+        m.d.sync += after_last.eq(near_before(s.resend_to, self.psn))
         with m.State("DECLARE"):
             size = self.record.size
             m.d.comb += assign(pool, write_marks=1, write_record=1)
@@ -150,9 +169,9 @@ class RetransmissionQueue:
             ]
             m.d.sync += assign(s, inflight=s.inflight - size, written_off=s.written_off + size)
             m.d.sync += [qp.lost.eq(qp.lost + size), s.resend_pending.eq(1)]
-            with m.If(~s.resend_pending | near_before(self.psn, s.resend_from)):
+            with m.If(~s.resend_pending | before_first):
                 m.d.sync += s.resend_from.eq(self.psn)
-            with m.If(~s.resend_pending | near_before(s.resend_to, self.psn)):
+            with m.If(~s.resend_pending | after_last):
                 m.d.sync += s.resend_to.eq(self.psn)
             with m.If(self.record.loss == Loss.NACKED):
                 m.next = "NACK_TAKEN"
@@ -163,9 +182,9 @@ class RetransmissionQueue:
         """First transmissions from before `horizon` are lost. Each is judged once only."""
         m, s = self._qp.m, self._qp.s
         with m.State("SCAN_FOUND"):
-            with m.If((self.record.resends != 0) | self.is_queued):
+            with m.If(self.found.resent | self.found.queued):
                 self.walk_from(self.psn + 1)
-            with m.Elif(before(self.record.sent, self.horizon, 16)):
+            with m.Elif(self.found.before_horizon):
                 self.declare_lost(Loss.INFERRED)
             with m.Else():
                 self._end_scan(self.psn)
@@ -178,16 +197,18 @@ class RetransmissionQueue:
             qp.s.scan_psn.eq(psn),
             qp.io.feedback.payload.lost.eq(saturate(qp.lost, 24)),
         ]
-        qp.m.d.comb += qp.io.counts.fast_losses.eq(qp.lost != 0)
+        qp.m.d.comb += qp.counts.fast_losses.eq(qp.lost != 0)
         qp.finish()
 
     def _release_steps(self) -> None:
-        """Free the pages that cack_psn has passed, or all if the QP has stopped."""
+        """Free the pages that cack_psn has passed, or all if the QP has stopped.
+
+        Two steps must lie between a change of cack_psn and RELEASE, as from RELEASE_SOON.
+        """
         qp, m, s = self._qp, self._qp.m, self._qp.s
+        self._wait_steps("RELEASE_SOON", "RELEASE_NEXT", "RELEASE")
         with m.State("RELEASE"):
-            oldest = (s.cack_psn + 1)[:24]
-            spent = ~qp.running | (oldest == s.next_psn) | (oldest[PAGE_BITS:] != s.first_page)
-            with m.If((s.pages != 0) & spent):
+            with m.If((s.pages != 0) & (~qp.running | self._first_page_spent)):
                 m.d.sync += self.psn.eq(s.first_page << PAGE_BITS)
                 m.next = "RELEASE_TABLE"
             with m.Elif(self.then_scan):
@@ -200,4 +221,4 @@ class RetransmissionQueue:
         with m.State("RELEASE_FREE"):
             m.d.comb += self.pool.release.eq(1)
             m.d.sync += assign(s, first_page=s.first_page + 1, pages=s.pages - 1)
-            m.next = "RELEASE"
+            m.next = "RELEASE_NEXT"

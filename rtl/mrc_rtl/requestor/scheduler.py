@@ -36,12 +36,19 @@ class Scheduler(Block):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.waiting = waiting = Fifo(range(self._qps), self._qps)
-        has_turn, packets, tries = Signal(), Signal(8), Signal(range(_PATIENCE))
+        m.submodules.waiting = waiting = Fifo(range(self._qps), self._qps, quick=True)
+        has_turn = Signal()
+        packets = Signal(8)
+        tries = Signal(range(_PATIENCE))
         spent = Signal()
         m.d.sync += spent.eq(packets + 1 >= self.burst)
         m.d.comb += self.last.eq(spent & waiting.o.valid)
         m.d.comb += [waiting.i.valid.eq(self.wake.valid), waiting.i.payload.eq(self.wake.payload)]
+        # In the step after an answer, in which no QP is woken.
+        rejoins = Signal()
+        with m.If(rejoins):
+            m.d.comb += [waiting.i.valid.eq(1), waiting.i.payload.eq(self.o.payload)]
+            m.d.sync += rejoins.eq(0)
         with m.If(~has_turn):
             m.d.comb += waiting.o.ready.eq(1)
             m.d.sync += [has_turn.eq(waiting.o.valid), self.o.valid.eq(waiting.o.valid)]
@@ -50,8 +57,7 @@ class Scheduler(Block):
             m.d.sync += self.o.valid.eq(0)
         # A QP whose own planes are all stalled must not keep the others from theirs.
         with m.If(self.give_way | self.sent & self.last | self.no_lane & tries.all()):
-            m.d.comb += [waiting.i.valid.eq(1), waiting.i.payload.eq(self.o.payload)]
-            m.d.sync += has_turn.eq(0)
+            m.d.sync += [has_turn.eq(0), rejoins.eq(1)]
         with m.Elif(self.sent):
             m.d.sync += [self.o.valid.eq(1), packets.eq(packets + ~spent), tries.eq(0)]
         with m.Elif(self.no_lane):

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from amaranth.hdl import Mux, Signal, signed, unsigned
-from amaranth.lib import enum
+from amaranth.hdl import Mux, Signal, signed
 
-from mrc_rtl.lib.bits import first_set, named, round_robin
-from mrc_rtl.lib.block import Fields, assign
+from mrc_rtl.lib.bits import first_set, named
+from mrc_rtl.lib.block import Fields, assign, copy
 from mrc_rtl.requestor.ev_selection import EvSelection
 from mrc_rtl.requestor.mpr_window import MprWindow
 from mrc_rtl.requestor.packetiser import Packetiser
@@ -16,18 +15,10 @@ from mrc_rtl.requestor.record_pool import PAGE_BITS, Loss
 from mrc_rtl.requestor.retransmission_queue import RetransmissionQueue, Walk
 from mrc_rtl.requestor.scheduler import Scheduler
 from mrc_rtl.requestor.work_queue import WorkQueue
-from mrc_rtl.serial import before, earlier, near_before
+from mrc_rtl.serial import before, near_before
 
 TAIL_PROBE = 0x8000
 """In a probe_id, beside a 7-bit serial number in bits 14:8. A path probe has its EV below."""
-
-
-class Want(enum.IntEnum, shape=unsigned(3)):
-    NOTHING = 0
-    TAIL_PROBE = 1
-    SOLICIT = 2  # the newest packet again: all has arrived, but the transport ACK has not come
-    RESEND = 3
-    NEW = 4
 
 
 class Sending:
@@ -48,31 +39,40 @@ class Sending:
         m, s = qp.m, qp.s
         m.submodules.scheduler = self.scheduler = Scheduler(qp.config.qps)
         m.d.comb += self.scheduler.burst.eq(qp.io.settings.burst)
-        self.asks = Signal()
-        """A new packet goes with AckReq."""
-        self._last_plane = Signal(qp.config.planes)
-        flags = ("any_lane", "new_page", "last", "immediate", "at_edge", "cramped", "sooner")
+        self._later_planes = Signal(qp.config.planes)
+        flags = "any_lane new_page last immediate at_edge cramped sooner followed wimm_full passed"
+        flags += " resend_allowed open allowed held_back expires_first"
         self._x = x = Fields(
             "send",
             {
-                "want": 3,
-                "grant": qp.config.planes,
-                "length": 13,
-                "size": 13,
+                **dict.fromkeys(("last_length", "last_size", "length", "size"), 13),
                 "link": len(s.current),
                 "headroom": signed(33),
+                "spare": signed(33),
                 "answered_by": 32,
                 "expires": 32,
-                **dict.fromkeys(flags, 1),
+                **dict.fromkeys(flags.split(), 1),
             },
         )
+        # `solicit` sends the newest packet again: all has arrived, but the transport ACK has not.
+        self._want = Fields("want", dict.fromkeys(("tail_probe", "solicit", "resend", "new"), 1))
+        size = named(m, Mux(x.last, x.last_size, nominal_size(qp.mtu, 0)))
         m.d.sync += assign(
             x,
+            length=Mux(x.last, x.last_length, qp.mtu),
+            size=size,
             headroom=s.cwnd - s.inflight,
-            cramped=(x.headroom < x.size + qp.mtu) | (s.cwnd < qp.options.sack_threshold),
-            at_edge=~window.allows(s.next_psn + 1),
+            spare=x.headroom - qp.mtu,
+            cramped=(x.spare < size) | (s.cwnd < qp.options.sack_threshold),
+            at_edge=window.is_last(s.next_psn),
+            resend_allowed=window.allows(queue.psn),
             sooner=~s.timer_armed | before(qp.first_expiry, s.timer_at, 32),
+            wimm_full=s.wimm >= qp.options.max_wimm,
+            passed=~near_before(s.cack_psn, s.resend_from),
+            expires_first=before(x.expires, Mux(x.sooner, qp.first_expiry, s.timer_at), 32),
             answered_by=qp.now + qp.options.tail_probe,
+            # A short message needs no SACK of its own if the next goes right after it.
+            followed=qp.io.settings.coalesce & ~s.mid_message & (s.unsent > 1) & ~x.immediate,
         )
 
     def steps(self) -> None:
@@ -88,50 +88,58 @@ class Sending:
         """The first of `planes` after the one last used, so that busy planes are passed over."""
         qp, m, x = self._qp, self._qp.m, self._x
         offers = named(m, planes, qp.config.planes)
-        grant = round_robin(m, offers, self._last_plane)
-        plane = first_set(m, grant)
-        m.d.sync += [x.grant.eq(grant), x.any_lane.eq(offers.any()), qp.plane.eq(plane)]
+        later = named(m, offers & self._later_planes)
+        plane = named(m, Mux(later.any(), first_set(m, later), first_set(m, offers)))
+        m.d.sync += [x.any_lane.eq(offers.any()), qp.plane.eq(plane)]
         return plane
 
     def _decide_steps(self) -> None:
         qp, m, s, x, lanes = self._qp, self._qp.m, self._qp.s, self._x, self._qp.io.lanes
-        scheduler, queue, summary = self.scheduler, self._queue, self._work.summary
+        scheduler, queue, summary, want = (
+            self.scheduler,
+            self._queue,
+            self._work.summary,
+            self._want,
+        )
         with m.State("SEND"):
-            nothing_out = (s.cack_psn + 1)[:24] == s.next_psn
-            is_open = (s.cwnd > s.inflight) | nothing_out | s.unblocked
-            m.d.sync += x.want.eq(Want.NOTHING)
-            with m.If(qp.running):
-                with m.If(s.tail_due):
-                    m.d.sync += x.want.eq(Want.TAIL_PROBE)
-                with m.Elif(s.solicit_ack):
-                    m.d.sync += x.want.eq(Want.SOLICIT)
-                with m.Elif(is_open & s.resend_pending):
-                    m.d.sync += x.want.eq(Want.RESEND)
-                with m.Elif(is_open & (s.unsent != 0) & self._window.allows(s.next_psn)):
-                    m.d.sync += x.want.eq(Want.NEW)
+            data = qp.running & ~s.tail_due & ~s.solicit_ack
+            m.d.sync += assign(
+                want,
+                tail_probe=qp.running & s.tail_due,
+                solicit=qp.running & ~s.tail_due & s.solicit_ack,
+                resend=data & s.resend_pending,
+                new=data & ~s.resend_pending & (s.unsent != 0) & ~s.held_back,
+            )
+            m.d.sync += assign(
+                x,
+                # With no page, nothing is outstanding.
+                open=(s.cwnd > s.inflight) | (s.pages == 0) | s.unblocked,
+                allowed=self._window.allows(s.next_psn),
+                new_page=(s.pages == 0) | (s.next_psn[:PAGE_BITS] == 0),
+            )
             ready = lanes.idle & Mux(s.tail_due, lanes.control_room, 0xFF)
             self._evs.begin(self._choose_plane(ready & self._usable()))
             m.d.sync += [queue.psn.eq(s.next_psn), self._evs.avoiding.eq(0)]
-            m.d.sync += x.new_page.eq((s.pages == 0) | (s.next_psn[:PAGE_BITS] == 0))
             m.next = "SEND_START"
         with m.State("SEND_START"):
-            new, last = x.want == Want.NEW, named(m, s.next_psn == summary.last_psn)
             starts_wimm = summary.immediate & ~s.mid_message
-            held_back = (summary.status != 0) | starts_wimm & (s.wimm >= qp.options.max_wimm)
             self._evs.gather()
+            m.d.sync += copy(x, summary, ("last_length", "last_size"))
             m.d.sync += assign(
                 x,
-                last=last,
+                last=s.next_psn == summary.last_psn,
                 immediate=starts_wimm,
+                held_back=want.new & (summary.faulty | starts_wimm & x.wimm_full),
                 link=self._work.link,
-                length=Mux(last, summary.last_length, qp.mtu),
-                size=Mux(last, summary.last_size, nominal_size(qp.mtu, 0)),
             )
-            with m.If((x.want == Want.NOTHING) | new & held_back):
+            may_send = (
+                want.tail_probe | want.solicit | x.open & (want.resend | want.new & x.allowed)
+            )
+            with m.If(~may_send):
                 m.d.comb += scheduler.sleep.eq(1)
-                m.d.sync += s.queued_send.eq(0)
+                m.d.sync += assign(s, queued_send=0, held_back=0)
                 qp.nothing_to_do()
-            with m.Elif(new & x.new_page & ~queue.pool.any_free):
+            with m.Elif(want.new & x.new_page & ~queue.pool.any_free):
                 m.d.comb += scheduler.give_way.eq(1)
                 qp.nothing_to_do()
             with m.Elif(~x.any_lane):
@@ -142,14 +150,16 @@ class Sending:
                 may_run_dry = queue.pool.scarce & s.next_psn[:PAGE_BITS].all()
                 m.d.sync += qp.yielded.eq(scheduler.last | may_run_dry)
                 m.next = "PICK"
-                with m.If(x.want == Want.RESEND):
-                    passed = ~near_before(s.cack_psn, s.resend_from)
-                    queue.walk(Walk.RESEND, Mux(passed, s.cack_psn + 1, s.resend_from))
+                with m.If(want.resend):
+                    m.next = "RESEND"
 
     def _resend_steps(self) -> None:
         qp, m, x, lanes = self._qp, self._qp.m, self._x, self._qp.io.lanes
         queue, record, evs = self._queue, self._queue.record, self._evs
         planes = Signal(qp.config.planes, name="resend_planes")
+        s = qp.s
+        with m.State("RESEND"):
+            queue.walk(Walk.RESEND, Mux(x.passed, qp.oldest, s.resend_from))
         with m.State("RESEND_END"):
             queue.emptied()
             qp.finish()
@@ -167,7 +177,7 @@ class Sending:
         with m.State("RESEND_PLANE"):
             self._choose_plane(planes)
             m.next = "RESEND_PICK"
-            with m.If((planes == 0) | ~self._window.allows(queue.psn)):
+            with m.If((planes == 0) | ~x.resend_allowed):
                 qp.nothing_to_do()
             # Judged only now, so that a packet which was merely late costs no EV.
             with m.Elif(record.loss != Loss.NACKED):
@@ -178,28 +188,35 @@ class Sending:
         with m.State("RESEND_TIME"):
             # A fast resend does not restart the timer; it only gets the time to be answered.
             extended = Mux(before(record.expires, x.answered_by, 32), x.answered_by, record.expires)
-            m.d.sync += x.expires.eq(
-                Mux(record.loss == Loss.INFERRED, extended, qp.now + queue.wait)
-            )
+            inferred = record.loss == Loss.INFERRED
+            m.d.sync += x.expires.eq(Mux(inferred, extended, qp.now + queue.wait))
             evs.begin(qp.plane)
             m.next = "PICK_GATHER"
 
     def _arm_timer(self) -> None:
         qp, m, s = self._qp, self._qp.m, self._qp.s
-        m.d.sync += [qp.chose.eq(1), self._last_plane.eq(self._x.grant), s.timer_armed.eq(1)]
+        m.d.sync += [qp.chose.eq(1), self._later_planes.eq(-2 << qp.plane), s.timer_armed.eq(1)]
         with m.If(self._x.sooner):
             m.d.sync += s.timer_at.eq(qp.first_expiry)
 
     def _transmit_steps(self) -> None:
         qp, m, s, x, ev = self._qp, self._qp.m, self._qp.s, self._x, self._evs.ev
+        want = self._want
         self._evs.pick_steps()
+        with m.State("PICK"):
+            # Known too late for the scheduler, which hears of it at the QP's next offer.
+            with m.If(x.held_back):
+                m.d.sync += s.held_back.eq(1)
+                qp.nothing_to_do()
+            with m.Else():
+                self._evs.pick()
         with m.State("NO_EV"):
             self._arm_timer()
             qp.finish()
         with m.State("TRANSMIT"), m.If(self._evs.accept()):
             self._arm_timer()
             qp.finish()
-            with m.If(x.want == Want.TAIL_PROBE):
+            with m.If(want.tail_probe):
                 serial = (s.tail_serial + 1)[:7]
                 m.d.sync += assign(s, tail_due=0, tail_serial=serial, tail_sent=qp.now)
                 self._packetiser.probe(ev, qp.plane, TAIL_PROBE | serial << 8)
@@ -207,11 +224,11 @@ class Sending:
                 m.d.sync += assign(
                     s, sent_at=qp.now, unblocked=0, tail_armed=1, tail_at=x.answered_by
                 )
-            with m.If(x.want == Want.NEW):
+            with m.If(want.new):
                 self._first_transmission()
-            with m.If(x.want == Want.RESEND):
+            with m.If(want.resend):
                 self._resend()
-            with m.If(x.want == Want.SOLICIT):
+            with m.If(want.solicit):
                 m.d.sync += s.solicit_ack.eq(0)
                 self._packetiser.write(
                     ev, s.newest, s.next_psn - 1, s.newest_length, ack_req=1, rtx=True
@@ -219,7 +236,9 @@ class Sending:
 
     def _first_transmission(self) -> None:
         qp, m, s, x, pool = self._qp, self._qp.m, self._qp.s, self._x, self._queue.pool
-        m.d.comb += [pool.write_record.eq(1), pool.allocate.eq(x.new_page)]
+        m.d.comb += assign(pool, write_record=1, allocate=x.new_page, first_time=1)
+        with m.If(x.new_page):
+            m.d.sync += s.open_page.eq(pool.free_page)
         m.d.comb += assign(
             pool.new_record, slot=s.current, length=x.length, size=x.size, ev=self._evs.ev
         )
@@ -240,8 +259,7 @@ class Sending:
             m.d.sync += assign(s, current=x.link, sent=s.sent + 1, unsent=s.unsent - 1)
             self._work.wake_fetch()
         # Whenever the QP may now go idle, a SACK is asked for.
-        ack_req = self.asks
-        m.d.comb += ack_req.eq(x.last | qp.yielded | x.at_edge | x.cramped)
+        ack_req = x.last & ~x.followed | qp.yielded | x.at_edge | x.cramped
         self._packetiser.write(
             self._evs.ev, s.current, s.next_psn, x.length, ack_req=ack_req, rtx=False
         )
@@ -252,5 +270,6 @@ class Sending:
         queue.resent()
         m.d.comb += queue.pool.write_record.eq(1)
         m.d.comb += assign(queue.pool.new_record, ev=ev, sent=qp.now, expires=x.expires)
-        m.d.sync += s.timer_at.eq(earlier(Mux(x.sooner, qp.first_expiry, s.timer_at), x.expires))
+        with m.If(x.expires_first):
+            m.d.sync += s.timer_at.eq(x.expires)
         self._packetiser.write(ev, record.slot, queue.psn, record.length, ack_req=1, rtx=True)

@@ -48,8 +48,11 @@ class AlarmClock(Block):
             return Mux(a.armed & (~b.armed | before(a.at, b.at, 32)), a, b)
 
         two, third, first = (view(_DEADLINE, name) for name in ("two", "third", "first"))
-        valid, answers, contexts = Signal(2), Signal(3), Signal(2 * len(self.context))
-        context, highest = contexts[len(self.context) :], Signal.like(self.context)
+        valid = Signal(2)
+        answers = Signal(3)
+        contexts = Signal(2 * len(self.context))
+        context = contexts[len(self.context) :]
+        highest = Signal.like(self.context)
         m.d.sync += [
             two.eq(sooner(self.deadlines[0], self.deadlines[1])),
             third.eq(self.deadlines[2]),
@@ -65,7 +68,9 @@ class AlarmClock(Block):
 
         at, read, tested = (Signal.like(self.context, name=n) for n in ("at", "read", "tested"))
         stored, deadline = ram.read(at), view(_DEADLINE, "deadline")
-        searching, filled, started = Signal(init=1), Signal(2), Signal()
+        searching = Signal(init=1)
+        filled = Signal(2)
+        started = Signal()
         m.d.sync += [
             read.eq(at),
             tested.eq(read),
@@ -95,7 +100,7 @@ class Timers:
             m.d.comb += assign(
                 deadline, armed=getattr(qp.s, f"{name}_armed"), at=getattr(qp.s, f"{name}_at")
             )
-        flags = (*_TIMERS, "any_missing", "any_in_flight")
+        flags = (*_TIMERS, "any_missing", "any_in_flight", "ack_due", "given_up")
         self._x = Fields("due", {"ack_at": 32, **dict.fromkeys(flags, 1)})
 
     def steps(self) -> None:
@@ -125,7 +130,7 @@ class Timers:
                     s, timer_armed=qp.unacked != 0, timer_at=qp.first_expiry, empty_planes=0
                 )
             with m.If(x.timer & (qp.unacked != 0)):
-                queue.walk(Walk.SWEEP, s.cack_psn + 1)
+                queue.walk(Walk.SWEEP, qp.oldest)
             with m.Elif(x.timer | x.tail | x.round):
                 qp.finish()
             with m.Else():
@@ -134,19 +139,20 @@ class Timers:
 
     def _sweep_steps(self) -> None:
         qp, m, s, x, queue = self._qp, self._qp.m, self._qp.s, self._x, self._queue
-        record = queue.record
+        record, found = queue.record, queue.found
+        m.d.sync += assign(x, ack_due=due(x.ack_at, qp.now), given_up=qp.exhausted(s.ack_retries))
         with m.State("SWEEP_FOUND"):
             m.d.sync += x.any_missing.eq(1)
-            with m.If(queue.is_queued):
+            with m.If(found.queued):
                 queue.walk_from(queue.psn + 1)
-            with m.Elif(~due(record.expires, qp.now)):
+            with m.Elif(~found.expired):
                 m.d.sync += x.any_in_flight.eq(1)
-                with m.If(~x.any_in_flight | before(record.expires, s.timer_at, 32)):
+                with m.If(~x.any_in_flight | found.before_timer):
                     m.d.sync += s.timer_at.eq(record.expires)
                 queue.walk_from(queue.psn + 1)
-                with m.If(record.resends == 0):  # every later packet was first sent later
+                with m.If(~found.resent):  # every later packet was first sent later
                     m.next = "SWEEP_END"
-            with m.Elif(qp.exhausted(record.resends)):
+            with m.Elif(found.exhausted):
                 qp.fail(Status.RETRY_EXC_ERR)
             with m.Else():
                 queue.declare_lost(Loss.TIMED_OUT)
@@ -154,20 +160,22 @@ class Timers:
             m.d.sync += s.unblocked.eq(x.any_missing & ~x.any_in_flight)
             m.d.sync += x.ack_at.eq(s.sent_at + queue.wait)
             with m.If(qp.lost != 0):
-                m.d.comb += qp.io.counts.timeouts.eq(1)
+                m.d.comb += qp.counts.timeouts.eq(1)
                 m.d.sync += qp.begin_feedback(Cause.TIMER).lost.eq(saturate(qp.lost, 24))
             with m.If(x.any_missing | s.solicit_ack):
                 qp.finish()
             with m.Else():
-                m.next = "ACK_OVERDUE"
+                m.next = "ACK_TEST"
+        with m.State("ACK_TEST"):
+            m.next = "ACK_OVERDUE"
         with m.State("ACK_OVERDUE"):
-            with m.If(~due(x.ack_at, qp.now)):
+            with m.If(~x.ack_due):
                 m.d.sync += s.timer_at.eq(x.ack_at)
                 qp.finish()
-            with m.Elif(qp.exhausted(s.ack_retries)):
+            with m.Elif(x.given_up):
                 qp.fail(Status.RETRY_EXC_ERR)
             with m.Else():
-                m.d.comb += qp.io.counts.timeouts.eq(1)
+                m.d.comb += qp.counts.timeouts.eq(1)
                 m.d.sync += assign(
                     s, solicit_ack=1, ack_retries=s.ack_retries + (s.ack_retries != 31)
                 )

@@ -3,7 +3,7 @@
 from typing import Any
 
 from amaranth.hdl import Array, Cat, Module, Mux, Signal
-from amaranth.lib import data, stream
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrc_driver import trace
@@ -17,7 +17,8 @@ from mrc_rtl.lib.bits import first_set, from_bit, named
 from mrc_rtl.lib.block import Block, assign, copy, view
 from mrc_rtl.lib.ram import Ram
 from mrc_rtl.lib.streams import Fifo
-from mrc_rtl.requestor.ev_selection import of_class, reverse_signature
+from mrc_rtl.requestor.ev_selection import of_class
+from mrc_rtl.requestor.ports import reverse_signature
 from mrc_rtl.responder.pending import MOST_PER_EVENT, PENDING, Kind
 from mrc_rtl.router import OUTGOING
 from mrc_rtl.serial import at_least_zero, saturate
@@ -29,7 +30,7 @@ _WANDER_STEP = 11
 class Commit(Block):
     """So nothing is acknowledged before it is in memory.
 
-    A write whose response has come takes 2 cycles, and a reply 8. After a failed write the QP is
+    A write whose response has come takes 2 cycles, and a reply 9. After a failed write the QP is
     poisoned: replies that are already queued would acknowledge it, so they are dropped.
     """
 
@@ -50,7 +51,9 @@ class Commit(Block):
                 "post": Out(POST),
                 "outgoing": Out(stream.Signature(OUTGOING)),
                 "queued": Out(QUEUED),
-                "error": Out(stream.Signature(14)),  # once per QP and life, so never waits
+                "error": Out(
+                    stream.Signature(range(config.qps))
+                ),  # once per QP and life, so never waits
                 "fenced": Out(1),
                 "idle": Out(1),
                 "counts": Out(COUNTS),
@@ -72,11 +75,12 @@ class _Logic:
         self.path = Table(m, config, io.bus, Op.SET_PATH, "profile", "generation").read(context)
         self.poison = Ram(m, "poison", 1, config.qps, wipe=True)
         self.poisoned = self.poison.read(context)
-        self.now, self.ports, self.routed = Signal(32), Signal(config.planes), Signal()
+        self.now = Signal(32)
+        self.ports = Signal(config.planes)
+        self.routed = Signal()
         self.row = Signal(range(config.rows))
         rows = Table(m, config, io.bus, Op.SET_EV_ROW, "present")
         self.present = rows.read(self.row, self.path.profile).present[: config.row_size]
-        self.failed = Signal()
         self.delay = Signal(16)
         self.out = view(OUTGOING, "out")
         m.d.comb += io.outgoing.payload.eq(self.out)
@@ -85,25 +89,25 @@ class _Logic:
             io.trace.payload, now=self.now, ports=self.ports, routed=self.routed, row=self.row
         )
         m.d.comb += [io.error.payload.eq(context), io.queued.plane.eq(self.out.packet.plane)]
-        m.d.sync += [io.trace.valid.eq(0), io.fenced.eq(0)]
+        m.d.sync += [io.trace.valid.eq(0), io.fenced.eq(0), io.error.valid.eq(0)]
+        m.d.sync += [io.queued.control.eq(0), io.post.valid.eq(0)]
         m.d.sync += self.delay.eq(saturate((self.now - entry.admitted)[:32], 16))
         with m.If(io.outgoing.ready):
             m.d.sync += io.outgoing.valid.eq(0)
-        head, failed = self._queues()
+        head, self.answers = self._entries(), self._answers()
         with m.FSM(name="step"):
             with m.State("IDLE"):
                 m.d.comb += io.idle.eq(~io.outgoing.valid)
-                with m.If(head.valid & ~io.bus.hold):
+                m.d.sync += entry.eq(head.payload)
+                with m.If(head.valid):
                     m.d.comb += head.ready.eq(1)
-                    m.d.sync += [entry.eq(head.payload), self.failed.eq(failed)]
-                    self._sample()
                     m.next = "LOOK_UP"
             self._dispatch_steps()
             self._reply_steps()
             self._ring_steps()
 
-    def _queues(self) -> tuple[Any, Any]:
-        """The oldest entry, valid once it may be committed, and whether its write failed."""
+    def _entries(self) -> Any:
+        """The oldest entry, valid once its event has committed."""
         m, io = self.m, self.io
         m.submodules.entries = entries = Fifo(PENDING, DEPTH)
         m.d.comb += [entries.i.valid.eq(io.pending.valid), entries.i.payload.eq(io.pending.payload)]
@@ -114,20 +118,25 @@ class _Logic:
         m.d.sync += pushed.eq(pushed + io.pending.valid)
         with m.If(io.seal):
             m.d.sync += sealed.eq(pushed + io.pending.valid)
-
         head = stream.Signature(PENDING).create(path=("head",))
-        first, answered, failed = entries.o.payload, Signal(), Signal(name="head_failed")
-        is_write = first.kind == Kind.WRITE
-        for plane, written in enumerate(io.written):
+        any_sealed = Signal()
+        # A cycle old, which is safe because no two entries are taken in a row.
+        m.d.sync += any_sealed.eq(popped != sealed)
+        m.d.comb += [head.payload.eq(entries.o.payload), entries.o.ready.eq(head.ready)]
+        m.d.comb += head.valid.eq(entries.o.valid & any_sealed)
+        with m.If(head.ready):
+            m.d.sync += popped.eq(popped + 1)
+        return head
+
+    def _answers(self) -> Any:
+        """Whether the oldest write on the entry's plane failed, once that is known."""
+        m, answers = self.m, stream.Signature(1).create(path=("answers",))
+        for plane, written in enumerate(self.io.written):
             m.submodules[f"written{plane}"] = responses = Fifo(1, DEPTH)
             m.d.comb += [responses.i.valid.eq(written.valid), responses.i.payload.eq(written.error)]
-            with m.If(is_write & (first.plane == plane)):
-                m.d.comb += [answered.eq(responses.o.valid), failed.eq(responses.o.payload)]
-                m.d.comb += responses.o.ready.eq(head.ready)
-        m.d.comb += [head.payload.eq(first), entries.o.ready.eq(head.ready)]
-        m.d.comb += head.valid.eq(entries.o.valid & (popped != sealed) & (answered | ~is_write))
-        m.d.sync += popped.eq(popped + head.ready)
-        return head, failed
+            with m.If(self.entry.plane == plane):
+                wiring.connect(m, responses.o, wiring.flipped(answers))
+        return answers
 
     def _sample(self) -> None:
         self.m.d.sync += [self.now.eq(self.io.now), self.ports.eq(self.io.ports), self.routed.eq(0)]
@@ -139,7 +148,7 @@ class _Logic:
     def _send(self) -> None:
         m = self.m
         m.d.sync += self.io.outgoing.valid.eq(self.routed)
-        m.d.comb += self.io.queued.control.eq(self.routed)
+        m.d.sync += self.io.queued.control.eq(self.routed)
         m.d.comb += self.io.counts.drop_reply.eq(~self.routed)
 
     def _fail(self) -> None:
@@ -148,21 +157,25 @@ class _Logic:
         self._finish()
         with m.If(~self.poisoned):
             self.poison.write(self.context, 1)
-            m.d.comb += self.io.error.valid.eq(1)
+            m.d.sync += self.io.error.valid.eq(1)
             m.d.sync += entry.kind.eq(Kind.NACK)
             m.d.sync += assign(entry.body.nack, reason=Reason.UNEXP_EVENT, udp_length=0)
-            m.next = "AGAIN"
+            m.next = "LOOK_UP"
 
     def _dispatch_steps(self) -> None:
         m, io, entry = self.m, self.io, self.entry
-        with m.State("AGAIN"):
-            self._sample()
-            m.next = "LOOK_UP"
         with m.State("LOOK_UP"):
+            m.d.comb += io.idle.eq(~io.outgoing.valid)
             m.d.sync += self.row.eq(entry.plane * self.config.rows_per_plane)
-            m.next = "DISPATCH"
-            with m.If((entry.kind == Kind.WRITE) & ~self.failed):
-                self._finish()
+            self._sample()
+            with m.If(~io.bus.hold & (entry.kind != Kind.WRITE)):
+                m.next = "DISPATCH"
+            with m.Elif(~io.bus.hold & self.answers.valid):
+                m.d.comb += self.answers.ready.eq(1)
+                with m.If(self.answers.payload):
+                    m.next = "DISPATCH"
+                with m.Else():
+                    self._finish()
         with m.State("DISPATCH"), m.Switch(entry.kind):
             with m.Case(Kind.WRITE):
                 m.d.comb += io.counts.write_faults.eq(1)
@@ -191,11 +204,14 @@ class _Logic:
         m, io, config, entry, out = self.m, self.io, self.config, self.entry, self.out
         turns = Array(Signal(2, name=f"turn{plane}") for plane in range(config.planes))
         plane = self.row[(config.rows_per_plane - 1).bit_length() :]
-        tried, turn, stale = Signal.like(self.row), Signal(2), Signal()
+        tried = Signal.like(self.row)
+        turn = Signal(2)
+        stale = Signal()
         present, good, choice = (
             Signal(config.row_size, name=n) for n in ("present", "good", "choice")
         )
-        late, wander = Signal(16), Signal(range(config.row_size))
+        late = Signal(16)
+        wander = Signal(range(config.row_size))
         with m.State("ROW_START"):
             m.d.sync += [tried.eq(0), stale.eq(io.reverse.changing)]
             m.d.sync += late.eq(at_least_zero(self.delay - io.settings.penalty_start))
@@ -210,17 +226,21 @@ class _Logic:
             m.d.sync += [present.eq(self.present), good.eq(self.present & ~io.reverse.bad)]
             m.d.sync += stale.eq(stale | io.reverse.changing)
             with m.If(usable & self.present.any()):
-                m.next = "CHOOSE"
+                m.next = "NARROW"
             with m.Elif(tried == config.rows - 1):
                 self._send()
                 self._finish()
             with m.Else():
                 m.d.sync += [self.row.eq(self.row + 1), tried.eq(tried + 1)]
                 m.next = "ROW_READ"
-        with m.State("CHOOSE"):
+        with m.State("NARROW"):
             further = named(m, Mux(entry.repeat, good & from_bit(wander, config.row_size), 0))
-            best = named(m, Mux(further.any(), further, of_class(good, turn)))
-            m.d.sync += choice.eq(Mux(best.any(), best, Mux(good.any(), good, present)))
+            m.d.sync += choice.eq(Mux(further.any(), further, of_class(good, turn)))
+            m.d.sync += stale.eq(stale | io.reverse.changing)
+            m.next = "CHOOSE"
+        with m.State("CHOOSE"):
+            with m.If(~choice.any()):
+                m.d.sync += choice.eq(Mux(good.any(), good, present))
             m.d.sync += [stale.eq(stale | io.reverse.changing), self.routed.eq(1)]
             self._fill_reply(late)
             m.d.sync += out.packet.plane.eq(plane)
@@ -275,7 +295,8 @@ class _Logic:
         m, io, entry, out, post = self.m, self.io, self.entry, self.out, self.io.post
         receive, ask = entry.body.receive, entry.body.endpoint
         with m.State("COMPLETE"):
-            m.d.comb += [post.valid.eq(1), post.cq.eq(receive.cq)]
+            m.d.sync += post.valid.eq(~post.done)
+            m.d.comb += post.cq.eq(receive.cq)
             m.d.comb += assign(
                 post.cqe, qp=self.context + FIRST_QP, generation=self.path.generation
             )
@@ -321,7 +342,8 @@ class _Logic:
             m.next = "ENDPOINT_SEND"
         with m.State("ENDPOINT_SEND"):
             reports = ~asking & (ask.op == EndpointOp.PORT_STATUS)
-            m.d.comb += [post.valid.eq(reports), post.cq.eq(EVENT_CQ)]
+            m.d.sync += post.valid.eq(reports & ~post.done)
+            m.d.comb += post.cq.eq(EVENT_CQ)
             m.d.comb += assign(
                 post.cqe, kind=CqeKind.PEER_PORTS, status=ask.ipv6, address=ask.dest_ip
             )

@@ -1,5 +1,6 @@
 """The responder: check, admit and answer each request."""
 
+from itertools import pairwise
 from typing import Any
 
 from amaranth.hdl import Module, Mux, Signal
@@ -8,9 +9,9 @@ from amaranth.lib.wiring import In, Out
 
 from mrc_driver import trace
 from mrc_driver.commands import Op, QpState
-from mrc_driver.config import FIRST_QP, MPR_UNIT, NicConfig
+from mrc_driver.config import MPR_UNIT, NicConfig
 from mrc_driver.trace import ResponderEvent as Event
-from mrc_rtl.descriptors import ENDPOINT_QP, PLACEMENT, RX_PACKET, Opcode, Reason, Syndrome, Trim
+from mrc_rtl.descriptors import PLACEMENT, RX_PACKET, Reason, Syndrome, Trim
 from mrc_rtl.host.contract import (
     COMMAND_BUS,
     COUNTS,
@@ -21,24 +22,20 @@ from mrc_rtl.host.contract import (
     pulse,
     struct,
 )
-from mrc_rtl.host.regions import RegionCheck
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.block import Block, Fields, assign, copy, view
 from mrc_rtl.lib.sequencer import Sequencer, Source
 from mrc_rtl.responder import sack_bitmap, stash
 from mrc_rtl.responder.pending import NOTE, PENDING, Kind
-from mrc_rtl.serial import larger
+from mrc_rtl.responder.screening import SCREENED, Screening
 
 _NOTE_EVERY = 32  # packets per plane
-_ONLY = (Opcode.WRITE_ONLY, Opcode.WRITE_ONLY_IMM)
-_LAST = (Opcode.WRITE_LAST, Opcode.WRITE_LAST_IMM)
-_IMMEDIATE = (Opcode.WRITE_LAST_IMM, Opcode.WRITE_ONLY_IMM)
 
 
 class Responder(Block):
     """Decides at once; its replies then wait in the commit stage for the writes before them.
 
-    A write takes 5 cycles, 2 more if it closes a gap, and 9 more if it causes a SACK.
+    A write takes 3 cycles, 2 more if it closes a gap, and 4 or 10 more if it causes a SACK.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -49,8 +46,8 @@ class Responder(Block):
                 "settings": In(SETTINGS),
                 "now": In(32),
                 "command": In(stream.Signature(0)),
-                "requestor_error": In(stream.Signature(14)),
-                "commit_error": In(stream.Signature(14)),
+                "requestor_error": In(stream.Signature(range(config.qps))),
+                "commit_error": In(stream.Signature(range(config.qps))),
                 "doorbell": In(stream.Signature(DOORBELL)),
                 "request": In(stream.Signature(RX_PACKET)),
                 "placement": Out(stream.Signature(PLACEMENT, always_ready=True)),
@@ -85,55 +82,70 @@ class _Logic:
         }
         self.engine = engine = Sequencer(m, state, config.qps)
         self.s = s = engine.s
-        peer = ("dest_ip", "ipv6", "log_mtu", "pd")
-        self.path = Table(m, config, io.bus, Op.SET_PATH, *peer).held(
-            engine.next_context, engine.load
-        )
+        m.submodules.screening = screening = Screening(config)
+        m.d.comb += assign(screening, bus=io.bus, packet=io.request.payload)
+        self.screened = view(SCREENED, "screened")
         self.options = Table(m, config, io.bus, Op.SET_RESPONDER).held(
             engine.next_context, engine.load
         )
         self.packet = packet = view(RX_PACKET, "request")
         self.bth, self.write = packet.transport, packet.transport.ext.write
-        self.bitmap = sack_bitmap.SackBitmap(m, config, s, engine.context)
+        self.bitmap = sack_bitmap.SackBitmap(m, config, engine, io.request.payload.transport.psn)
         self.stash = stash.Stash(m, config, s, self.options, self.write)
-        self.now, self.posted = Signal(32), Signal(16)
+        self.now = Signal(32)
+        self.posted = Signal(16)
         self.entry = view(PENDING, "entry")
-        self.note = engine.outbox("note", io.note)
-        self.place = engine.outbox("placement", io.placement)
-        self.syndrome, self.reason = Signal(8), Signal(8)
-        self.always_ack, self.moved, self.repeat = Signal(), Signal(), Signal()
+        self.note = engine.outbox("note", io.note.valid)
+        self.place = engine.outbox("placement", io.placement.valid)
+        self.syndrome = Signal(8)
+        self.reason = Signal(8)
+        self.always_ack = Signal()
+        self.repeat = Signal()
+        flags = "running valid good beyond old ancient moved in_order stashing triggered"
+        self.x = Fields("is", dict.fromkeys(flags.split(), 1))
 
-        m.submodules.regions = self.regions = regions = RegionCheck(config, remote=True)
-        m.d.comb += assign(regions, bus=io.bus, key=self.write.r_key, pd=self.path.pd)
-        m.d.comb += assign(regions, address=self.write.va, length=packet.payload_length)
-        m.d.comb += assign(io.placement.payload, plane=packet.plane, address=regions.bus_address)
+        m.d.comb += assign(
+            io.placement.payload, plane=packet.plane, address=self.screened.bus_address
+        )
         m.d.comb += io.note.payload.context.eq(engine.context)
         m.d.comb += assign(io, seal=engine.between, idle=engine.idle)
         m.d.comb += io.pending.payload.eq(self.entry)
-        m.d.sync += io.pending.valid.eq(0)
+        m.d.sync += [io.pending.valid.eq(0), self.entry.plane.eq(packet.plane)]
+        # An entry is pushed no later than its event commits, so these still hold.
+        m.d.comb += assign(
+            self.entry,
+            context=engine.context,
+            admitted=self.now,
+            entropy=packet.entropy,
+            rtx=self.bth.rtx,
+            tx_timestamp=self.bth.tx_timestamp,
+            add_service_time=self.options.service_time & ~self.bth.tsr,
+            penalty=self.options.penalty,
+            repeat=self.repeat,
+        )
         with m.If(engine.load):
             m.d.sync += self.repeat.eq(0)
             m.d.sync += [self.now.eq(io.now), self.posted.eq(io.doorbell.payload.index)]
         with m.If(io.request.ready):
-            m.d.sync += packet.eq(io.request.payload)
+            m.d.sync += [packet.eq(io.request.payload), self.screened.eq(screening.result)]
 
         go = io.room & ~io.bus.hold
-        dest_qp = io.request.payload.transport.dest_qp
         ports = {
             Event.COMMAND: (io.command, io.bus.index, "COMMAND"),
             Event.REQUESTOR_ERROR: (io.requestor_error, io.requestor_error.payload, "FAIL"),
             Event.COMMIT_ERROR: (io.commit_error, io.commit_error.payload, "FAIL"),
             Event.DOORBELL: (io.doorbell, io.doorbell.payload.queue, "DOORBELL"),
-            Event.REQUEST: (io.request, dest_qp - FIRST_QP, "PARSE"),
+            Event.REQUEST: (io.request, screening.context, "LOCATE"),
         }
         sources = {
             int(e): Source(p.valid & go, c, p.ready, step) for e, (p, c, step) in ports.items()
         }
         with engine.steps(sources):
             self._host_steps()
-            self.bitmap.advance_steps(then="TRIGGER")
             self._check_steps()
-            self._trigger_steps()
+            self.bitmap.advance_steps(then=self._after_advance)
+            self._stash_steps()
+            self._trigger_step()
             self._reply_steps()
 
         m.d.comb += io.trace.valid.eq(engine.write_back)
@@ -147,22 +159,7 @@ class _Logic:
         )
 
     def _push(self, kind: Any, psn: Any = 0) -> None:
-        bth, options = self.bth, self.options
-        self.m.d.sync += self.io.pending.valid.eq(1)
-        self.m.d.sync += assign(
-            self.entry,
-            kind=kind,
-            context=self.engine.context,
-            psn=psn,
-            plane=self.packet.plane,
-            admitted=self.now,
-            entropy=self.packet.entropy,
-            rtx=bth.rtx,
-            tx_timestamp=bth.tx_timestamp,
-            add_service_time=options.service_time & ~bth.tsr,
-            penalty=options.penalty,
-            repeat=self.repeat,
-        )
+        self.m.d.sync += [self.io.pending.valid.eq(1), *assign(self.entry, kind=kind, psn=psn)]
 
     def _tell_requestor(self, *, failed: bool) -> None:
         self.m.d.sync += [self.note.eq(1), self.io.note.payload.failed.eq(failed)]
@@ -175,24 +172,24 @@ class _Logic:
             engine.finish()
         with m.State("COMMAND"):
             m.next = "FENCE"
-            with m.If(bus.op == Op.SEND_ENDPOINT):
+            with m.If(bus.op[Op.SEND_ENDPOINT]):
                 ask = argument(bus, Op.SEND_ENDPOINT)
                 self._push(Kind.ENDPOINT_SEND)
                 plane = ask.ev[: (self.config.evs - 1).bit_length()] // self.config.evs_per_plane
                 m.d.sync += [self.entry.body.endpoint.eq(ask), self.entry.plane.eq(plane)]
-            with m.Elif((bus.op == Op.START_RESPONDER) & (s.state == QpState.RESET)):
+            with m.Elif((bus.op[Op.START_RESPONDER]) & (s.state == QpState.RESET)):
                 first = argument(bus, Op.START_RESPONDER)
                 m.d.sync += assign(s, state=QpState.RUNNING, msn=first.msn - 1)
                 m.d.sync += assign(s, rqmsn=first.msn, receives_posted=first.msn - 1)
                 self.bitmap.start(first.psn)
                 m.next = "CLEAR"
-            with m.Elif(bus.op == Op.FAIL_QP):
+            with m.Elif(bus.op[Op.FAIL_QP]):
                 m.next = "FAIL"
-            with m.Elif(bus.op == Op.RESET_QP):
+            with m.Elif(bus.op[Op.RESET_QP]):
                 s.clear(m)
         self.bitmap.clear_steps(then="FENCE")
         with m.State("FENCE"):
-            self._push(Mux(bus.op == Op.RESET_QP, Kind.RESET, Kind.FENCE))
+            self._push(Mux(bus.op[Op.RESET_QP], Kind.RESET, Kind.FENCE))
             engine.finish()
         with m.State("FAIL"):
             with m.If(s.state == QpState.RUNNING):
@@ -208,66 +205,62 @@ class _Logic:
                 engine.finish()
 
     def _check_steps(self) -> None:
-        m, s, io, packet, bth = self.m, self.s, self.io, self.packet, self.bth
-        flags = "running from_peer endpoint probe immediate ends sized agrees beyond old ancient"
-        x = Fields("is", dict.fromkeys((*flags.split(), "in_order"), 1))
-        distance = Signal(24)
-        with m.State("PARSE"):
-            length, whole = packet.payload_length, self.write.dma_length
-            mtu = named(m, 256 << Mux(self.path.log_mtu[2], 4, self.path.log_mtu), 13)
-            only, last = named(m, bth.opcode.matches(*_ONLY)), named(m, bth.opcode.matches(*_LAST))
-            full = bth.opcode.matches(Opcode.WRITE_FIRST, Opcode.WRITE_MIDDLE) & (length == mtu)
-            spans = (whole > mtu) & ~(last & ((whole[:12] ^ length) & (mtu - 1)).any())
-            exists = (bth.dest_qp >= FIRST_QP) & (bth.dest_qp < FIRST_QP + self.config.qps)
-            m.d.sync += assign(
-                x,
-                running=exists & (s.state == QpState.RUNNING),
-                from_peer=(packet.source_ip == self.path.dest_ip) & (packet.ipv6 == self.path.ipv6),
-                endpoint=(bth.opcode == Opcode.ENDPOINT_REQUEST) & (bth.dest_qp == ENDPOINT_QP),
-                probe=bth.opcode == Opcode.PROBE,
-                immediate=bth.opcode.matches(*_IMMEDIATE),
-                ends=only | last,
-                sized=full | (only | last & (length != 0)) & (length <= mtu),
-                agrees=Mux(only, whole == length, spans | ~self.options.check_length),
-            )
-            m.d.sync += distance.eq(bth.psn + ~s.cack_psn)
-            m.d.sync += [self.place.eq(1), io.placement.payload.write.eq(0)]
-            self.bitmap.look_up(bth.psn)
-            m.next = "LOCATE"
+        m, s, x, screened = self.m, self.s, self.x, self.screened
         with m.State("LOCATE"):
-            self.bitmap.test()
+            distance = named(m, screened.previous_psn - s.cack_psn, 24)
+            units = distance[(MPR_UNIT - 1).bit_length() :]
+            moved = named(m, screened.previous_psn == s.cack_psn)
+            running = screened.exists & (s.state == QpState.RUNNING)
+            agrees = screened.agrees | ~screened.only & ~self.options.check_length
+            valid = named(m, screened.sized & agrees)
+            plain = ~screened.headers_only & ~screened.immediate
+            count = named(m, s.trigger_cnt + screened.weight, len(s.trigger_cnt))
             m.d.sync += assign(
                 x,
-                beyond=(distance >= self.options.mpr * MPR_UNIT) | (distance >= self.config.mpr),
-                in_order=(distance == 0) & (s.ooo_count == 0),
-                old=distance > 1 << 23,
+                running=running,
+                valid=valid,
+                good=running & screened.from_peer & valid & screened.allowed & plain,
+                beyond=(units >= self.options.mpr) | (units >= self.config.mpr // MPR_UNIT),
+                old=distance[23] & distance[:23].any(),
                 ancient=distance < (1 << 24) - (1 << 15) - 1,  # too old for ack_psn_offset
+                moved=moved,
+                in_order=moved & (s.ooo_count == 0),
+                stashing=screened.immediate | s.stashed.any(),
+                triggered=count > self.options.sack_threshold,
             )
-            m.d.sync += [self.moved.eq(distance == 0), self.always_ack.eq(1)]
-            m.next = "DECIDE"
-        with m.State("DECIDE"):
-            self._decide(x)
+            m.d.sync += [self.place.eq(1), self.io.placement.payload.write.eq(0)]
+            m.d.sync += self.always_ack.eq(1)
+            self.bitmap.locate(self.bth.psn)
+            m.next = "ADMIT"
+        with m.State("ADMIT"):
+            with m.If(x.good & ~x.beyond & ~self.bitmap.seen):
+                self._admit()
+            with m.Else():
+                m.next = "JUDGE"
+        with m.State("JUDGE"):
+            self._judge()
 
-    def _decide(self, x: Fields) -> None:
+    def _judge(self) -> None:
+        """All but a plain write in the window, which needs none of this."""
         m, io, packet, bth, finish = self.m, self.io, self.packet, self.bth, self.engine.finish
-        counts, headers_only = io.counts, packet.trim != Trim.NONE
-        has_payload = packet.payload_length != 0
-        with m.If(x.endpoint):
+        x, screened, counts = self.x, self.screened, io.counts
+        probe, headers_only = screened.probe, screened.headers_only
+        with m.If(screened.endpoint):
             self._push(Kind.ENDPOINT_ANSWER)
             answer = self.entry.body.endpoint
             m.d.sync += copy(answer, bth.ext.endpoint, ("op", "port_status_mask"))
             m.d.sync += assign(answer, dest_ip=packet.source_ip, dest_mac=packet.source_mac)
             m.d.sync += assign(answer, ipv6=packet.ipv6, id=bth.psn)
             finish()
-        with m.Elif(~x.running | ~x.from_peer):
+        with m.Elif(~x.running | ~screened.from_peer):
             m.d.comb += assign(counts, drop_request_qp=~x.running, drop_request_source=x.running)
             finish()
-        with m.Elif(x.probe | x.old | ~x.beyond & self.bitmap.seen):
-            m.d.comb += assign(counts, drop_duplicate=~x.probe, drop_trimmed=x.probe & headers_only)
-            m.d.sync += self.repeat.eq(~x.probe)
+        with m.Elif(probe | x.old | ~x.beyond & self.bitmap.seen):
+            m.d.comb += assign(counts, drop_duplicate=~probe, drop_trimmed=probe & headers_only)
+            m.d.sync += self.repeat.eq(~probe)
             with m.If(headers_only):
                 finish()
-            with m.Elif(~x.probe & x.old & x.ancient):
+            with m.Elif(~probe & x.old & x.ancient):
                 m.d.sync += self.syndrome.eq(Syndrome.ACK)
                 m.next = "ACK"
             with m.Else():
@@ -281,14 +274,15 @@ class _Logic:
             # The other two values of `trim` are their reasons' codes.
             reason = Mux(no_buffer, Reason.NO_PKT_BUFFER, packet.trim)
             self._nack_if(self.options.trim_nack | no_buffer, reason)
-        with m.Elif(~x.sized | ~x.agrees | x.immediate & ~self.stash.fits):
+        with m.Elif(~x.valid | screened.immediate & ~self.stash.fits):
             self._refuse(counts.drop_invalid_request, Syndrome.INVALID_REQUEST)
-        with m.Elif(has_payload & ~self.regions.allowed):
+        with m.Elif(~screened.allowed):
             self._refuse(counts.drop_access, Syndrome.ACCESS_ERROR)
-        with m.Elif(x.immediate & ~self.stash.has_receive):
+        with m.Elif(~self.stash.has_receive):
             self._refuse(counts.drop_no_receive, Syndrome.OPERATION_ERROR)
         with m.Else():
-            self._admit(x, has_payload)
+            m.d.sync += x.good.eq(1)
+            m.next = "ADMIT"
 
     def _nack_if(self, condition: Any, reason: Any) -> None:
         m = self.m
@@ -304,67 +298,75 @@ class _Logic:
         # A NAK acknowledges nothing, so messages that are whole get their ACK first.
         self.m.next = "ACK"
 
-    def _admit(self, x: Fields, has_payload: Any) -> None:
-        m, s, io, packet = self.m, self.s, self.io, self.packet
-        m.d.comb += assign(io.counts, rx_admitted=1, rx_ecn=packet.ce)
-        with m.If(has_payload):
+    def _admit(self) -> None:
+        m, s, x, io, screened, psn = self.m, self.s, self.x, self.io, self.screened, self.bth.psn
+        m.d.comb += assign(io.counts, rx_admitted=1, rx_ecn=self.packet.ce)
+        with m.If(screened.has_payload):
             m.d.sync += io.placement.payload.write.eq(1)
-            self._push(Kind.WRITE, self.bth.psn)
-        with m.If(x.immediate):
-            self.stash.put(self.bth.psn)
+            self._push(Kind.WRITE, psn)
+        with m.If(screened.immediate):
+            self.stash.put(psn)
         with m.If(s.admitted.all()):
             self._tell_requestor(failed=False)
         m.d.sync += assign(
             s,
             admitted=s.admitted + 1,
-            rcvd_bytes=s.rcvd_bytes + (packet.udp_length + 40),
-            trigger_cnt=s.trigger_cnt + larger(packet.payload_length, 1024),
-            ack_owed=s.ack_owed | self.moved,
+            rcvd_bytes=s.rcvd_bytes + screened.nominal_size,
+            trigger_cnt=s.trigger_cnt + screened.weight,
+            ack_owed=s.ack_owed | x.moved,
         )
         m.d.sync += self.always_ack.eq(0)
-        m.next = "TRIGGER"
         with m.If(x.in_order):
-            self.bitmap.step_over(x.ends)
+            self.bitmap.step_over(psn, screened.ends)
         with m.Else():
-            self.bitmap.record(self.bth.psn, x.ends)
-            with m.If(self.moved):
-                m.next = "ADVANCE"
+            self.bitmap.record(psn, screened.ends)
+        with m.If(x.moved & ~x.in_order):
+            m.next = "ADVANCE_CLEAR"
+        with m.Elif(x.moved & x.stashing):
+            m.next = "STASH_READ"
+        with m.Elif(screened.asks | x.triggered):
+            m.next = "TRIGGER"
+        with m.Else():
+            self.bitmap.note_silent(psn, x.moved)
+            self.engine.finish()
 
-    def _trigger_steps(self) -> None:
-        m, s, bth, first = self.m, self.s, self.bth, self.stash.first
-        stash_checked = Signal()
-        with m.State("TRIGGER"):
-            self.bitmap.count_messages()
-            with m.If(self.stash.first_held & ~stash_checked):
-                m.next = "STASH_WAIT"
-            with m.Else():
-                whole = named(m, s.cack_psn == s.max_rcv)
-                asked = bth.ack_req | bth.rtx | self.packet.ce | s.ack_wanted & whole
-                m.d.sync += s.ack_wanted.eq((s.ack_wanted | bth.ack_req) & ~whole)
-                m.d.sync += stash_checked.eq(0)
-                with m.If(asked | (s.trigger_cnt > self.options.sack_threshold)):
-                    m.next = "SLICE"
-                with m.Else():
-                    self.bitmap.note_silent(bth.psn, self.moved)
-                    self.engine.finish()
-        with m.State("STASH_WAIT"):
-            m.next = "STASH"
+    def _after_advance(self) -> None:
+        with self.m.If(self.x.stashing):
+            self.m.next = "STASH_READ"
+        with self.m.Else():
+            self.m.next = "TRIGGER"
+
+    def _stash_steps(self) -> None:
+        m, s, first = self.m, self.s, self.stash.first
+        for step, following in pairwise(("STASH_READ", "STASH_LOAD", "STASH_TEST", "STASH")):
+            with m.State(step):
+                m.next = following
         with m.State("STASH"):
+            m.next = "TRIGGER"
             with m.If(self.stash.first_due):
                 self._push(Kind.RECEIVE, first.psn)
                 receive = self.entry.body.receive
                 m.d.sync += assign(receive, cq=self.options.cq, index=s.rqmsn - 1)
                 m.d.sync += copy(receive, first, ("value", "length"))
                 self.stash.release_first()
+                m.next = "STASH_READ"
+
+    def _trigger_step(self) -> None:
+        m, s, x = self.m, self.s, self.x
+        with m.State("TRIGGER"):
+            whole = named(m, s.ooo_count == 0)
+            m.d.sync += s.ack_wanted.eq((s.ack_wanted | self.bth.ack_req) & ~whole)
+            with m.If(self.screened.asks | x.triggered | s.ack_wanted & whole):
+                m.next = "SLICE"
             with m.Else():
-                m.d.sync += stash_checked.eq(1)
-            m.next = "TRIGGER"
+                self.bitmap.note_silent_advance()
+                self.engine.finish()
 
     def _reply_steps(self) -> None:
         m, s, bth, packet, body = self.m, self.s, self.bth, self.packet, self.entry.body
         self.bitmap.slice_steps(then="SACK")
         with m.State("SACK"):
-            probe = bth.opcode == Opcode.PROBE
+            probe = self.screened.probe
             self._push(Kind.SACK, Mux(probe, 0, s.cack_psn))
             m.d.sync += assign(
                 body.sack,

@@ -1,5 +1,6 @@
 """Which PSNs have arrived, and which 64 of them the next SACK reports."""
 
+from collections.abc import Callable
 from typing import Any
 
 from amaranth.hdl import Cat, Module, Mux, Signal, signed
@@ -7,8 +8,9 @@ from amaranth.lib import data
 
 from mrc_driver.config import NicConfig
 from mrc_rtl.lib.bits import count_ones, first_set, from_bit, named
-from mrc_rtl.lib.block import view
+from mrc_rtl.lib.block import Fields, assign, view
 from mrc_rtl.lib.ram import Ram
+from mrc_rtl.lib.sequencer import Sequencer
 from mrc_rtl.serial import at_least_zero, near_before
 
 WORD = 32
@@ -23,20 +25,40 @@ class SackBitmap:
     The methods add logic to the step that calls them; those named `*_steps` define steps.
     """
 
-    def __init__(self, m: Module, config: NicConfig, s: Any, context: Signal) -> None:
-        self._m, self._s = m, s
+    def __init__(self, m: Module, config: NicConfig, engine: Sequencer, next_psn: Any) -> None:
+        """`next_psn` is that of the request about to be loaded."""
+        self._m, self._s, self._context = m, engine.s, engine.context
         self._index = Signal(range(config.mpr // WORD), name="word_index")
         self._address = Signal.like(self._index, name="word_address")
-        self._context = context
         self._ram = Ram(m, "bitmap", _BITS, config.qps * config.mpr // WORD)
-        self._stored = self._ram.read(Cat(self._address, context))
+        first = next_psn[5:][: len(self._index)]
+        self._stored = self._ram.read(
+            Mux(engine.between, Cat(first, engine.next_context), Cat(self._address, engine.context))
+        )
         self._word = view(_BITS, "word")
-        self._bit = Signal(WORD, name="psn_bit", reset_less=True)
-        self._ends = Signal(WORD, name="run_ends")
+        words = dict.fromkeys(("bit", "ahead", "gaps", "run"), WORD)
+        flags = dict.fromkeys(("to_end", "above_max", "above_low", "below_low", "counting"), 1)
+        self._x = x = Fields("run", {**words, **flags, "start": 5, "length": 6, "ends": 10})
         self.seen = Signal()
         self.sack_offset = Signal(16)
         self.sack_bitmap = Signal(SLICE)
         m.d.comb += self._address.eq(self._index)
+        with m.If(engine.load):
+            m.d.sync += assign(
+                x, bit=1 << next_psn[:5], ahead=from_bit(next_psn[:5], WORD), start=next_psn
+            )
+            m.d.sync += self._index.eq(first)
+
+        # The run of arrived PSNs from `start` on, a cycle after `gaps`.
+        m.d.sync += assign(
+            x,
+            run=x.ahead & ~x.gaps & (x.gaps - 1),
+            length=Mux(x.gaps.any(), first_set(m, x.gaps), WORD) - x.start,
+            to_end=~x.gaps.any(),
+            counting=0,
+        )
+        with m.If(x.counting):
+            m.d.sync += self._s.msn.eq(self._s.msn + x.ends[:5] + x.ends[5:])
 
     def _write(self, value: Any) -> None:
         self._ram.write(Cat(self._index, self._context), value)
@@ -54,73 +76,64 @@ class SackBitmap:
             with m.If(self._index.all()):
                 m.next = then
 
-    def look_up(self, psn: Any) -> None:
-        """Then `test` in the next step, and `seen` is valid in the one after."""
-        self._m.d.comb += self._address.eq(psn[5:])
-        self._m.d.sync += [self._index.eq(psn[5:]), self._bit.eq(1 << psn[:5])]
-
-    def test(self) -> None:
-        stored = self._stored
-        self._m.d.sync += [self._word.eq(stored), self.seen.eq((stored.arrived & self._bit).any())]
+    def locate(self, psn: Any) -> None:
+        """In a request's first step. `seen` is valid from the next."""
+        m, s, x, stored = self._m, self._s, self._x, self._stored
+        m.d.sync += [self._word.eq(stored), self.seen.eq((stored.arrived & x.bit).any())]
+        m.d.sync += assign(
+            x,
+            gaps=~stored.arrived & ~x.bit & x.ahead,
+            above_max=near_before(s.max_rcv, psn),
+            above_low=near_before(s.low, psn),
+            below_low=near_before(psn, s.low),
+        )
 
     def record(self, psn: Any, ends_message: Any) -> None:
-        """If `psn` is cack_psn + 1, ADVANCE must follow."""
-        m, s = self._m, self._s
-        word = named(m, self._word.as_value() | Cat(self._bit, Mux(ends_message, self._bit, 0)))
+        """If `psn` is cack_psn + 1, ADVANCE_CLEAR must follow."""
+        m, s, bit = self._m, self._s, self._x.bit
+        word = named(m, self._word.as_value() | Cat(bit, Mux(ends_message, bit, 0)))
         self._write(word)
         m.d.sync += [self._word.eq(word), s.ooo_count.eq(s.ooo_count + 1)]
-        with m.If(near_before(s.max_rcv, psn)):
+        with m.If(self._x.above_max):
             m.d.sync += s.max_rcv.eq(psn)
 
-    def step_over(self, ends_message: Any) -> None:
+    def step_over(self, psn: Any, ends_message: Any) -> None:
         """In place of `record`, for cack_psn + 1 when nothing is held above it."""
         s = self._s
-        self._m.d.sync += [s.cack_psn.eq(s.cack_psn + 1), s.max_rcv.eq(s.cack_psn + 1)]
-        self._m.d.sync += s.msn.eq(s.msn + ends_message)
+        self._m.d.sync += assign(s, cack_psn=psn, max_rcv=psn, msn=s.msn + ends_message)
 
-    def advance_steps(self, then: str) -> None:
-        """Move cack_psn over the run of arrived PSNs, a word per lap."""
-        m, s, word = self._m, self._s, self._word
-        start, stop = Signal(5, name="run_start"), Signal(6, name="run_stop")
-        run = Signal(WORD, reset_less=True)
-        with m.State("ADVANCE"):
-            first = named(m, s.cack_psn[:5] + 1, 5)
-            ahead = named(m, from_bit(first, WORD))
-            gaps = named(m, ~word.arrived & ahead)
-            m.d.sync += [
-                start.eq(first),
-                stop.eq(Mux(gaps.any(), first_set(m, gaps), WORD)),
-                run.eq(ahead & ~gaps & (gaps - 1)),
-            ]
-            m.next = "ADVANCE_CLEAR"
+    def advance_steps(self, then: Callable[[], None]) -> None:
+        """Move cack_psn over the run, a word per lap. `msn` follows one step later."""
+        m, s, x, word = self._m, self._s, self._x, self._word
         with m.State("ADVANCE_CLEAR"):
-            length = named(m, stop - start, 6)
-            self._write(word.as_value() & ~run.replicate(2))
-            m.d.sync += [s.cack_psn.eq(s.cack_psn + length), s.ooo_count.eq(s.ooo_count - length)]
-            m.d.sync += self._ends.eq(word.ends_message & run)
-            m.next = then
-            with m.If(stop == WORD):
+            self._write(word.as_value() & ~x.run.replicate(2))
+            m.d.sync += assign(s, cack_psn=s.cack_psn + x.length, ooo_count=s.ooo_count - x.length)
+            ends = named(m, word.ends_message & x.run)
+            counts = (named(m, count_ones(ends.word_select(n, 16)), 5) for n in range(2))
+            m.d.sync += assign(x, ends=Cat(counts), counting=1)
+            with m.If(x.to_end):
                 m.d.comb += self._address.eq(self._index + 1)
                 m.d.sync += self._index.eq(self._index + 1)
                 m.next = "ADVANCE_NEXT"
+            with m.Else():
+                then()
         with m.State("ADVANCE_NEXT"):
             m.d.sync += word.eq(self._stored)
-            self.count_messages()
-            m.next = "ADVANCE"
+            m.d.sync += assign(x, gaps=~self._stored.arrived, ahead=-1, start=0)
+            m.next = "ADVANCE_RUN"
+        with m.State("ADVANCE_RUN"):
+            m.next = "ADVANCE_CLEAR"
 
-    def count_messages(self) -> None:
-        """Add the messages that the last lap passed. Belongs in the step after ADVANCE_CLEAR."""
-        ends = self._ends
-        self._m.d.sync += [self._s.msn.eq(self._s.msn + count_ones(ends)), ends.eq(0)]
-
-    def note_silent(self, psn: Any, cack_moved: Any) -> None:
+    def note_silent(self, psn: Any, in_order: Any) -> None:
         """A packet caused no SACK: make sure that a later one covers it."""
+        with self._m.If(Mux(in_order, self._x.above_low, self._x.below_low)):
+            self._m.d.sync += self._s.low.eq(psn)
+
+    def note_silent_advance(self) -> None:
+        """The same, some steps after the packet moved cack_psn."""
         m, s = self._m, self._s
-        with m.If(cack_moved):
-            with m.If(near_before(s.low, s.cack_psn)):
-                m.d.sync += s.low.eq(s.cack_psn)
-        with m.Elif(near_before(psn, s.low)):
-            m.d.sync += s.low.eq(psn)
+        with m.If(near_before(s.low, s.cack_psn)):
+            m.d.sync += s.low.eq(s.cack_psn)
 
     def slice_steps(self, then: str) -> None:
         """From SLICE on; `sack_offset` and `sack_bitmap` are valid in `then`."""
@@ -132,6 +145,9 @@ class SackBitmap:
             m.d.sync += offset.eq(at_least_zero((s.low - s.cack_psn)[:16]))
             m.d.sync += latest.eq(s.max_rcv - s.cack_psn - SLICE)
             m.next = "SLICE_CLAMP"
+            with m.If(s.ooo_count == 0):  # the ring is empty
+                m.d.sync += [offset.eq(0), self.sack_bitmap.eq(1), s.low.eq(s.cack_psn + SLICE)]
+                m.next = then
         with m.State("SLICE_CLAMP"):
             with m.If(offset >= latest):
                 m.d.sync += offset.eq(at_least_zero(latest))

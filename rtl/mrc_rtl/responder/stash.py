@@ -26,13 +26,18 @@ class Stash:
         self._ram = Ram(m, "stash", _IMMEDIATE, config.stash)
         self.first = view(_IMMEDIATE, "first_immediate")
         """The entry of `s.rqmsn`, two cycles after either changed."""
-        self.first_held = s.stashed.bit_select(s.rqmsn[:5], 1)
-        self.first_due = ~near_before(s.cack_psn, self.first.psn)
-        ahead, available = Signal(16), Signal(16)
-        self.fits, self.has_receive = Signal(name="stash_fits"), Signal()
+        self.first_due = Signal()
+        """A cycle later still: it is held, and all up to it has arrived."""
+        ahead = Signal(16)
+        available = Signal(16)
+        self.fits = Signal(name="stash_fits")
+        self.has_receive = Signal()
         """Of the request, two cycles after its load."""
         m.d.sync += [
             self.first.eq(self._ram.read(self._address(s.rqmsn))),
+            self.first_due.eq(
+                s.stashed.bit_select(s.rqmsn[:5], 1) & ~near_before(s.cack_psn, self.first.psn)
+            ),
             ahead.eq(write.rqmsn - s.rqmsn),
             available.eq(s.receives_posted - s.rqmsn + 1),
             self.fits.eq((ahead < options.max_wimm) & (ahead < MAX_WIMM)),

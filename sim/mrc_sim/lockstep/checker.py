@@ -13,6 +13,7 @@ from mrc_golden.congestion.slot import Algorithm
 from mrc_golden.requestor import sending, timers
 from mrc_golden.serial import due
 from mrc_golden.shared import IllegalStep
+from mrc_sim.lockstep.banks import bring_forward
 from mrc_sim.lockstep.inputs import SLACK, Clock, History
 from mrc_sim.lockstep.pins import Difference, Pins, expect
 from mrc_sim.lockstep.states import requestor_state, responder_state
@@ -66,6 +67,8 @@ class Checker:
         self._recent: deque[Record] = deque(maxlen=12)
         self._cycle = 0
         self._last: dict[str, int] = {}
+        self._banks = config.bank_count
+        self._committed: dict[tuple[str, int], int] = {}
         self._irq = self._irq_rises = 0
         self.events = 0
 
@@ -215,7 +218,8 @@ class Checker:
 
     def _sampled(self, r: Record) -> None:
         """An engine samples its inputs after its last event, and before it commits this one."""
-        since = self._last.get(r["kind"], 0)
+        engine = r["kind"], r["context"] % self._banks if r["kind"] == "requestor" else 0
+        since, self._committed[engine] = self._committed.get(engine, 0), r["cycle"]
         self._clock.check(r["now"], since, r["cycle"])
         if "ports" in r:
             self._ports.check(r["ports"], since - SLACK)
@@ -280,6 +284,8 @@ class Checker:
                 RequestorEvent.DOORBELL: (requestor.doorbells, requestor.doorbell),
                 RequestorEvent.WQE: (requestor.ring_data, lambda: requestor.wqe(now)),
             }
+            if self._banks > 1:
+                bring_forward(self._model, event, plane, r["context"])
             context = self._take(steps, event, "requestor")
         if context is not None:
             self._compare(r, context, requestor_state(requestor.qp(context)))

@@ -164,10 +164,13 @@ class Pins:
             lane.write_failed = False
 
     def saw_ring_read(self, addr: int, data: bytes, error: int) -> None:
-        expected = hex(self._ring_reads.popleft()) if self._ring_reads else "none"
-        expect("address of a work request read", expected, hex(addr))
-        expect("length of a work request read", WQE_BYTES, len(data))
-        self.model.requestor.ring_data.append(None if error else data)
+        if not self._ring_reads:
+            raise Difference("address of a work request read", "none", hex(addr))
+        address = self._ring_reads.popleft()
+        skip = address % self._beat
+        expect("address of a work request read", hex(address - skip), hex(addr))
+        expect("length of a work request read", max(WQE_BYTES, self._beat), len(data))
+        self.model.requestor.ring_data.append(None if error else data[skip : skip + WQE_BYTES])
 
     def saw_ring_write(self, addr: int, data: bytes) -> None:
         if not self._ring_writes:

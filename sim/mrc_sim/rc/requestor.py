@@ -52,7 +52,7 @@ class Requestor:
         self._deadline_ps = NEVER
         self._alarm_set = self._failed = False
 
-    def write(self, number: int, source: Buffer, target: Buffer) -> None:
+    def write(self, number: int, source: Buffer, target: Buffer, more: bool) -> None:
         if self._failed:
             return self._complete(number, Status.WR_FLUSH_ERR)
         first = self._end

@@ -5,9 +5,18 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+)
 
 from mrc_driver.config import MAX_MESSAGE, MPR_UNIT, MTUS, NicConfig, preset
 
@@ -34,6 +43,23 @@ def _as_tuple(value: object) -> object:
 def _known_preset(name: str) -> str:
     preset(name)
     return name
+
+
+_Parameters = tuple[tuple[str, int], ...]
+
+
+def _pairs(table: object) -> object:
+    """A table as a value that cannot change. Stored scenarios have it as a list of pairs."""
+    if isinstance(table, list | tuple) and all(isinstance(pair, list | tuple) for pair in table):
+        return tuple(map(tuple, table))
+    if not isinstance(table, dict) or any(type(value) is not int for value in table.values()):
+        raise ValueError("must be a table of whole numbers, such as { qps = 4096 }")
+    return tuple(table.items())
+
+
+@lru_cache
+def _config(name: str, parameters: _Parameters) -> NicConfig:
+    return preset(name).with_settings({key: str(value) for key, value in parameters})
 
 
 def _known_mtu(mtu: int) -> int:
@@ -102,6 +128,7 @@ class NicSpec(_Table):
     """The `[nic]` table. None means that the value is derived from the fabric."""
 
     preset: Annotated[str, _Word, AfterValidator(_known_preset)] = "800g"
+    parameters: Annotated[_Parameters, BeforeValidator(_pairs)] = ()
     transport: Annotated[Literal["mrc", "rc"], _Word] = "mrc"
     mtu: Annotated[int, AfterValidator(_known_mtu)] = 4096
     ip: Literal[4, 6] = 6
@@ -117,9 +144,16 @@ class NicSpec(_Table):
     host_latency_ns: _Delay = 500
     rtl_hosts: Annotated[tuple[_Host, ...], _List] = (0, 1)
 
+    @field_validator("parameters")
+    @classmethod
+    def _can_be_built(cls, parameters: _Parameters, info: ValidationInfo) -> _Parameters:
+        if "preset" in info.data:
+            _config(info.data["preset"], parameters)
+        return parameters
+
     @property
     def config(self) -> NicConfig:
-        return preset(self.preset)
+        return _config(self.preset, self.parameters)
 
 
 class FabricSpec(_Table):

@@ -14,10 +14,19 @@
 #include "trace.h"
 
 using Keep = std::remove_reference_t<decltype(Vmrc_top::m_axis_tx0_tkeep)>;
-constexpr uint64_t ALL_LANES = ~0ull >> (64 - LANES);
+using Lanes = unsigned __int128;
+constexpr Lanes ALL_LANES = ~Lanes(0) >> (128 - LANES);
 constexpr int INCR = 1, PAGE_BYTES = 4096, WIRE_OVERHEAD = 24, RING = -1;
 // Clearing the largest tables after reset takes some 16,000 cycles.
 constexpr int64_t REGISTER_TIMEOUT_CYCLES = 100000;
+
+Lanes lanes_of(const Keep& pins) {
+    Lanes lanes = 0;
+    std::memcpy(&lanes, &pins, sizeof pins);
+    return lanes;
+}
+
+int count(Lanes lanes) { return __builtin_popcountll(lanes) + __builtin_popcountll(lanes >> 64); }
 
 struct Violation : std::runtime_error {
     using std::runtime_error::runtime_error;
@@ -220,14 +229,14 @@ struct Memory {
     }
 
     void take_beat() {
-        if (const uint64_t strobes = wstrb) {
-            const int low = __builtin_ctzll(strobes);
+        if (const Lanes strobes = lanes_of(wstrb)) {
+            const int low = count(~strobes & (strobes - 1));
             const size_t at = body.data.size() + low;
-            const uint64_t run = strobes >> low;
+            const Lanes run = strobes >> low;
             if (!body.strobed) body.first = at;
             if (run & (run + 1) || at != body.first + body.strobed)
                 throw broken("has a hole in its strobes");
-            body.strobed += __builtin_popcountll(run);
+            body.strobed += count(run);
         }
         body.data.append(static_cast<const char*>(wdata), LANES);
         if (wlast) bodies.push_back(std::exchange(body, {}));
@@ -274,7 +283,8 @@ struct Mac {
         // What a MAC leaves in the lanes beyond a frame's end is anyone's guess.
         std::memset(rx.data, 0xEE, LANES);
         std::memcpy(rx.data, &frame[arrived_at], size);
-        rx.keep = ALL_LANES >> (LANES - size);
+        const Lanes keep = ALL_LANES >> (LANES - size);
+        std::memcpy(static_cast<void*>(&rx.keep), &keep, sizeof rx.keep);
         rx.last = left <= LANES;
         rx.user = rx.last && bad;
     }
@@ -299,11 +309,11 @@ struct Mac {
         if (tx.valid && tx_gate.until > clock.cycle) site.active = clock.cycle;
         if (!tx.valid || !tx.ready) return;
         site.active = clock.cycle;
-        const uint64_t keep = tx.keep;
+        const Lanes keep = lanes_of(tx.keep);
         if (keep != ALL_LANES && !(tx.last && keep && !(keep & (keep + 1))))
             throw broken("keep leaves a hole in the frame");
         if (sending.empty()) start_ps = std::max(clock.now_ps(), free_ps);
-        sending.append(static_cast<const char*>(tx.data), __builtin_popcountll(keep));
+        sending.append(static_cast<const char*>(tx.data), count(keep));
         int64_t due_ps = start_ps + int64_t(sending.size() * clock.ps_per_byte);
         if (tx.last) {
             if (tx.user) throw broken("tuser marks the NIC's own frame as bad");

@@ -62,14 +62,14 @@ def _conditional(function: re.Match[str]) -> str:
 
 
 def _shared_code(verilog: str, ports: dict[str, list[tuple[str, str, str]]], planes: int) -> str:
-    """One copy of the code for a module that every plane has.
+    """One copy of the code for a module that every plane has, and for the banks.
 
     Verilator merges the instances' code only if it is equal, and it is not if it reads the
     parent's signals. It leaves an input alone that C++ might write.
     """
     lines = ["`verilator_config"]
     for module, count in Counter(re.findall(r"^  (mrc_nic_\w+) \S+ +\($", verilog, re.M)).items():
-        if count == planes > 1:
+        if count == planes > 1 or (count > 1 and module == "mrc_nic_bank"):
             lines.append(f'no_inline -module "{module}"')
             lines += [
                 f'public_flat_rw -module "{module}" -var "{name}"'

@@ -1,0 +1,40 @@
+"""The quick check of area and depth. `benchmarks/fpga.py` has the large presets."""
+
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from mrc_cli.main import app
+
+MOST_LUTS = 30_000  # a tenth above the measured size
+
+
+def test_tiny_keeps_its_area_and_depth(tmp_path):
+    done = CliRunner().invoke(app, ["synth", "--preset", "tiny", "--out", str(tmp_path / "a b")])
+    assert done.exit_code == 0, done.output
+    report = json.loads((tmp_path / "a b" / "synth.json").read_text())
+    assert 10_000 < report["luts"] <= MOST_LUTS
+    assert 4 <= report["logic_levels"] <= 8, report["paths"][0]
+    assert report["luts"] == sum(block["luts"] for block in report["blocks"])
+    assert report["ffs"] > 10_000
+    assert report["ram_bits"] > 4 * 8 * 16384  # the lanes' buffers
+    assert "fmax_mhz" not in report
+    assert "rx_lane x 2" in done.output
+    assert report["paths"][0]["end"] in done.output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "says"),
+    [
+        (["--seeds", "2"], "--seeds needs --family ecp5"),
+        (["--family", "ECP5", "--seeds", "99"], "from 0 to 16"),
+        (["--preset", "tiny", "--set", "banks=4"], "banks must be at most 2"),
+        (["--preset", "800g", "--family", "ecp5"], "does not fit"),
+    ],
+)
+def test_what_cannot_work_is_refused_at_once(tmp_path, arguments, says):
+    done = CliRunner().invoke(app, ["synth", *arguments, "--out", str(tmp_path)])
+    assert done.exit_code == 2
+    assert says in done.output
+    assert not list(tmp_path.iterdir())

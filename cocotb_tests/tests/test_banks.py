@@ -1,0 +1,57 @@
+"""A requestor of several banks must look like one engine from outside."""
+
+import random
+
+import pytest
+from wire_tools import MTU, all_succeed, counters, frames, parse, quick
+
+from mrc_driver import Status
+
+# Few slots, so that the QPs of a bank must wait for each other's.
+BANKS = {"parameters": {"banks": 4, "pages": 64, "wqes": 32}}
+NOISY = {"loss": 0.05, "duplicate": 0.02, "jitter_ns": 500}
+
+
+@pytest.mark.parametrize("seed", range(2))
+@quick(nic=BANKS, fabric=NOISY, stalls=0.1)
+def test_all_banks_complete_their_work_under_loss(net, seed):
+    rng = random.Random(seed)
+    ends = [end for _ in range(9) for end in net.connect(ev_events=True)]
+    for _ in range(150):
+        net.write(rng.choice(ends), rng.choice([0, 64, rng.randrange(8 * MTU)]))
+    assert set(net.wait(limit_us=5000)) == {Status.SUCCESS}
+
+
+@quick(nic=BANKS)
+def test_counters_lose_nothing_when_banks_count_at_once(net):
+    ends = [net.connect()[0] for _ in range(8)]
+    for end in ends * 10:
+        net.write(end, 2 * MTU)
+    assert all_succeed(net)
+    assert counters(ends[0])["tx_packets"] == 160
+
+
+@quick(nic=BANKS)
+def test_a_reset_in_one_bank_leaves_the_others_alone(net):
+    ends = [net.connect()[0] for _ in range(5)]
+    for _ in range(6):
+        net.write(ends[0], 4 * MTU).checked = False
+    others = [net.write(end, 4 * MTU) for end in ends[1:] * 6]
+    ends[0].qp.reset()
+    ends[0].waiting.clear()
+    assert set(net.wait(*others)) == {Status.SUCCESS}
+
+
+@quick()
+def test_a_batch_of_short_writes_asks_for_few_replies(net):
+    a, _ = net.connect()
+    message = net.message(a, 64)
+    for _ in range(40):
+        a.qp.post_write(
+            message.sges, message.remote_address, message.r_key, signalled=False, more=True
+        )
+    assert net.wait(net.write(a, 64)) == [Status.SUCCESS]
+    asks = [parse(net, frame).ack_req for frame in frames(net, "data")]
+    assert len(asks) == 41
+    assert asks[-1]
+    assert sum(asks) < 20
