@@ -86,7 +86,11 @@ def coverage(
     """Measure the test plan, the Verilog's lines and toggles, and the model's branches."""
     with one_message():
         make_folder(out)
-        met = cover.report(cover.measure(suite.suite(seeds), suite.on_build("100g", 8), out))
+        met = cover.report(
+            cover.measure(
+                suite.suite(seeds), suite.on_build("drawn1", 8) + suite.on_build("100g", 8), out
+            )
+        )
     print(f"What was missed is listed in {out}")
     raise typer.Exit(0 if met else FAILED)
 
@@ -103,6 +107,32 @@ def mutate(
         make_folder(out)
         met = mutation.report(mutation.measure(suite.suite(seeds), mutants, seed, out))
     raise typer.Exit(0 if met else FAILED)
+
+
+@app.command()
+def prove(
+    names: Annotated[list[str] | None, typer.Argument(help="Left out: all.")] = None,
+    depth: Annotated[int | None, typer.Option(min=1, help="Instead of each one's own.")] = None,
+    out: Out = Path("out/prove"),
+) -> None:
+    """Run the formal proofs, and the covers which show that they are not empty."""
+    from verification.formal import solver
+    from verification.formal.proofs import PROOFS
+
+    if unknown := set(names or ()) - set(PROOFS):
+        stop(f"there is no proof {unknown.pop()!r}; choose from {', '.join(PROOFS)}", BAD_INPUT)
+    failures = 0
+    with one_message():
+        for name in names or PROOFS:
+            began = sum(os.times()[:4])
+            claim, failure = solver.prove(PROOFS[name], out / name, depth)
+            how = "by induction" if claim.induction else f"for {depth or claim.depth} cycles"
+            verdict = f"FAILED in {failure} (see {out / name})" if failure else f"holds {how}"
+            print(
+                f"{name}: {claim.says}: {verdict}; {sum(os.times()[:4]) - began:.0f} s", flush=True
+            )
+            failures += bool(failure)
+    raise typer.Exit(FAILED if failures else 0)
 
 
 if __name__ == "__main__":

@@ -104,6 +104,7 @@ def disguised(rng: random.Random, hosts: int) -> Iterator[None]:
     def open_nic(device: object, **options: object) -> Nic:
         own = {"p_key": rng.getrandbits(16), "hop_limit": rng.getrandbits(8)}
         own |= {"nack_out_of_window": rng.getrandbits(1), "penalty_gain": rng.getrandbits(2)}
+        own["coalesce"] = rng.getrandbits(1)
         if rng.random() < 0.5:
             own["penalty_start"] = rng.getrandbits(rng.choice([2, 4, 16]))
         return Nic(device, settings=shared | own, **options)  # type: ignore[arg-type]

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from mrc_driver import PRESETS, NicConfig
+from mrc_driver import NicConfig
 from mrc_driver.config import MTUS
 from mrc_sim.errors import InputError
 from mrc_sim.scenario import Scenario, parse_scenario
@@ -32,15 +32,17 @@ ACTIONS = {
 }
 """The methods of `Exercise` that a case draws from, with their usual weights."""
 
-_PRESET_WEIGHTS = {"tiny": 60, "100g": 4, "800g": 1}
-_DRAWN_SHAPES = ((1, 128, 12), (4, 64, 8), (2, 256, 8))  # planes, data_width and weight
+_PRESET_WEIGHTS = {"tiny": 56, "100g": 3, "800g": 1, "1600g": 1}
+_DRAWN_SHAPES = ((1, 128, 1, 14), (4, 64, 4, 12), (2, 256, 2, 10))
+"""Planes, data_width, banks and weight."""
 
 
 @cache
-def builds() -> dict[str, tuple[NicConfig, int]]:
-    """The configurations and their weights. Each takes minutes to compile, so they are few."""
-    pool = {name: (PRESETS[name], weight) for name, weight in _PRESET_WEIGHTS.items()}
-    for number, (planes, width, weight) in enumerate(_DRAWN_SHAPES):
+def builds() -> dict[str, tuple[dict[str, Any], int]]:
+    """Keys of a scenario's `nic`, and their weight. Each takes minutes to compile, so few."""
+    pool: dict[str, tuple[dict[str, Any], int]]
+    pool = {name: ({"preset": name}, weight) for name, weight in _PRESET_WEIGHTS.items()}
+    for number, (planes, width, banks, weight) in enumerate(_DRAWN_SHAPES):
         rng = random.Random(f"build {number}")
 
         def size(low: int, high: int, rng: random.Random = rng, least: bool = not number) -> int:
@@ -48,33 +50,33 @@ def builds() -> dict[str, tuple[NicConfig, int]]:
             return 1 << (low if least else rng.randint(low, high))
 
         mpr = size(7, 10)
-        config = NicConfig(
-            planes=planes,
-            data_width=width,
-            link_gbps=width // 8,
-            clock_mhz=rng.randint(130, 260),
-            qps=size(2, 7),
-            mpr=mpr,
-            evs=planes * size(1, 6),
-            profiles=size(1, 4),
-            mrs=size(1, 8),
-            cqs=size(1, 6),
-            wqes=size(3, 7),
-            pages=mpr // 8 * size(0, 2),
-            stash=size(5, 9),
-            tx_buffer=size(14, 16),
-            rx_buffer=size(14, 16),
-        )
-        pool[f"drawn{number}"] = (config, weight)
+        parameters = {
+            "planes": planes,
+            "data_width": width,
+            "banks": banks,
+            "link_gbps": width // 8,
+            "clock_mhz": rng.randint(130, 260),
+            "qps": banks * size(2, 5),
+            "mpr": mpr,
+            "evs": planes * size(1, 6),
+            "profiles": size(1, 4),
+            "mrs": size(1, 8),
+            "cqs": size(1, 6),
+            "wqes": banks * size(3, 5),
+            "pages": banks * mpr // 8 * size(0, 1),
+            "stash": size(5, 9),
+            "tx_buffer": size(14, 16),
+            "rx_buffer": size(14, 16),
+        }
+        pool[f"drawn{number}"] = ({"preset": "tiny", "parameters": parameters}, weight)
     return pool
 
 
 @dataclass(frozen=True)
 class Case:
-    """`tables` are a scenario's, but that `build` stands in for its preset."""
+    """A scenario with no flows, and what is done on it instead."""
 
     seed: int
-    build: NicConfig
     tables: dict[str, Any]
     stalls: float = 0
     """The share of cycles in which each bus channel pauses."""
@@ -85,14 +87,15 @@ class Case:
     """These two: the share of data frames that the fabric marks and trims, whatever its load."""
 
     def scenario(self) -> Scenario:
-        # A scenario knows its build only by name.
-        PRESETS[name := f"build{abs(hash(self.build))}"] = self.build
-        nic = {**self.tables.get("nic", {}), "preset": name}
-        return parse_scenario({**self.tables, "seed": self.seed, "nic": nic})
+        return parse_scenario({**self.tables, "seed": self.seed})
+
+    @property
+    def build(self) -> NicConfig:
+        return self.scenario().nic.config
 
     def save(self, path: Path) -> None:
-        own = {k: v for k, v in asdict(self).items() if k not in ("seed", "tables", "build")}
-        tables = {"build": asdict(self.build), "stimulus": own, **self.tables}
+        own = {k: v for k, v in asdict(self).items() if k not in ("seed", "tables")}
+        tables = {**self.tables, "stimulus": own}
         lines = [f"# python -m verification replay {path}", f"seed = {self.seed}"]
         for name, table in tables.items():
             for entry in table if isinstance(table, list) else [table]:
@@ -104,8 +107,8 @@ class Case:
     def load(cls, path: Path) -> Case:
         try:
             tables = tomllib.loads(path.read_text())
-            seed, build, own = (tables.pop(key) for key in ("seed", "build", "stimulus"))
-            return cls(seed, NicConfig(**build), tables, **own)
+            seed, own = tables.pop("seed"), tables.pop("stimulus")
+            return cls(seed, tables, **own)
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path} is not a saved case: {error!r}") from None
 
@@ -120,13 +123,14 @@ def draw(seed: int, build: str | None = None) -> Case:
     """With `build`, on that one of `builds()`."""
     rng = random.Random(f"case {seed}")
     name = rng.choices(list(builds()), [weight for _, weight in builds().values()])[0]
-    config = builds()[build or name][0]
+    chosen = builds()[build or name][0]
+    config = parse_scenario({"nic": chosen}).nic.config
     hosts, routing = rng.choice([2, 2, 2, 3]), rng.choice(["ecmp", "ecmp", "structured", "srv6"])
 
     def sometimes(most: float) -> float:
         return round(most * rng.random() ** 2, 4) * (rng.random() < 0.6)
 
-    nic = {
+    nic = chosen | {
         "mtu": rng.choices(MTUS, [12, 3, 2, 1, 1])[0],
         "ip": rng.choice([4, 6]),
         "evs": config.planes * rng.randint(1, min(config.evs_per_plane, 256 // config.planes**2)),
@@ -150,7 +154,6 @@ def draw(seed: int, build: str | None = None) -> Case:
     actions = {name: weight * rng.choice([0, 1, 1, 3]) for name, weight in ACTIONS.items()}
     return Case(
         seed,
-        config,
         {"nic": nic, "fabric": fabric, "fault": faults},
         stalls=sometimes(0.3),
         actions=actions | {"write": ACTIONS["write"]},

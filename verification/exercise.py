@@ -28,7 +28,7 @@ from verification.links import Link, Window, sound_options, wild_options
 
 _SANDBOX_BYTES = 1 << 16
 _RECEIVES = 64
-_LIMIT_US = 3000
+_LIMIT_US_PER_STEP = 75
 _VERDICT_COUNTERS = list(registers.COUNTERS)[: len(Verdict)]
 
 
@@ -355,7 +355,7 @@ class Exercise:
         for end in (end for link in self._links if link.sound for end in link.ends):
             # A forged or lost port status may have left the QP a plane that is down.
             end.host.nic.controller.forget_peer_ports(end.peer.qp.address(self._scenario.nic.ip).ip)
-        statuses = net.wait(limit_us=_LIMIT_US)
+        statuses = net.wait(limit_us=_LIMIT_US_PER_STEP * max(self._case.steps, 8))
         if set(statuses) - {Status.SUCCESS}:
             raise AssertionError(f"messages on sound QPs ended with {set(statuses)}")
         self.counts["messages"] += len(statuses)

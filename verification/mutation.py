@@ -27,7 +27,6 @@ from verification.suite import CONFIG, Check
 
 REASONS = Path(__file__).with_name("survivors.toml")
 TARGET = 0.95
-_SINGLY = 2  # checks that each mutant runs alone, since most fail at once
 _COMPARED = 12  # checks whose traces show whether a survivor moves anything by a cycle
 _CHECK_S = 300
 
@@ -95,7 +94,8 @@ def measure(checks: list[Check], count: int, seed: int, out: Path) -> list[dict[
     fates = {m: ("dead", "no path leads from it to a port") for m in drawn if m.dead}
     alive = [m for m in drawn if not m.dead]
     for n, check in enumerate(checks):
-        for group in [[m] for m in alive] if n < _SINGLY else [alive.copy()]:
+        # Most fail the first check, so there each runs alone.
+        for group in [[m] for m in alive] if n == 0 else [alive.copy()]:
             for mutant, outcome in runner.culprits(check, group, lambda found: found.failure):
                 reference(check)
                 fates[mutant] = "caught", f"{check.name}: {outcome.failure}"

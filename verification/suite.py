@@ -31,8 +31,11 @@ class Check:
 
 
 def suite(seeds: int) -> list[Check]:
+    """The first is short and plain, for faults that show at once."""
+    plain = {"nic": {"preset": "tiny", "mtu": 256}, "fabric": {"link_delay_ns": 50, "loss": 0.03}}
+    first = Check("a short case", partial(run_case, cases.Case(0, plain, steps=8)))
     drawn = (cases.draw(seed, "tiny") for seed in range(seeds))
-    return [*(Check(f"seed {c.seed}", partial(run_case, c)) for c in drawn), *directed()]
+    return [first, *(Check(f"seed {c.seed}", partial(run_case, c)) for c in drawn), *directed()]
 
 
 def on_build(name: str, seeds: int) -> list[Check]:

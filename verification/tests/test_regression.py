@@ -45,7 +45,7 @@ def test_a_write_outside_every_region_is_caught_without_the_model(tmp_path):
 
 
 def test_cover_points_come_from_what_a_trace_holds(tmp_path):
-    quiet = {"nic": {"mtu": 256, "rtl_hosts": [0]}}
+    quiet = {"nic": {"preset": "tiny", "mtu": 256, "rtl_hosts": [0]}}
     case = replace(cases.draw(1, "tiny"), tables=quiet, actions={"write": 1}, marks=0, trims=0)
     regression.run_case(case, tmp_path)
     points = sample(tmp_path / "host0.trace.jsonl")

@@ -1,0 +1,1 @@
+"""Proofs about the RTL's own blocks, with Yosys, smtbmc and Yices."""

@@ -1,0 +1,32 @@
+"""The quick proofs hold, and fail on a block with a fault in it."""
+
+import pytest
+
+from verification.formal import library, solver
+from verification.formal.proofs import PROOFS
+
+
+@pytest.mark.parametrize("name", ["pool", "forwarding", "region", "bursts"])
+def test_it_holds(tmp_path, name):
+    assert solver.prove(PROOFS[name], tmp_path)[1] is None
+
+
+def test_a_pool_that_loses_an_entry_fails(tmp_path, monkeypatch):
+    class Leaky(library.FreeList):
+        def elaborate(self, platform):
+            m = super().elaborate(platform)
+            with m.If(self.give.payload == 2):
+                m.d.comb += m.submodules.used.i.valid.eq(0)
+            return m
+
+    monkeypatch.setattr(library, "FreeList", Leaky)
+    assert "is_in_one_place" in solver.prove(library.pool, tmp_path)[1]
+
+
+def test_a_proof_whose_assumptions_rule_out_its_cover_fails(tmp_path):
+    def idle():
+        harness, claim = library.pool()
+        harness.assume(~harness.block.take.ready)
+        return harness, claim
+
+    assert solver.prove(idle, tmp_path)[1].startswith("cover")
