@@ -59,3 +59,9 @@ targets: $(READY)
 .PHONY: experiments
 experiments: $(READY)
 	$(RUN) python benchmarks/experiments.py
+
+# The figures of docs/verification.md, which says how long each takes. ARGS are their options.
+VERIFY := regress bad-frames coverage mutate prove check-speed
+.PHONY: $(VERIFY)
+$(VERIFY): $(READY)
+	$(RUN) python -m verification $@ $(ARGS)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import tempfile
+import time
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
@@ -10,8 +12,11 @@ from typing import Annotated
 import typer
 
 from mrc_cli.common import BAD_INPUT, FAILED, Out, one_message, stop
+from mrc_sim.conformance import check_capture
 from mrc_sim.lockstep import Mismatch
-from mrc_sim.outputs import make_folder
+from mrc_sim.outputs import CAPTURE, make_folder
+from mrc_sim.runner import simulate
+from mrc_sim.scenario import parse_scenario
 from verification import cases, cover, mutation, regression, suite
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -133,6 +138,20 @@ def prove(
             )
             failures += bool(failure)
     raise typer.Exit(FAILED if failures else 0)
+
+
+@app.command()
+def check_speed() -> None:
+    """Time `mrc check` on a lossy capture of 4 KiB packets."""
+    flow = {"src": 0, "dst": 1, "bytes": 1 << 20, "count": 40, "qps": 4}
+    scenario = parse_scenario({"fabric": {"loss": 0.01, "jitter_ns": 500}, "flow": [flow]})
+    with one_message(), tempfile.TemporaryDirectory(prefix="mrc-") as folder:
+        simulate(scenario, Path(folder), pcap=True)
+        began = time.process_time()
+        with check_capture(Path(folder, CAPTURE)) as report:
+            rate = report.frames / (time.process_time() - began)
+    print(f"{report.frames:,} frames at {rate:,.0f} a second; {report.violation_count} violations")
+    raise typer.Exit(FAILED if report.violation_count else 0)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from mrc_sim.conformance.qps import MAX_QPS, Qps, QpSummary
 from mrc_sim.conformance.rules import Finding, Needs, Readings
 
 VERSION = 1
-SORTED_FRAMES = 16_384
+SORTED_FRAMES = 4096
 """A capture of several interfaces is not written in time order. This many frames are sorted."""
 HOLES = 4
 """From this many acknowledged PSNs that it lacks, the capture is doubted and not the NIC."""

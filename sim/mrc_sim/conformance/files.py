@@ -28,6 +28,10 @@ _OTHER_COMPRESSION = {b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4", b
 _PCAP_TICK_NS = {0xA1B2C3D4: 1000, 0xA1B23C4D: 1}
 _BYTE_ORDERS = {b"\x4d\x3c\x2b\x1a": "<", b"\x1a\x2b\x3c\x4d": ">"}
 _INTERFACE, _OLD_PACKET, _SIMPLE_PACKET, _STATISTICS, _PACKET = 1, 2, 3, 5, 6
+_PACKETS = {
+    order: {_PACKET: struct.Struct(order + "5I"), _OLD_PACKET: struct.Struct(order + "H2x4I")}
+    for order in "<>"
+}
 _IF_NAME, _IF_TSRESOL, _IF_TSOFFSET = 2, 9, 14
 _EPB_FLAGS, _EPB_DROPCOUNT, _ISB_IFDROP, _ISB_OSDROP = 2, 4, 5, 7
 _OUR_INTERFACE = re.compile(rb"h\d+p\d+\.([rt])x")
@@ -60,7 +64,7 @@ class CaptureFile:
         self.dropped = False
         """The file says that its writer missed packets."""
         try:
-            self._raw = io.BufferedReader(io.FileIO(path), 1 << 20)
+            self._raw = io.BufferedReader(io.FileIO(path), 1 << 16)
             self._file: io.BufferedIOBase = self._raw
         except OSError as error:
             raise CaptureError(f"cannot read {path}: {error.strerror}") from None
@@ -149,8 +153,7 @@ class CaptureFile:
             if body[-4:] != head[4:]:
                 raise self._damaged("the two lengths of a block differ")
             if kind in (_PACKET, _OLD_PACKET):
-                form = "IIIII" if kind == _PACKET else "H2xIIII"
-                number, high, low, kept, length = struct.unpack_from(order + form, body)
+                number, high, low, kept, length = _PACKETS[order][kind].unpack_from(body)
                 if number >= len(interfaces) or 24 + kept > len(body):
                     raise self._damaged("a packet has no interface, or overruns its block")
                 on, flags = interfaces[number], 0

@@ -138,7 +138,10 @@ class Follower:
 
         offset = psn - self._base
         again = self._seen >> offset & 1
-        self._transmission(frame, psn, again)
+        if again or frame.rtx or self._trimmed >> offset:
+            self._transmission(frame, psn, again)
+        else:
+            self._shared.copies.put(self._key + psn, ((False, frame.ev, frame.stamp),))
         if frame.rtx:
             tally.resends += 1
         elif again:
@@ -147,8 +150,8 @@ class Follower:
             tally.reordered += 1
             tally.reorder_depth = max(tally.reorder_depth, self._high - psn)
         tally.marked += frame.marked
-        if frame.ev in tally.evs or len(tally.evs) < MAX_EVS:
-            tally.evs[frame.ev] = tally.evs.get(frame.ev, 0) + 1
+        if (uses := tally.evs.get(frame.ev, 0)) or len(tally.evs) < MAX_EVS:
+            tally.evs[frame.ev] = uses + 1
         if again:
             return
         tally.packets += 1
@@ -291,9 +294,10 @@ class Follower:
         self, frame: Frame, cack: int, first: int, bitmap: int, cause: int | None = None
     ) -> None:
         """All through `cack` arrived, and `bitmap` from `first` on, and `cause`."""
-        base = self._base
         if self._horizon is None:
             return
+        # All below is settled, which keeps the masks short.
+        base = max(self._base, self._horizon + 1, self._base if self._cack is None else self._cack)
         if cack > self._high + 4 * _KEPT:
             text = f"cack_psn {cack & PSN_MASK:#x} is far above any PSN sent"
             self._find(frame, "claim", text, Needs.EVERY_PACKET)
@@ -308,19 +312,22 @@ class Follower:
             mask |= bitmap << first - base if first >= base else bitmap >> base - first
         if cause is not None and cause >= base:
             mask |= 1 << cause - base
-        skip = max(self._horizon + 1 - base, 0)
-        false = (mask & ~(self._seen | self._claimed)) >> skip
-        self._claimed |= mask
+        skip = base - self._base
+        if mask := mask & ~(self._claimed >> skip):
+            self._claimed |= mask << skip
+        false = mask & ~(self._seen >> skip)
         if false:
-            lowest = base + skip + (false & -false).bit_length() - 1
+            lowest = base + (false & -false).bit_length() - 1
             more = f" and {others} more" if (others := false.bit_count() - 1) else ""
             text = f"it claims PSN {lowest & PSN_MASK:#x}{more}, which had not arrived"
             self._find(frame, "claim", text, self._needs(lowest))
 
     def _reflection(self, frame: Frame, psn: int, entropy: int) -> None:
         copies = self._copies(psn)
-        alike = [ev for rtx, ev, _ in copies if rtx == frame.rtx]
-        if entropy in alike or not copies:
+        for rtx, ev, _ in copies:
+            if ev == entropy and rtx == frame.rtx:
+                return
+        if not copies:
             return
         # There is one first transmission, but a resend may have passed unseen.
         certain = not frame.rtx and any(not rtx and stamp >= 0 for rtx, _, stamp in copies)

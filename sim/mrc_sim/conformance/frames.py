@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import zlib
 from collections import Counter
+from functools import lru_cache
 from struct import Struct
+from struct import error as StructError
 from typing import Any
 
 from mrc_driver.config import MAX_MTU, MTUS
 from mrc_golden.wire import formats as f
-from mrc_golden.wire.icrc import icrc
 from mrc_golden.wire.packets import (
     ENDPOINT_QP,
     LAST,
@@ -36,7 +37,9 @@ _RAW_IP = (12, 14, 101, 228, 229)
 _SLL_DIRECTIONS = {0: INBOUND, 4: OUTBOUND}
 _VLAN_TAGS = (0x8100, 0x88A8, 0x9100)
 _IPV6_OPTIONS = (0, f.NEXT_SRH, 60)
+_ICRC_SEED = zlib.crc32(b"\xff" * 8)
 _FCS_RESIDUE = 0x2144DF1C
+_IPV6 = Struct(">HHHBx32s")
 _UDP_BTH = Struct(">HHHHBBHII")
 _CONTROL = {
     ACK: f.AETH,
@@ -114,12 +117,15 @@ class Decoder:
             # Other opcodes on this port are plain RoCE's, or a vendor's.
             if data[udp_at + 8] & 0xE0 != 0xC0:
                 return None
-        except IndexError:
+        except (IndexError, StructError):
             self.counts["unreadable"] += len(data) < length
             return None
-        if len(data) < min(udp_at + _UDP_BTH.size, length):
-            self.counts["unreadable"] += 1
-            return None
+        head = data[udp_at : udp_at + 20]
+        if len(head) < 20:
+            if len(data) < length:
+                self.counts["unreadable"] += 1
+                return None
+            head = head.ljust(20, b"\0")
 
         frame = Frame()
         frame.number, frame.time_ns = number, time_ns
@@ -127,9 +133,7 @@ class Decoder:
         frame.findings = frame.header = ()
         frame.marked = traffic_class & 3 == f.ECN_CE
         frame.payload = frame.stamp = 0
-        port, _, udp_length, checksum, opcode, bits, p_key, qp, psn = _UDP_BTH.unpack(
-            data[udp_at : udp_at + 20].ljust(20, b"\0")
-        )
+        port, _, udp_length, checksum, opcode, bits, p_key, qp, psn = _UDP_BTH.unpack(head)
         frame.opcode, frame.qp, frame.psn = opcode, qp & 0xFFFFFF, psn & 0xFFFFFF
         frame.rtx = bool(psn >> 24 & f.RTX)
         frame.ev = port << 16 | label if self._readings.ev_swap else label << 16 | port
@@ -144,7 +148,7 @@ class Decoder:
 
         at, size = udp_at + 20, end - udp_at
         trim_nack = opcode == NACK and (len(data) <= at + 2 or data[at + 2] in _TRIMS)
-        if end > max(length, len(data)):
+        if end > length and end > len(data):
             frame.breaks("length", f"the IP length runs {end - length} bytes past the frame")
         elif size < 24 or size % 4:
             frame.breaks("length", f"{size} bytes of UDP are not whole words with a BTH and iCRC")
@@ -258,10 +262,8 @@ def _find_udp(data: bytes, at: int) -> _Found | None:
     while True:
         first = data[at]
         if first >> 4 == 6:
-            traffic_class = (first & 0xF) << 4 | data[at + 1] >> 4
-            label, hosts = data[at + 2] << 8 | data[at + 3], data[at + 8 : at + 40]
-            following, after = data[at + 6], at + 40
-            end = after + (data[at + 4] << 8 | data[at + 5])
+            bits, label, length, following, hosts = _IPV6.unpack_from(data, at)
+            traffic_class, after, end = bits >> 4 & 0xFF, at + 40, at + 40 + length
             while following in _IPV6_OPTIONS:
                 following, after = data[after], after + 8 + 8 * data[after + 1]
         elif 0x45 <= first <= 0x4F and not (data[at + 6] & 0x3F or data[at + 7]):
@@ -279,15 +281,21 @@ def _find_udp(data: bytes, at: int) -> _Found | None:
         outer_class, at = traffic_class, after
 
 
+@lru_cache
+def _variant_bits(ipv6: bool, ip_length: int) -> int:
+    """From the IP header through the BTH, what switches may change and the iCRC takes as ones."""
+    mask = bytearray(ip_length + 20)
+    for at in (*((1, 2, 3, 7) if ipv6 else (1, 8, 10, 11)), -14, -13, -8):
+        mask[at] = 0xFF
+    mask[0] = 0x0F * ipv6
+    return int.from_bytes(mask)
+
+
 def _icrc(data: bytes, ip_at: int, udp_at: int, end: int) -> bytes:
-    ipv6 = data[ip_at] >> 4 == 6
-    options_at = ip_at + (40 if ipv6 else 20)
-    if options_at == udp_at:
-        return icrc(data[ip_at : end - 4], ipv6)
-    # IP options are covered, and move the UDP checksum and the BTH's byte 4.
-    packet = bytearray(data[: end - 4])
-    for at in (1, 2, 3, 7) if ipv6 else (1, 8, 10, 11):
-        packet[ip_at + at] = 0xFF
-    packet[ip_at] |= 0x0F * ipv6
-    packet[udp_at + 6] = packet[udp_at + 7] = packet[udp_at + 12] = 0xFF
-    return zlib.crc32(b"\xff" * 8 + packet[ip_at:]).to_bytes(4, "little")
+    """Unlike the model's, this takes IP options."""
+    head = data[ip_at : udp_at + 20]
+    head = (int.from_bytes(head) | _variant_bits(head[0] > 0x5F, udp_at - ip_at)).to_bytes(
+        len(head)
+    )
+    crc = zlib.crc32(data[udp_at + 20 : end - 4], zlib.crc32(head, _ICRC_SEED))
+    return crc.to_bytes(4, "little")
