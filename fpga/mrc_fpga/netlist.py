@@ -27,6 +27,11 @@ memory_collect
 write_verilog -noattr -noparallelcase
 """
 
+# `.all()` of no bits is 1, but Yosys writes it as 0. An index into one row has no bits.
+_ALL_OF_NOTHING = re.compile(
+    r"(cell \$reduce_and .*\n.*\n +parameter \\A_WIDTH )0(\n.*\n +connect \\A )\{ *\}"
+)
+
 
 class ExportError(RuntimeError):
     """Yosys could not write the design."""
@@ -73,6 +78,7 @@ def to_verilog(component: wiring.Component[Any], name: str) -> str:
     design = "\n".join(platform.designs.values())
     # Amaranth's simulator starts a read port at zero, but its netlist leaves that undefined.
     design = re.sub(r"(parameter \\INIT_VALUE \d+')x+", r"\g<1>0", design)
+    design = _ALL_OF_NOTHING.sub(r"\g<1>1\g<2>1'1", design)
     return tidy(_run_yosys(_SCRIPT.format(design=design)), name)
 
 

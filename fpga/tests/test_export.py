@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from amaranth.hdl import Module
+from amaranth.hdl import Cat, Module, signed
 from amaranth.lib import wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
@@ -232,3 +232,26 @@ def test_equal_modules_merge_and_only_empty_memories_are_cleared_by_loops():
     assert list(modules(text)) == ["top", "top_table0", "top_table2"]
     assert "row_ <= 16383" in text and "rows[1] = 8'h07;" in text
     assert len(text.splitlines()) < 150
+
+
+def test_comparisons_and_empty_reductions_keep_their_meaning(tmp_path):
+    class Compare(wiring.Component):
+        a: In(signed(3))
+        b: In(3)
+        y: Out(6)
+
+        def elaborate(self, platform):
+            m, a, b = Module(), self.a, self.b
+            m.d.comb += self.y.eq(Cat(a > b, a >= b, a <= b, b > 2, b[:0].all(), b[:0].any()))
+            return m
+
+    (tmp_path / "compare.v").write_text(export.convert(Compare(), "compare"))
+    (tmp_path / "bench.v").write_text(
+        "module bench; integer n; wire [5:0] y; compare c(.a(n[2:0]), .b(n[5:3]), .y(y));"
+        ' initial for (n = 0; n < 64; n = n + 1) #1 $display("%b", y); endmodule'
+    )
+    require("icarus")
+    run("iverilog", "bench.v", "compare.v", cwd=tmp_path)
+    pairs = [((n & 7) - 2 * (n & 4), n >> 3) for n in range(64)]
+    expected = [f"01{b > 2:d}{a <= b:d}{a >= b:d}{a > b:d}" for a, b in pairs]
+    assert run("vvp", "-n", "a.out", cwd=tmp_path).split() == expected
