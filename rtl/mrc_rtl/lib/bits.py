@@ -30,30 +30,33 @@ def count_ones(bits: Value) -> Value:
     return tree(lambda a, b: a + b, [bits[n] for n in range(len(bits))])
 
 
-def first_set(m: Module, bits: Value) -> Signal:
-    """The index of the lowest set bit of a power-of-two word; undefined if there is none."""
+def lowest(m: Module, bits: Value) -> Signal:
+    """One-hot: the lowest set bit."""
     word = named(m, bits)
+    one_hot = Signal(len(word), src_loc_at=1)
+    if len(word) > 8:  # a carry chain is then quicker than gates
+        m.d.comb += one_hot.eq(word & ~(word - 1))
+    else:
+        m.d.comb += one_hot.eq(Cat(word[n] & (word[:n] == 0) for n in range(len(word))))
+    return one_hot
 
-    def search(part: Value) -> Value:
-        if len(part) == 1:
-            return Const(0, 0)
-        low, high = part[: len(part) // 2], part[len(part) // 2 :]
-        empty = named(m, low == 0)
-        return Cat(Mux(empty, search(high), search(low)), empty) if len(low) > 1 else empty
 
+def index_of(one_hot: Value) -> Value:
+    places = range(len(one_hot))
+    masks = (sum(1 << n for n in places if n >> bit & 1) for bit in range(places[-1].bit_length()))
+    return Cat((one_hot & mask).any() for mask in masks)
+
+
+def first_set(m: Module, bits: Value) -> Signal:
+    """The index of the lowest set bit, or 0 if there is none."""
     index = Signal(range(len(bits)), src_loc_at=1)
-    m.d.comb += index.eq(search(word))
+    m.d.comb += index.eq(index_of(lowest(m, bits)))
     return index
 
 
 def from_bit(index: Value, width: int) -> Value:
     """A word with bit `index` and all above it set."""
     return (Const((1 << width) - 1, width) << index)[:width]
-
-
-def lowest(bits: Value) -> Value:
-    """One-hot: the lowest set bit."""
-    return Cat(bits[n] & ~bits[:n].any() if n else bits[0] for n in range(len(bits)))
 
 
 def above(one_hot: Value) -> Value:
@@ -65,5 +68,5 @@ def round_robin(m: Module, offers: Value, last: Value) -> Signal:
     """One-hot: the first of `offers` after the one-hot `last`, going round."""
     later = named(m, offers & above(last))
     grant = Signal(len(offers), src_loc_at=1)
-    m.d.comb += grant.eq(Mux(later.any(), lowest(later), lowest(offers)))
+    m.d.comb += grant.eq(Mux(later.any(), lowest(m, later), lowest(m, offers)))
     return grant

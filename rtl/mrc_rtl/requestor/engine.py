@@ -147,6 +147,7 @@ class Engine(Block):
 
     def _small_steps(self, qp: Qp, window: MprWindow, given: Fields) -> None:
         m, s, op, age = qp.m, qp.s, self.bus.op, Signal(24, name="fault_age")
+        current = Signal(name="fault_current")
         with m.State("COMMAND"):
             with m.If(op[Op.RESET_QP]):
                 m.d.sync += s.state.eq(QpState.RESET)
@@ -183,9 +184,12 @@ class Engine(Block):
         with m.State("READ_FAULT"):
             m.d.comb += qp.counts.read_faults.eq(1)
             m.d.sync += [qp.plane.eq(given.plane), age.eq(qp.age(given.psn))]
+            m.next = "READ_FAULT_TEST"
+        with m.State("READ_FAULT_TEST"):
+            m.d.sync += current.eq(age < qp.unacked)
             m.next = "READ_FAULT_TAKE"
         with m.State("READ_FAULT_TAKE"):
-            with m.If(qp.running & (age < qp.unacked)):
+            with m.If(qp.running & current):
                 qp.fail(Status.LOC_PROT_ERR, given.psn)
             with m.Else():
                 qp.finish()

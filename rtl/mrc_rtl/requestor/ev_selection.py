@@ -7,7 +7,7 @@ from amaranth.lib import data
 
 from mrc_driver.commands import Op
 from mrc_rtl.host.contract import Table
-from mrc_rtl.lib.bits import first_set, from_bit, named
+from mrc_rtl.lib.bits import from_bit, index_of, lowest, named
 from mrc_rtl.lib.block import assign, view
 from mrc_rtl.lib.ram import Ram
 from mrc_rtl.requestor.qp import Qp
@@ -85,6 +85,8 @@ class EvSelection:
         self._visits = Signal(range(3 * config.rows_per_plane + 1))
         self._candidates = Signal(size)
         self._position = Signal(range(size), name="pick_position")
+        self._skips = Signal(size)
+        self._avoids = Signal(size)
         self._skipped = Signal()
         self._avoided = Signal()
         self._within = (config.rows_per_plane - 1).bit_length()
@@ -114,12 +116,14 @@ class EvSelection:
     def gather(self) -> None:
         m, row, size = self._qp.m, self.stored, self._qp.config.row_size
         # A whole lap in vain, as when the active EVs are denied, lets in all backups.
-        held_back = Mux(
-            self._visits > self._qp.config.rows_per_plane, 0, from_bit(row.in_use, size)
-        )
-        eligible = named(m, self.profile.present & ~held_back & ~bad_evs(row.debts), size)
-        ahead = _shuffle(m, eligible, row.salt) & from_bit(row.position, size)
+        all_in = named(m, self._visits > self._qp.config.rows_per_plane)
+        in_use = _shuffle(m, named(m, ~from_bit(row.in_use, size)), row.salt)
+        good = _shuffle(m, named(m, self.profile.present & ~bad_evs(row.debts), size), row.salt)
+        ahead = good & Mux(all_in, -1, in_use) & from_bit(row.position, size)
         m.d.sync += [self.row.eq(row), self._candidates.eq(ahead)]
+        m.d.sync += self._skips.eq(_shuffle(m, row.skip, row.salt))
+        avoid_rank, avoid_row = self.avoid[: len(self.rank)], self.avoid[len(self.rank) :]
+        m.d.sync += self._avoids.eq((avoid_row == self.number) << (avoid_rank ^ row.salt))
 
     def pick_steps(self) -> None:
         m = self._qp.m
@@ -132,11 +136,12 @@ class EvSelection:
     def pick(self) -> None:
         """In PICK. Goes on to TRANSMIT with a candidate in `ev`, or in the end to NO_EV."""
         qp, m, s, row = self._qp, self._qp.m, self._qp.s, self.row
-        position = first_set(m, self._candidates)
+        first = lowest(m, self._candidates)
+        position = named(m, index_of(first))
         rank = named(m, position ^ row.salt)
         m.d.sync += [self._position.eq(position), self.rank.eq(rank)]
-        m.d.sync += self._skipped.eq(self._may_skip & row.skip.bit_select(rank, 1))
-        m.d.sync += self._avoided.eq(self.avoiding & (Cat(rank, self.number) == self.avoid))
+        m.d.sync += self._skipped.eq(self._may_skip & (first & self._skips).any())
+        m.d.sync += self._avoided.eq(self.avoiding & (first & self._avoids).any())
         m.next = "TRANSMIT"
         with m.If(self._candidates == 0):
             m.d.comb += assign(self.new_row, position=0, salt=(row.salt << 2) + row.salt + 3)

@@ -112,6 +112,7 @@ class Qp:
 
         self.outstanding = Signal(14)
         self.unacked = Signal(24)
+        self.any_unacked = Signal()
         self.oldest = Signal(24, name="oldest_psn")
         """cack_psn + 1."""
         self.log_mtu = Signal(3)
@@ -137,6 +138,7 @@ class Qp:
             counted.eq(Mux(engine.write_back, 0, counted | Value.cast(self.counts))),
             io.post.unsettled.eq(io.post.done | io.post.unsettled & ~engine.write_back),
             self.outstanding.eq(self.age(s.cack_psn)),
+            self.any_unacked.eq(self.age(s.acked_psn) != 0),
             self.oldest.eq(s.cack_psn + 1),
             self.unacked.eq(self.age(s.acked_psn)),
             self.mtu.eq(256 << self.log_mtu),

@@ -117,7 +117,7 @@ class Timers:
         with m.State("TIMER_EXPIRE"):
             m.d.comb += qp.wake.send.eq(x.timer | x.tail)
             with m.If(x.tail):
-                m.d.sync += assign(s, tail_armed=0, tail_due=qp.unacked != 0)
+                m.d.sync += assign(s, tail_armed=0, tail_due=qp.any_unacked)
             with m.If(x.round):
                 m.d.sync += s.round_armed.eq(0)
                 with m.If((s.sent != 0) | (s.unsent != 0) | s.receiving):
@@ -127,9 +127,9 @@ class Timers:
             with m.If(x.timer):
                 # The controller may have restored the EVs of an empty plane.
                 m.d.sync += assign(
-                    s, timer_armed=qp.unacked != 0, timer_at=qp.first_expiry, empty_planes=0
+                    s, timer_armed=qp.any_unacked, timer_at=qp.first_expiry, empty_planes=0
                 )
-            with m.If(x.timer & (qp.unacked != 0)):
+            with m.If(x.timer & qp.any_unacked):
                 queue.walk(Walk.SWEEP, qp.oldest)
             with m.Elif(x.timer | x.tail | x.round):
                 qp.finish()

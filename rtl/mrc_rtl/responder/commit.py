@@ -153,17 +153,17 @@ class _Logic:
 
     def _fail(self) -> None:
         """Commit this entry, and then once more as a NACK."""
-        m, entry = self.m, self.entry
         self._finish()
-        with m.If(~self.poisoned):
-            self.poison.write(self.context, 1)
-            m.d.sync += self.io.error.valid.eq(1)
-            m.d.sync += entry.kind.eq(Kind.NACK)
-            m.d.sync += assign(entry.body.nack, reason=Reason.UNEXP_EVENT, udp_length=0)
-            m.next = "LOOK_UP"
+        with self.m.If(~self.poisoned):
+            self.m.next = "POISON"
 
     def _dispatch_steps(self) -> None:
         m, io, entry = self.m, self.io, self.entry
+        with m.State("POISON"):
+            self.poison.write(self.context, 1)
+            m.d.sync += [io.error.valid.eq(1), entry.kind.eq(Kind.NACK)]
+            m.d.sync += assign(entry.body.nack, reason=Reason.UNEXP_EVENT, udp_length=0)
+            m.next = "LOOK_UP"
         with m.State("LOOK_UP"):
             m.d.comb += io.idle.eq(~io.outgoing.valid)
             m.d.sync += self.row.eq(entry.plane * self.config.rows_per_plane)

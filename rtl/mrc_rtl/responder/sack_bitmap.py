@@ -37,8 +37,8 @@ class SackBitmap:
         )
         self._word = view(_BITS, "word")
         words = dict.fromkeys(("bit", "ahead", "gaps", "run"), WORD)
-        flags = dict.fromkeys(("to_end", "above_max", "above_low", "below_low", "counting"), 1)
-        self._x = x = Fields("run", {**words, **flags, "start": 5, "length": 6, "ends": 10})
+        flags = dict.fromkeys(("above_max", "above_low", "below_low", "counting"), 1)
+        self._x = x = Fields("run", {**words, **flags, "start": 5, "stop": 6, "ends": 10})
         self.seen = Signal()
         self.sack_offset = Signal(16)
         self.sack_bitmap = Signal(SLICE)
@@ -53,8 +53,7 @@ class SackBitmap:
         m.d.sync += assign(
             x,
             run=x.ahead & ~x.gaps & (x.gaps - 1),
-            length=Mux(x.gaps.any(), first_set(m, x.gaps), WORD) - x.start,
-            to_end=~x.gaps.any(),
+            stop=Cat(first_set(m, x.gaps), x.gaps == 0),
             counting=0,
         )
         with m.If(x.counting):
@@ -107,11 +106,12 @@ class SackBitmap:
         m, s, x, word = self._m, self._s, self._x, self._word
         with m.State("ADVANCE_CLEAR"):
             self._write(word.as_value() & ~x.run.replicate(2))
-            m.d.sync += assign(s, cack_psn=s.cack_psn + x.length, ooo_count=s.ooo_count - x.length)
+            length = named(m, x.stop - x.start, 6)
+            m.d.sync += assign(s, cack_psn=s.cack_psn + length, ooo_count=s.ooo_count - length)
             ends = named(m, word.ends_message & x.run)
             counts = (named(m, count_ones(ends.word_select(n, 16)), 5) for n in range(2))
             m.d.sync += assign(x, ends=Cat(counts), counting=1)
-            with m.If(x.to_end):
+            with m.If(x.stop[-1]):
                 m.d.comb += self._address.eq(self._index + 1)
                 m.d.sync += self._index.eq(self._index + 1)
                 m.next = "ADVANCE_NEXT"
