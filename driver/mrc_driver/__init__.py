@@ -9,7 +9,8 @@ from mrc_driver.entropy import Ev, EvField, EvMode, auto_evs, expand, generated_
 from mrc_driver.memory import MemoryRegion, Sge
 from mrc_driver.nic import Nic
 from mrc_driver.profile import EvProfile, EvState
-from mrc_driver.qp import QpAddress, QpOptions, QueuePair, State
+from mrc_driver.qp import QueuePair, State
+from mrc_driver.qp_options import QpAddress, QpOptions
 from mrc_driver.rings import Status
 from mrc_driver.serial_device import SerialDevice
 

@@ -12,7 +12,8 @@ from mrc_driver.commands import EndpointOp, Op
 from mrc_driver.config import TICK_NS
 from mrc_driver.device import DriverError
 from mrc_driver.profile import EvProfile, EvState
-from mrc_driver.qp import QpAddress, State
+from mrc_driver.qp import State
+from mrc_driver.qp_options import QpAddress
 from mrc_driver.rings import CqeKind, Status
 
 if TYPE_CHECKING:
@@ -67,6 +68,11 @@ class Controller:
         self._enabled = self._all
         self._probe_id = self._status_id = 0
         self._reports: dict[Ip, tuple[int, int]] = {}
+
+    @property
+    def enabled_ports(self) -> frozenset[int]:
+        """Those that are not denied, whether or not their links are up."""
+        return self._ports(self._enabled)
 
     def deny_port(self, port: int) -> None:
         """Send nothing on this port, and ask the peers not to either."""

@@ -17,7 +17,8 @@ from mrc_driver.device import Control, Device, DriverError, Numbers
 from mrc_driver.entropy import Ev, EvMode, auto_evs
 from mrc_driver.memory import MemoryRegion
 from mrc_driver.profile import EvProfile
-from mrc_driver.qp import QpOptions, QueuePair, State, stash_share
+from mrc_driver.qp import QueuePair, State, stash_share
+from mrc_driver.qp_options import QpOptions
 from mrc_driver.rings import EVENT_CQ, MAX_RING
 
 _EVENT_LOG_SIZE = 10

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
-from ipaddress import IPv4Address, IPv6Address
 from typing import TYPE_CHECKING, NamedTuple
 
 from mrc_driver import registers
 from mrc_driver.commands import Op
-from mrc_driver.config import FIRST_QP, MAX_MESSAGE, MAX_SGES, MAX_WIMM, MPR_UNIT, MTUS, NicConfig
-from mrc_driver.congestion import CongestionProfile, Nscc, ticks
+from mrc_driver.config import FIRST_QP, MAX_MESSAGE, MAX_SGES, MAX_WIMM, MPR_UNIT, MTUS
+from mrc_driver.congestion import Nscc, ticks
 from mrc_driver.cq import Completion, CompletionOp, CompletionQueue
 from mrc_driver.device import DriverError
 from mrc_driver.memory import MemoryRegion, Sge
 from mrc_driver.profile import EvProfile, EvState
+from mrc_driver.qp_options import QpAddress, QpOptions
 from mrc_driver.rings import INDEX_MODULUS, WQE, WQE_BYTES, CqeKind, Status, WqeOp
 
 if TYPE_CHECKING:
@@ -28,80 +28,6 @@ class State(Enum):
     RTS = "RTS"
     ERROR = "ERROR"
     CLOSED = "CLOSED"
-
-
-@dataclass(frozen=True)
-class QpOptions:
-    """How one end of a connection behaves. The first group is negotiated with the peer."""
-
-    mtu: int = 4096
-    first_psn: int = 0
-    first_msn: int = 1
-    mpr: int | None = None
-    """Our window as a responder, in packets; the NIC's largest by default."""
-    max_wimm: int = 0
-    """Writes with Immediate that we take at once."""
-    sack_threshold: int = 16384
-    dynamic_mpr: bool = False
-    trim_nack: bool = True
-    service_time: bool = True
-
-    base_rtt_ns: float = 12_000
-    """The unloaded RTT. The times left as None follow from it."""
-    timeout_ns: float | None = None
-    """Rounded up to 1.024 us times a power of two."""
-    reorder_ns: float | None = None
-    tail_probe_ns: float | None = None
-    probe_interval_ns: float | None = None
-    retry_linear: int = 7
-    retry_exponential: int = 3
-    congestion: CongestionProfile | None = None
-    """NSCC at the NIC's full rate by default."""
-    trimming: bool = False
-    penalty: bool = True
-    check_length: bool = False
-    ev_events: bool = False
-
-    @property
-    def timeout(self) -> int:
-        """The specification's exponent."""
-        wanted = 2.5 * self.base_rtt_ns if self.timeout_ns is None else self.timeout_ns
-        return max(0, -int(-wanted // 1024) - 1).bit_length()
-
-    def check(self, config: NicConfig) -> None:
-        if self.mtu not in MTUS:
-            raise DriverError(f"mtu must be one of {', '.join(map(str, MTUS))}, not {self.mtu}")
-        if self.mpr is not None and self.mpr not in range(MPR_UNIT, config.mpr + 1, MPR_UNIT):
-            raise DriverError(f"mpr must be a multiple of 128 up to {config.mpr}, not {self.mpr}")
-        for name, most in (
-            ("first_psn", (1 << 24) - 1),
-            ("first_msn", (1 << 24) - 1),
-            ("max_wimm", MAX_WIMM),
-            ("sack_threshold", (1 << 20) - 1),
-            ("retry_linear", 7),
-            ("retry_exponential", 25),
-            ("timeout", 24),
-        ):
-            if not 0 <= getattr(self, name) <= most:
-                raise DriverError(f"{name} must be from 0 to {most}, not {getattr(self, name)}")
-
-
-@dataclass(frozen=True)
-class QpAddress:
-    """What the two ends exchange out of band."""
-
-    mac: int
-    ip: IPv4Address | IPv6Address
-    qp: int
-    first_psn: int
-    first_msn: int
-    mtu: int
-    mpr: int
-    max_wimm: int
-    sack_threshold: int
-    dynamic_mpr: bool
-    trim_nack: bool
-    service_time: bool
 
 
 class _Posted(NamedTuple):
@@ -199,26 +125,7 @@ class QueuePair:
         self.peer = peer
         self.update_path()
         self._set_responder()
-        self._control.command(
-            Op.SET_REQUESTOR,
-            self._context,
-            sq_base=self._ring,
-            sq_log_size=self._log_size,
-            cq=self.send_cq.number,
-            cc=self.cc,
-            mpr=min(peer.mpr, config.mpr) // MPR_UNIT,
-            dynamic_mpr=o.dynamic_mpr and peer.dynamic_mpr,
-            trimming=o.trimming,
-            ev_events=o.ev_events,
-            max_wimm=min(peer.max_wimm, MAX_WIMM),
-            timeout=o.timeout,
-            retry_linear=o.retry_linear,
-            retry_exponential=o.retry_exponential,
-            reorder=ticks(o.reorder_ns or rtt / 4),
-            tail_probe=ticks(o.tail_probe_ns or 1.125 * rtt),
-            probe_interval=ticks(o.probe_interval_ns or 1.5 * rtt),
-            sack_threshold=peer.sack_threshold,
-        )
+        self._set_requestor()
         # In this order, since replies go by the EV states that the requestor's start clears.
         self._control.command(
             Op.START_REQUESTOR, self._context, psn=o.first_psn, msn=o.first_msn, index=self._posted
@@ -248,6 +155,31 @@ class QueuePair:
             generation=self.generation,
         )
 
+    def _set_requestor(self) -> None:
+        assert self.peer and self.cc is not None
+        o, peer, config = self.options, self.peer, self._control.config
+        rtt = o.base_rtt_ns
+        self._control.command(
+            Op.SET_REQUESTOR,
+            self._context,
+            sq_base=self._ring,
+            sq_log_size=self._log_size,
+            cq=self.send_cq.number,
+            cc=self.cc,
+            mpr=min(peer.mpr, config.mpr) // MPR_UNIT,
+            dynamic_mpr=o.dynamic_mpr and peer.dynamic_mpr,
+            trimming=o.trimming,
+            ev_events=o.ev_events,
+            max_wimm=min(peer.max_wimm, MAX_WIMM),
+            timeout=o.timeout,
+            retry_linear=o.retry_linear,
+            retry_exponential=o.retry_exponential,
+            reorder=ticks(o.reorder_ns or rtt / 4),
+            tail_probe=ticks(o.tail_probe_ns or 1.125 * rtt),
+            probe_interval=ticks(o.probe_interval_ns or 1.5 * rtt),
+            sack_threshold=peer.sack_threshold,
+        )
+
     def _set_responder(self) -> None:
         assert self.peer
         o = self.options
@@ -275,6 +207,16 @@ class QueuePair:
         options.check(self._control.config)
         self.options = options
         self._set_responder()
+
+    def set_retries(self, timeout_ns: float | None, linear: int, exponential: int) -> None:
+        """For a connected QP that has sent nothing yet, as verbs do on the way to RTS."""
+        options = replace(
+            self.options, timeout_ns=timeout_ns, retry_linear=linear, retry_exponential=exponential
+        )
+        options.check(self._control.config)
+        if options != self.options:
+            self.options = options
+            self._set_requestor()
 
     @property
     def send_room(self) -> int:

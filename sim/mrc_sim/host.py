@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TypeVar
 
-from mrc_driver import Completion, CompletionQueue, Nic
+from mrc_driver import Completion, CompletionQueue, Device, Nic
 from mrc_driver.controller import Event
 from mrc_driver.cq import Ring
 from mrc_driver.rings import MAX_RING
@@ -20,12 +20,24 @@ from mrc_sim.scenario import Scenario
 T = TypeVar("T")
 
 
-class _Device:
+class CardDevice:
     """The driver's `Device`."""
 
     def __init__(self, card: Card, memory: HostMemory) -> None:
         self.read32, self.write32 = card.read32, card.write32
         self.alloc, self.read, self.write = memory.alloc, memory.read, memory.write
+
+
+def open_nic(device: Device, index: int, scenario: Scenario) -> Nic:
+    """The driver, with the addresses that the fabric gives that host."""
+    return Nic(
+        device,
+        mac=host_mac(index),
+        ipv4=str(host_ip(index, 4)),
+        ipv6=str(host_ip(index, 6)),
+        host_latency_ns=scenario.nic.host_latency_ns,
+        seed=scenario.seed + index,
+    )
 
 
 class Host:
@@ -38,14 +50,7 @@ class Host:
         self.memory = memory
         self.card = card
         self._kernel = kernel
-        self.nic = Nic(
-            _Device(card, memory),
-            mac=host_mac(index),
-            ipv4=str(host_ip(index, 4)),
-            ipv6=str(host_ip(index, 6)),
-            host_latency_ns=scenario.nic.host_latency_ns,
-            seed=scenario.seed + index,
-        )
+        self.nic = open_nic(CardDevice(card, memory), index, scenario)
         self.events: list[Event] = []
         self.listeners: dict[int, Callable[[Completion], object]] = {}
         """Who takes each QP's completions, by QP number."""

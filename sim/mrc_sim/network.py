@@ -10,7 +10,7 @@ from mrc_sim import derived
 from mrc_sim.buffers import Arena
 from mrc_sim.capture import Capture
 from mrc_sim.connection import Connection, MrcConnection, Request
-from mrc_sim.engine import Engine
+from mrc_sim.engine import Card, Engine
 from mrc_sim.fabric import Fabric, addressing
 from mrc_sim.host import Host
 from mrc_sim.kernel import NEVER, NS, US
@@ -29,18 +29,23 @@ class Network:
         self.hosts: dict[int, Host] = {}
         self.arena_regions: dict[tuple[int, bool], MemoryRegion] = {}
         """Of the arenas, by host and by whether peers write to it."""
+        self._cards: list[Card] = []
         self._profiles: dict[tuple[int, int | None], EvProfile] = {}
 
-    def open_hosts(self, indices: Iterable[int]) -> None:
-        """Call once, first of all."""
+    def plug_in(self, indices: Iterable[int]) -> list[tuple[int, HostMemory, Card]]:
+        """Make all the NICs at once: opening a driver takes simulated time, so it comes after."""
         parts = []
         for index in indices:
             memory = HostMemory()
             card = self.engine.make_card(index, memory, partial(self.fabric.send, index))
             self.fabric.attach(index, card)
             parts.append((index, memory, card))
-        # Opening a driver takes simulated time, so every NIC must be in place before the first.
-        for index, memory, card in parts:
+        self._cards = [card for _, _, card in parts]
+        return parts
+
+    def open_hosts(self, indices: Iterable[int]) -> None:
+        """Call once, first of all."""
+        for index, memory, card in self.plug_in(indices):
             self.hosts[index] = Host(index, self.scenario, self.kernel, memory, card)
 
     def arena(self, index: int, size: int, *, target: bool) -> Arena:
@@ -87,12 +92,11 @@ class Network:
 
     def drain(self) -> None:
         """Run until nothing moves and the model expects nothing more, for a bounded time."""
-        cards = [host.card for host in self.hosts.values()]
 
         def quiet() -> bool:
             return (
                 not self.fabric.in_flight
-                and all(card.idle() for card in cards)
+                and all(card.idle() for card in self._cards)
                 and not self.engine.outstanding()
             )
 

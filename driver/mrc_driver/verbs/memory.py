@@ -1,0 +1,115 @@
+"""Arrays as memory regions.
+
+A `Device` reaches only memory of its own, on a board as in a simulation. So a region is a copy of
+its array: sends refresh the copy, and `sync` refreshes the array.
+"""
+
+from __future__ import annotations
+
+from enum import Flag
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mrc_driver.device import DriverError
+from mrc_driver.memory import Sge
+from mrc_driver.verbs.resource import Resource
+
+if TYPE_CHECKING:
+    from mrc_driver.verbs.pd import Pd
+
+Bytes = NDArray[np.uint8]
+
+
+class Access(Flag):
+    """With the values of verbs. Local reads are always allowed."""
+
+    LOCAL_READ = 0
+    LOCAL_WRITE = 1
+    REMOTE_WRITE = 2
+
+
+class RemoteBuffer(NamedTuple):
+    """What a peer needs to write to a region, or to a part of one."""
+
+    addr: int
+    length: int
+    rkey: int
+
+
+def bytes_of(buffer: Any) -> Bytes:
+    """The same memory, not a copy."""
+    try:
+        view = memoryview(buffer)
+    except (TypeError, ValueError):
+        raise DriverError(
+            f"a buffer is an array of numbers or a bytes-like object, not {type(buffer).__name__}"
+        ) from None
+    if isinstance(buffer, np.ndarray) and buffer.dtype.hasobject:
+        raise DriverError("an array of Python objects cannot be sent; give it a numeric dtype")
+    if not view.c_contiguous:
+        raise DriverError("the array is not contiguous; use np.ascontiguousarray, or another slice")
+    return np.frombuffer(view, np.uint8) if view.nbytes else np.empty(0, np.uint8)
+
+
+class Mr(Resource):
+    """Made by `Pd.reg_mr`. A `part` is a contiguous view of its buffer, such as `array[8:16]`."""
+
+    def __init__(self, pd: Pd, buffer: Any, access: Access) -> None:
+        self._context, self.buffer = pd.context, buffer
+        self._bytes = data = bytes_of(buffer)
+        if not data.size:
+            raise DriverError("an empty buffer cannot be registered")
+        if access and not data.flags.writeable:
+            raise DriverError("the buffer is read-only; register a copy, or give no write access")
+        nic, self._remote_write = self._context.nic, Access.REMOTE_WRITE in access
+        address = self._context.take_memory(data.size)
+        try:
+            nic.device.write(address, data.tobytes())
+            self._region = nic.register_memory(
+                address, data.size, remote_write=self._remote_write, pd=pd.number
+            )
+        except DriverError:
+            self._context.give_memory(address, data.size)
+            raise
+        self.addr, self.length = address, data.size
+        self.lkey, self.rkey = self._region.l_key, self._region.r_key
+        super().__init__(f"the MR with rkey {self.rkey:#x}", self._context, pd)
+        self._pd = pd
+
+    def remote(self, part: Any = None) -> RemoteBuffer:
+        """What to give the peer's `post_send`."""
+        offset, data = self._locate(part)
+        return RemoteBuffer(self.addr + offset, data.size, self.rkey)
+
+    def sync(self, part: Any = None) -> None:
+        """Bring what peers have written into the buffer. It replaces your own unsent changes."""
+        offset, data = self._locate(part)
+        if not self._remote_write:
+            raise DriverError(f"no peer can write to {self._name}; it needs Access.REMOTE_WRITE")
+        found = self._context.nic.device.read(self.addr + offset, data.size)
+        self._bytes[offset : offset + data.size] = np.frombuffer(found, np.uint8)
+
+    def flush(self, part: Any = None) -> Sge:
+        """Give the NIC your changes, as `post_send` does for its source."""
+        offset, data = self._locate(part)
+        self._context.nic.device.write(self.addr + offset, data.tobytes())
+        return self._region.sge(offset, data.size)
+
+    def holds(self, data: Bytes) -> bool:
+        return 0 <= data.ctypes.data - self._bytes.ctypes.data <= self.length - data.size
+
+    def _locate(self, part: Any) -> tuple[int, Bytes]:
+        self.check_open()
+        data = self._bytes if part is None else bytes_of(part)
+        if not data.size:
+            return 0, data
+        if not self.holds(data):
+            raise DriverError(f"this is no part of {self._name}; pass a slice of it, not a copy")
+        return data.ctypes.data - self._bytes.ctypes.data, data
+
+    def _release(self) -> None:
+        self._context.nic.deregister_memory(self._region)
+        self._context.give_memory(self.addr, self.length)
+        self._pd.mrs.remove(self)

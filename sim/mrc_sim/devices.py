@@ -1,0 +1,125 @@
+"""Verbs contexts on golden NICs, on the RTL or on boards, so that one script runs on all three."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mrc_driver import Device, Nic, QpOptions, SerialDevice
+from mrc_driver.verbs import Context
+from mrc_sim import derived, outputs
+from mrc_sim.engine import Engine
+from mrc_sim.errors import InputError
+from mrc_sim.fabric.addressing import host_ip, host_mac
+from mrc_sim.host import CardDevice, open_nic
+from mrc_sim.network import Network
+from mrc_sim.scenario import Scenario, parse_scenario
+
+VARIABLE = "MRC_DEVICES"
+# A generous guess for two ECPIX-5 boards on one cable; no board has been measured.
+_BOARD_RTT_NS = 150_000
+
+
+@contextmanager
+def open_devices(
+    count: int = 2,
+    *,
+    on: str | Sequence[Device] | None = None,
+    out: Path | str = "out/devices",
+    **tables: Any,
+) -> Iterator[list[Context]]:
+    """`count` NICs that reach each other. `on` is by default $MRC_DEVICES, or else "golden".
+
+    It is "golden"; "rtl", the Verilog in lockstep, with traces in `out`; serial ports with commas
+    between them; or `Device`s. `tables` are a scenario's `seed`, `nic`, `fabric` and `fault`, on
+    preset `tiny` by default. Of those, boards take only `nic.mtu` and `nic.ip`.
+    """
+    scenario = _scenario(count, tables)
+    chosen = (os.environ.get(VARIABLE, "").strip() or "golden") if on is None else on
+    with ExitStack() as stack:
+        if isinstance(chosen, str) and chosen.lower() in ("golden", "rtl"):
+            engine = Engine(scenario)
+            if chosen.lower() == "rtl":
+                engine = stack.enter_context(_rtl_engine(scenario, Path(out)))
+            contexts = stack.enter_context(_simulated(engine, count))
+        else:
+            contexts = _boards(chosen, count, scenario, stack)
+        yield [stack.enter_context(context) for context in contexts]
+
+
+def _scenario(count: int, tables: dict[str, Any]) -> Scenario:
+    for name in tables.keys() - {"seed", "nic", "fabric", "fault"}:
+        raise InputError(f"open_devices takes seed, nic, fabric and fault, not {name!r}")
+    if count < 1:
+        raise InputError(f"open_devices opens at least 1 device, not {count}")
+    nic = {"preset": "tiny", "rtl_hosts": list(range(count)), **tables.get("nic", {})}
+    fabric = {"hosts": max(2, count), **tables.get("fabric", {})}
+    scenario = parse_scenario(tables | {"nic": nic, "fabric": fabric})
+    if scenario.fabric.hosts < count:
+        raise InputError(f"fabric.hosts: must be at least {count}, one for each device")
+    if scenario.nic.transport != "mrc":
+        raise InputError('nic.transport: the driver speaks only "mrc"')
+    if scenario.nic.evs is not None:
+        raise InputError("nic.evs: a script chooses its EVs with `create_ev_profile`")
+    return scenario
+
+
+@contextmanager
+def _simulated(engine: Engine, count: int) -> Iterator[list[Context]]:
+    network, scenario = Network(engine), engine.scenario
+    parts = network.plug_in(range(count))
+    nics = [open_nic(CardDevice(card, memory), host, scenario) for host, memory, card in parts]
+    network.start()
+    # So that a QP which hears nothing reports its own error before a wait gives up.
+    timeout_us = max(100_000, derived.retries_ns(network.options) / 1000)
+    yield [
+        Context(
+            nic,
+            options=network.options,
+            ip_version=scenario.nic.ip,
+            clock=network,
+            timeout_us=timeout_us,
+        )
+        for nic in nics
+    ]
+    network.drain()
+    engine.finish(drained=True)
+
+
+@contextmanager
+def _rtl_engine(scenario: Scenario, out: Path) -> Iterator[Engine]:
+    from mrc_fpga.export import cached_verilog
+    from mrc_sim import tools
+    from mrc_sim.verilated.build import build
+    from mrc_sim.verilated.engine import VerilatedEngine
+
+    tools.require("verilator")
+    out, config = outputs.prepare(out), replace(scenario.nic.config, trace=True)
+    library = build(config, cached_verilog(config), out / outputs.BUILD_LOG, lambda _: None)
+    with closing(VerilatedEngine(scenario, library, out, check=True)) as engine:
+        yield engine
+
+
+def _boards(
+    chosen: str | Sequence[Device], count: int, scenario: Scenario, stack: ExitStack
+) -> list[Context]:
+    given: Sequence[str | Device]
+    given = [port.strip() for port in chosen.split(",")] if isinstance(chosen, str) else chosen
+    if len(given) < count:
+        raise InputError(
+            f"{VARIABLE} or `on` must be golden, rtl, or {count} serial ports with commas between"
+            f" them, not {chosen!r}"
+        )
+    options, ip = QpOptions(mtu=scenario.nic.mtu, base_rtt_ns=_BOARD_RTT_NS), scenario.nic.ip
+    contexts = []
+    for host, port in enumerate(given[:count]):
+        device = stack.enter_context(SerialDevice(port)) if isinstance(port, str) else port
+        nic = Nic(
+            device, mac=host_mac(host), ipv4=str(host_ip(host, 4)), ipv6=str(host_ip(host, 6))
+        )
+        contexts.append(Context(nic, options=options, ip_version=ip))
+    return contexts
