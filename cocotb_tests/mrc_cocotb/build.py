@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import shlex
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,7 +12,8 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from cocotb_tools.runner import get_runner
+from cocotb_tools import config
+from cocotb_tools.runner import Verilator, get_runner
 
 from mrc_cocotb.wrapper import TOP, Wrapper
 from mrc_sim import builds, tools
@@ -33,6 +36,19 @@ class Design:
     verilog: Path
     wrapper: Wrapper
     waves: bool = False
+
+
+class _Verilator(Verilator):
+    """cocotb's runner puts its own paths in a makefile unquoted, which a space in them breaks."""
+
+    def _build_command(self) -> list[list[str]]:
+        main = config.share_dir / "lib" / "verilator" / "verilator.cpp"
+        copy, libraries = str(shutil.copy(main, self.build_dir)), str(config.libs_dir)
+
+        def safe(word: str) -> str:
+            return copy if word == str(main) else word.replace(libraries, shlex.quote(libraries))
+
+        return [[safe(word) for word in command] for command in super()._build_command()]
 
 
 def build(design: Design, log: Path, announce: Callable[[str], None] = lambda _: None) -> Path:
@@ -62,7 +78,7 @@ def _cached(kind: str, *content: object) -> Path:
 def _compile(design: Design, sources: dict[str, bytes], work: Path, log: Path) -> None:
     for name, text in sources.items():
         (work / name).write_bytes(text)
-    runner = get_runner(design.simulator)
+    runner = _Verilator() if design.simulator == "verilator" else get_runner(design.simulator)
     runner.log.disabled = True
     try:
         with _make_variables():

@@ -1,0 +1,123 @@
+"""A golden NIC at the far end of any design's AXI-Stream ports."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import cocotb
+from cocotb.simtime import get_sim_time
+from cocotb.task import bridge, resume
+from cocotb.triggers import RisingEdge
+from cocotbext import axi  # type: ignore[import-untyped]
+
+from mrc_driver import Completion, Nic, NicConfig, QpOptions, preset
+from mrc_driver.verbs import Context, Cq
+from mrc_sim.fabric import Packet
+from mrc_sim.fabric.addressing import host_ip, host_mac
+from mrc_sim.fabric.unencoded import Unencoded
+from mrc_sim.golden_nic import GoldenNic
+from mrc_sim.host import CardDevice
+from mrc_sim.kernel import NS, US, Kernel
+from mrc_sim.memory import HostMemory
+
+_HOST_LATENCY_NS = 100
+_TIMEOUT_US = 5000
+
+
+class LinkPartner:
+    """Make it inside a cocotb test, and work it through `context`, which has the verbs API.
+
+    `ports` has a pair of signal prefixes per plane: the design's input, and its output. Frames
+    carry no FCS, and `tuser` on a last beat marks a bad one. `host` gives it the addresses of
+    that host of a scenario. `config` gives the link rate and sizes, by default those of `tiny`.
+    """
+
+    def __init__(
+        self,
+        dut: Any,
+        clock: Any,
+        ports: Sequence[tuple[str, str]],
+        *,
+        reset: Any = None,
+        host: int = 1,
+        ip_version: int = 6,
+        config: NicConfig | None = None,
+        options: QpOptions | None = None,
+    ) -> None:
+        self._edge, self._thread, self._kernel = RisingEdge(clock), threading.get_ident(), Kernel()
+        self._catch_up()
+        self.hooks: list[Callable[[Packet], object]] = []
+        """Each sees every frame that the partner sends, and may `drop`, `delay` or `replace` it."""
+        self._host, memory = host, HostMemory()
+        config = replace(config or preset("tiny"), planes=len(ports))
+        self._card = GoldenNic(config, self._kernel, memory, self._send, _HOST_LATENCY_NS * NS)
+
+        def attach(model: Any, prefix: str) -> Any:
+            # The models log every frame.
+            logging.getLogger(f"cocotb.{dut._name}.{prefix}").setLevel(logging.WARNING)
+            return model(axi.AxiStreamBus.from_prefix(dut, prefix), clock, reset)
+
+        self._sources = [attach(axi.AxiStreamSource, into) for into, _ in ports]
+        for plane, (_, out_of) in enumerate(ports):
+            cocotb.start_soon(self._listen(plane, attach(axi.AxiStreamSink, out_of)))
+        cocotb.start_soon(self._keep_time())
+        nic = Nic(
+            CardDevice(self._card, memory),
+            mac=host_mac(host),
+            ipv4=str(host_ip(host, 4)),
+            ipv6=str(host_ip(host, 6)),
+            host_latency_ns=_HOST_LATENCY_NS,
+            seed=host,
+        )
+        self.context = Context(
+            nic, options=options, ip_version=ip_version, clock=self, timeout_us=_TIMEOUT_US
+        )
+
+    async def wait(
+        self, cq: Cq, count: int = 1, timeout_us: float | None = None
+    ) -> list[Completion]:
+        """`Cq.wait`, for a coroutine. Run other calls that wait through `cocotb.task.bridge`."""
+        return await bridge(cq.wait)(count, timeout_us)
+
+    @property
+    def now_us(self) -> float:
+        return self._kernel.now / US
+
+    def advance(self, done: Callable[[], object], for_us: float) -> bool:
+        if threading.get_ident() == self._thread:
+            return bool(done())  # Time cannot pass under a coroutine that does not await.
+        return resume(self._advance)(done, self.now_us + for_us)
+
+    async def _advance(self, done: Callable[[], object], end_us: float) -> bool:
+        while not done():
+            if self.now_us >= end_us:
+                return False
+            await self._edge
+        return True
+
+    def _catch_up(self) -> None:
+        self._kernel.run_to(int(get_sim_time("ps")))
+
+    async def _keep_time(self) -> None:
+        while True:
+            await self._edge
+            self._catch_up()
+
+    async def _listen(self, plane: int, sink: Any) -> None:
+        while True:
+            frame = await sink.recv()
+            self._catch_up()
+            user = frame.tuser[-1] if isinstance(frame.tuser, list) else frame.tuser
+            self._card.receive(plane, bytes(frame.tdata), bool((user or 0) & 1))
+
+    def _send(self, plane: int, frame: bytes | Unencoded) -> None:
+        now = self._kernel.now
+        packet = Packet(self._host, plane, frame if isinstance(frame, bytes) else frame.frame, now)
+        for hook in self.hooks:
+            hook(packet)
+        if not packet.dropped:
+            self._kernel.at(now + packet.delay_ps, self._sources[plane].send_nowait, packet.frame)
