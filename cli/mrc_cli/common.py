@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import signal
 import sys
 from collections.abc import Iterator
@@ -26,6 +27,11 @@ Settings = Annotated[
         help="Change a parameter, such as planes, data_width, qps, mpr, evs or trace.",
     ),
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead, for scripts.")]
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2, default=str))
 
 
 def stop(message: object, status: int) -> NoReturn:

@@ -124,12 +124,9 @@ def show_result(result: Result, out: Path) -> None:
     console.print(f"Results are in {out}", soft_wrap=True)
 
 
-def show_sweep(statuses: list[str], kept: int) -> bool:
-    """Returns whether every point succeeded."""
+def show_sweep(statuses: list[str], kept: int, ok: bool) -> None:
     counts = Counter(statuses)
-    ok = set(counts) == {SUCCESS}
     facts = [f"{len(statuses):,} points", *(f"{n:,} {status}" for status, n in counts.items())]
     facts += [f"{kept:,} kept from an earlier run"] if kept else []
     verdict = Text("OK", "bold green") if ok else Text("FAILED", "bold red")
     _console().print(Text.assemble(verdict, ": ", ", ".join(facts)), soft_wrap=True)
-    return ok

@@ -1,20 +1,38 @@
 """The `mrc` command."""
 
+from typing import Annotated
+
 import typer
 
-from mrc_cli.commands import checks, hardware, simulation, synthesis
+from mrc_cli.commands import checks, hardware, newcomer, simulation, synthesis
 
 app = typer.Typer(
     help="An open NIC for MRC: generate its Verilog, simulate it, check it against the model.",
     no_args_is_help=True,
-    add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for group in (hardware, simulation, checks, synthesis):
+for group in (hardware, simulation, checks, synthesis, newcomer):
     for command in group.COMMANDS:
         app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"mrc-nic {version('mrc-nic')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None: ...
 
 
 def main() -> None:

@@ -32,7 +32,9 @@ def make_once(product: Path, runtime: Path, compile_in: Callable[[Path], None]) 
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not product.exists():
-            with tempfile.TemporaryDirectory(prefix="mrc-", ignore_cleanup_errors=True) as work:
+            # Verilator's makefiles refuse a folder with a space in its path.
+            base = "/tmp" if re.search(r"\s", os.path.realpath(tempfile.gettempdir())) else None
+            with tempfile.TemporaryDirectory("", "mrc-", base, ignore_cleanup_errors=True) as work:
                 _borrow_runtime(runtime, Path(work))
                 compile_in(Path(work))
                 _keep_runtime(runtime, Path(work))

@@ -94,6 +94,9 @@ class Result:
         """The `[[flow]]` tables in order, and then the jobs' flows."""
         return [*self.flows, *(flow for job in self.jobs for flow in job.flows)]
 
+    def to_json(self) -> str:
+        return json.dumps({"version": VERSION, **asdict(self)}, indent=2)
+
     def write(self, path: Path) -> None:
         with atomic(path) as file:
-            file.write(json.dumps({"version": VERSION, **asdict(self)}, indent=2).encode() + b"\n")
+            file.write(self.to_json().encode() + b"\n")

@@ -17,7 +17,11 @@ _SIMULATORS = {
     "verilator": (("verilator", "--version"), (5, 36), "5.036", ("make",)),
     "icarus": (("iverilog", "-V"), (12, 0), "12", ("vvp",)),
 }
-_ADVICE = "`make env` installs it, and so does conda-forge"
+_ADVICE = "conda-forge has it: see `mrc doctor`"
+
+
+class TooOld(InputError):
+    """A simulator is there, but cocotb cannot work with that version."""
 
 
 @cache
@@ -46,7 +50,7 @@ def require(simulator: str) -> str:
     if answer.returncode or not version:
         raise InputError(f"{' '.join(command)} failed: {line}")
     if (int(version[1]), int(version[2])) < oldest:
-        raise InputError(
+        raise TooOld(
             f"{command[0]} {version[0]} is too old: {oldest_name} or later is needed; {_ADVICE}"
         )
     return line

@@ -11,11 +11,13 @@ import typer
 from mrc_cli.common import (
     BAD_INPUT,
     FAILED,
+    AsJson,
     Out,
     Preset,
     Settings,
     chosen_config,
     one_message,
+    print_json,
     stop,
 )
 
@@ -28,7 +30,10 @@ class Board(StrEnum):
 
 
 def verilog(
-    preset: Preset = "800g", settings: Settings = None, out: Out = Path("out/verilog")
+    preset: Preset = "800g",
+    settings: Settings = None,
+    out: Out = Path("out/verilog"),
+    as_json: AsJson = False,
 ) -> None:
     """Write mrc_nic.v, mrc_nic_regs.h, a FuseSoC core file and a page of ports and registers."""
     with one_message():
@@ -42,8 +47,10 @@ def verilog(
             from mrc_fpga.export import export
 
             source, header, core, page = export(config, out)
-        print(f"Wrote {source} and {header}")
-        print(f"Wrote {core} and {page}")
+        if as_json:
+            print_json({"config": vars(config), "files": [source, header, core, page]})
+        else:
+            print(f"Wrote {source} and {header}\nWrote {core} and {page}")
 
 
 def build(

@@ -8,7 +8,15 @@ from typing import Annotated
 
 import typer
 
-from mrc_cli.common import BAD_INPUT, FAILED, Out, one_message, stop
+from mrc_cli.common import BAD_INPUT, FAILED, AsJson, Out, one_message, print_json, stop
+from mrc_cli.examples import complete_scenario, scenario_path
+
+_SCENARIO = "A TOML file, or the name of one of `mrc examples`."
+ScenarioFile = Annotated[Path, typer.Argument(help=_SCENARIO, autocompletion=complete_scenario)]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a scenario's key: fabric.loss=0.01"),
+]
 
 
 class Simulator(StrEnum):
@@ -23,8 +31,12 @@ class Engine(StrEnum):
 
 def cosim(
     scenario: Annotated[
-        Path | None, typer.Argument(help="A TOML file. Left out: a built-in lossy scenario.")
+        Path | None,
+        typer.Argument(
+            help=f"{_SCENARIO} Left out: a built-in lossy one.", autocompletion=complete_scenario
+        ),
     ] = None,
+    settings: Overrides = None,
     sim: Annotated[
         Simulator, typer.Option(case_sensitive=False, help="The simulator.")
     ] = Simulator.verilator,
@@ -41,6 +53,7 @@ def cosim(
         typer.Option("--stock-models", help="Use cocotbext-axi's own, slower bus models."),
     ] = False,
     out: Out = Path("out/cosim"),
+    as_json: AsJson = False,
 ) -> None:
     """Run the RTL under cocotb, in lockstep with the golden model."""
     with one_message():
@@ -49,7 +62,10 @@ def cosim(
 
         if not 0 <= stalls <= 1:
             stop(f"--stalls must be from 0 to 1, not {stalls}", BAD_INPUT)
-        loaded = load_scenario(scenario) if scenario else default_scenario()
+        if scenario:
+            loaded = load_scenario(scenario_path(scenario), settings or ())
+        else:
+            loaded = default_scenario(settings or ())
         from mrc_cocotb.cosim import cosimulate
 
         with Activity() as activity:
@@ -64,12 +80,13 @@ def cosim(
                 announce=activity.announce,
                 on_progress=activity.simulated,
             )
-        show_result(result, out)
+        print(result.to_json()) if as_json else show_result(result, out)
     raise typer.Exit(0 if result.ok else FAILED)
 
 
 def run(
-    scenario: Annotated[Path, typer.Argument(help="A TOML file.")],
+    scenario: ScenarioFile,
+    settings: Overrides = None,
     engine: Annotated[
         Engine, typer.Option(case_sensitive=False, help="What the NICs are.")
     ] = Engine.golden,
@@ -78,6 +95,7 @@ def run(
     ] = False,
     pcap: Annotated[bool, typer.Option("--pcap", help="Write wire.pcapng.")] = False,
     out: Out = Path("out/run"),
+    as_json: AsJson = False,
 ) -> None:
     """Simulate a scenario quickly, on the golden model or with the Verilog as its rtl_hosts."""
     with one_message():
@@ -87,7 +105,7 @@ def run(
 
         if check and engine is not Engine.rtl:
             stop("--check needs --engine rtl: golden NICs are what it checks against", BAD_INPUT)
-        loaded = load_scenario(scenario)
+        loaded = load_scenario(scenario_path(scenario), settings or ())
         with Activity() as activity:
             if engine is Engine.rtl:
                 from mrc_sim.verilated import simulate_rtl
@@ -102,14 +120,14 @@ def run(
                 )
             else:
                 result = simulate(loaded, out, pcap=pcap, on_progress=activity.simulated)
-        show_result(result, out)
-        if engine is Engine.rtl and not check:
+        print(result.to_json()) if as_json else show_result(result, out)
+        if engine is Engine.rtl and not check and not as_json:
             print("The RTL was not checked in lockstep: use --check, or `mrc diff` on its traces")
     raise typer.Exit(0 if result.ok else FAILED)
 
 
 def sweep(
-    scenario: Annotated[Path, typer.Argument(help="A TOML file.")],
+    scenario: ScenarioFile,
     settings: Annotated[
         list[str] | None,
         typer.Option(
@@ -126,21 +144,28 @@ def sweep(
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler instead.")
     ] = None,
     out: Out = Path("out/sweep"),
+    as_json: AsJson = False,
 ) -> None:
     """Run a scenario over a grid of values and seeds, into a CSV file and plots."""
     with one_message():
         from mrc_cli.display import Activity, show_sweep
         from mrc_sim import sweep as sweeps
+        from mrc_sim.result import SUCCESS
 
         if jobs is not None and (jobs < 1 or scheduler is not None):
             stop("--jobs must be at least 1, and does not go with --scheduler", BAD_INPUT)
-        grid = sweeps.read_grid(scenario, settings or (), seeds)
+        grid = sweeps.read_grid(scenario_path(scenario), settings or (), seeds)
         with Activity() as activity:
             rows, kept = sweeps.sweep(
                 grid, out, jobs=jobs, scheduler=scheduler, on_progress=activity.swept
             )
-        ok = show_sweep([row["status"] for row in rows], kept)
-        print(f"Wrote {out / sweeps.CSV} and {out / sweeps.PAGE}")
+        statuses = [row["status"] for row in rows]
+        ok = set(statuses) == {SUCCESS}
+        if as_json:
+            print_json({"ok": ok, "points": rows})
+        else:
+            show_sweep(statuses, kept, ok)
+            print(f"Wrote {out / sweeps.CSV} and {out / sweeps.PAGE}")
     raise typer.Exit(0 if ok else FAILED)
 
 

@@ -9,7 +9,17 @@ from typing import Annotated, Any
 
 import typer
 
-from mrc_cli.common import BAD_INPUT, Out, Preset, Settings, chosen_config, one_message, stop
+from mrc_cli.common import (
+    BAD_INPUT,
+    AsJson,
+    Out,
+    Preset,
+    Settings,
+    chosen_config,
+    one_message,
+    print_json,
+    stop,
+)
 
 _MOST_SEEDS = 16
 _PATHS_SHOWN = 10
@@ -34,6 +44,7 @@ def synth(
         int | None, typer.Option(metavar="N", help="Programs run at once. Left out: one per core.")
     ] = None,
     out: Out = Path("out/synth"),
+    as_json: AsJson = False,
 ) -> None:
     """Estimate area and depth with Yosys. For ECP5, also place and route."""
     with one_message():
@@ -60,8 +71,11 @@ def synth(
         write_atomically({**files, out / "synth.json": json.dumps(report, indent=1) + "\n"})
         for stale in set(out.glob("nextpnr_[0-9]*.log")) - set(files):
             stale.unlink()
-        _show(report)
-        print(f"Wrote {out / 'synth.json'}")
+        if as_json:
+            print_json(report)
+        else:
+            _show(report)
+            print(f"Wrote {out / 'synth.json'}")
 
 
 def _show(report: dict[str, Any]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,13 @@ from pydantic_core import ErrorDetails
 
 from mrc_sim.errors import InputError
 from mrc_sim.scenario.model import SWITCH_PORTS, FabricSpec, Fault, Flow, Job, NicSpec, Scenario
+from mrc_sim.scenario.overrides import put, split_setting, toml_value
 from mrc_sim.scenario.rules import problems
 from mrc_sim.text import encoding_of
 
 MAX_FILE_BYTES = 16 << 20
 
-_TABLES: dict[str, type[BaseModel]] = {
+TABLES: dict[str, type[BaseModel]] = {
     "": Scenario,
     "nic": NicSpec,
     "fabric": FabricSpec,
@@ -53,8 +54,21 @@ def read_tables(path: Path) -> dict[str, Any]:
         raise ScenarioError(f"{path}: {error}") from None
 
 
-def load_scenario(path: Path) -> Scenario:
-    tables = read_tables(path)
+def load_scenario(path: Path, settings: Sequence[str] = ()) -> Scenario:
+    """`settings` are like `fabric.loss=0.01`, and replace what the file says."""
+    return _runnable(read_tables(path), str(path), settings)
+
+
+def default_scenario(settings: Sequence[str] = ()) -> Scenario:
+    """What `mrc cosim` runs when it is given no file."""
+    tables = tomllib.loads((files(__package__) / "default.toml").read_text())
+    return _runnable(tables, "the built-in scenario", settings)
+
+
+def _runnable(tables: dict[str, Any], name: str, settings: Sequence[str]) -> Scenario:
+    for setting in settings:
+        key, text = split_setting(setting, "KEY=VALUE, such as fabric.loss=0.01")
+        put(tables, key, toml_value(text))
     try:
         scenario = parse_scenario(tables)
         if not scenario.flow and not scenario.job:
@@ -62,13 +76,8 @@ def load_scenario(path: Path) -> Scenario:
                 "nothing to run: add a [[flow]] with src, dst and bytes, or a [[job]]"
             )
     except ScenarioError as error:
-        raise ScenarioError(f"{path}: {error}") from None
+        raise ScenarioError(f"{name}{' with --set' if settings else ''}: {error}") from None
     return scenario
-
-
-def default_scenario() -> Scenario:
-    """What `mrc cosim` runs when it is given no file."""
-    return parse_scenario(tomllib.loads((files(__package__) / "default.toml").read_text()))
 
 
 def parse_scenario(tables: Mapping[str, Any]) -> Scenario:
@@ -125,7 +134,7 @@ def _explain(error: ErrorDetails) -> str:
         case "model_type":
             reason = "must be a table"
         case "tuple_type":
-            reason = f"must be written [[{key}]]" if key in _TABLES else "must be a list"
+            reason = f"must be written [[{key}]]" if key in TABLES else "must be a list"
         case _:
             wanted = error["msg"].replace("Input should", "must").replace("a valid", "a")
             wanted = wanted.replace("a integer", "a whole number")
@@ -135,9 +144,9 @@ def _explain(error: ErrorDetails) -> str:
 
 
 def _unknown(table: str, key: str) -> str:
-    known = list(_TABLES[table].model_fields)
+    known = list(TABLES[table].model_fields)
     nearest = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0)[0]
-    homes = [name for name, model in _TABLES.items() if key in model.model_fields]
+    homes = [name for name, model in TABLES.items() if key in model.model_fields]
     if not homes:
         return f"unknown key; the nearest is {nearest!r}"
     home = f"the {homes[0]} table" if homes[0] else "the top of the file, before any table"

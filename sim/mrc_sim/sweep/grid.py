@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import tomllib
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -16,9 +15,9 @@ from typing import Any
 from mrc_sim.errors import InputError
 from mrc_sim.scenario import Scenario, ScenarioError, parse_scenario
 from mrc_sim.scenario.load import read_tables
+from mrc_sim.scenario.overrides import put, split_setting, toml_value
 
 MAX_POINTS = 100_000
-_LISTS = ("flow", "job", "fault")
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ def read_grid(path: Path, settings: Sequence[str], seeds: str | None) -> Grid:
         changed = deepcopy(tables) | {"seed": seed}
         changes = dict(zip(axes, values, strict=True))
         for key, value in changes.items():
-            _put(changed, key, value)
+            put(changed, key, value)
         try:
             scenario = parse_scenario(changed)
             if not scenario.flow_hosts:
@@ -69,26 +68,15 @@ def read_grid(path: Path, settings: Sequence[str], seeds: str | None) -> Grid:
 
 
 def _axis(setting: str) -> tuple[str, list[Any]]:
-    key, _, text = (part.strip() for part in setting.partition("="))
-    key = re.sub(r"\[([0-9]+)\]", r".\1", key)
-    if not re.fullmatch(r"\w+((\.[0-9]{1,9})?\.\w+)?", key) or not text:
-        raise InputError(f"--set takes KEY=VALUE,... such as fabric.loss=0,0.01, not {setting!r}")
+    key, text = split_setting(setting, "KEY=VALUE,... such as fabric.loss=0,0.01")
     if key == "seed":
         raise InputError("--set seed: give seeds with --seeds")
-    values = _toml(f"[{text}]")
+    values = toml_value(f"[{text}]")
     if not isinstance(values, list):
-        values = [_toml(part.strip()) for part in text.split(",")]
+        values = [toml_value(part.strip()) for part in text.split(",")]
     if len(set(map(shown, values))) < len(values) or not values:
         raise InputError(f"--set {key}: give each value once")
     return key, values
-
-
-def _toml(text: str) -> Any:
-    """What is no TOML value is text, so that words need no quotes."""
-    try:
-        return tomllib.loads(f"value = {text}")["value"]
-    except (ValueError, RecursionError):
-        return text
 
 
 def _seeds(text: str) -> list[int]:
@@ -102,19 +90,3 @@ def _seeds(text: str) -> list[int]:
             raise InputError(f"--seeds: a grid has at most {MAX_POINTS:,} points")
         seeds |= dict.fromkeys(span)
     return list(seeds)
-
-
-def _put(tables: dict[str, Any], key: str, value: object) -> None:
-    """`flow.bytes` is that key of every `[[flow]]`, and `flow.0.bytes` of the first."""
-    *path, name = key.split(".")
-    targets: Any = [tables]
-    if path and path[0] in _LISTS:
-        targets = tables.get(path[0])
-        if isinstance(targets, list) and len(path) > 1:
-            targets = targets[int(path[1]) : int(path[1]) + 1]
-    elif path:
-        targets = [tables.setdefault(path[0], {})] if len(path) == 1 else []
-    if not (isinstance(targets, list) and targets and all(isinstance(t, dict) for t in targets)):
-        raise InputError(f"--set {key}: the scenario has no table {'.'.join(path)}")
-    for target in targets:
-        target[name] = deepcopy(value)
