@@ -4,14 +4,40 @@ import re
 from pathlib import Path
 
 import mrc_driver
+from mrc_driver import verbs
 from mrc_driver.reference import markdown
+from mrc_sim.scenario.reference import json_schema, with_current_tables
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]
 
 
 def test_the_register_reference_is_current():
     assert (ROOT / "docs" / "registers.md").read_text() == markdown()
+
+
+def test_the_scenario_reference_and_schema_are_current():
+    page = (ROOT / "docs" / "scenarios.md").read_text()
+    assert page == with_current_tables(page)
+    assert (ROOT / "docs" / "scenario.schema.json").read_text() == json_schema()
+
+
+def test_the_verbs_page_lists_the_api_and_its_script_runs():
+    page = (ROOT / "docs" / "verbs.md").read_text()
+    assert [name for name in verbs.__all__ if f"`{name}`" not in page] == []
+    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {})
+
+
+def test_the_block_pages_name_files_and_tests_that_exist():
+    source = "".join(path.read_text() for path in ROOT.glob("*/tests/test_*.py"))
+    for block in ("requestor", "responder", "congestion", "host"):
+        page = (ROOT / "docs" / "blocks" / f"{block}.md").read_text()
+        rows = re.findall(r"^\| `(\w+\.py)` \|.*`(test_\w+)` \|$", page, re.M)
+        assert len(rows) >= 2
+        for file, test in rows:
+            assert f"def {test}(" in source
+            assert (ROOT / "rtl/mrc_rtl" / block / file).exists()
+            assert block == "host" or (ROOT / "golden/mrc_golden" / block / file).exists()
 
 
 def test_the_public_api_is_listed():
