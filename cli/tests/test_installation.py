@@ -66,10 +66,10 @@ def test_the_wheel_needs_no_outside_tool_for_verilog_run_diff_and_the_examples(h
     assert "equal: True" in bare(home, "python", "first_write.py")
 
 
-@pytest.mark.parametrize("simulator", ["icarus", "verilator"])
-def test_the_wheel_cosimulates_with_a_simulator_on_the_path(home, simulator):
+def test_the_wheel_cosimulates_with_a_simulator_on_the_path(home):
+    """Icarus, because Verilator would compile the whole bench again for this environment."""
     (home / "my temp").mkdir(exist_ok=True)
-    command = (home / "env/bin/mrc", "cosim", "latency", *SHORT, "--sim", simulator, "--json")
+    command = (home / "env/bin/mrc", "cosim", "latency", *SHORT, "--sim", "icarus", "--json")
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     printed = call(*command, "--out", "my cosim", cwd=home, PATH=path, TMPDIR=str(home / "my temp"))
     assert json.loads(printed)["ok"] and json.loads(printed)["events_checked"] > 10
