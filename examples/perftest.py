@@ -7,6 +7,7 @@ import argparse
 
 import numpy as np
 
+from mrc_driver import PRESETS
 from mrc_driver.verbs import Access, Context, Mr, Qp, connect
 from mrc_sim.devices import open_devices
 
@@ -61,7 +62,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-s", "--sizes", type=int, nargs="+", default=[64, 4096, 32768])
     parser.add_argument("-n", "--iters", type=int, default=100)
-    parser.add_argument("--preset", default="tiny")
+    parser.add_argument("--preset", choices=PRESETS, default="tiny")
     arguments = parser.parse_args()
     if min(arguments.iters, *arguments.sizes) < 1:
         parser.error("sizes and iterations must be at least 1")

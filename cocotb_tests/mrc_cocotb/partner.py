@@ -14,13 +14,12 @@ from cocotb.task import bridge, resume
 from cocotb.triggers import RisingEdge
 from cocotbext import axi  # type: ignore[import-untyped]
 
-from mrc_driver import Completion, Nic, NicConfig, QpOptions, preset
+from mrc_driver import Completion, NicConfig, QpOptions, preset
 from mrc_driver.verbs import Context, Cq
 from mrc_sim.fabric import Packet
-from mrc_sim.fabric.addressing import host_ip, host_mac
 from mrc_sim.fabric.unencoded import Unencoded
 from mrc_sim.golden_nic import GoldenNic
-from mrc_sim.host import CardDevice
+from mrc_sim.host import CardDevice, open_nic
 from mrc_sim.kernel import NS, US, Kernel
 from mrc_sim.memory import HostMemory
 
@@ -65,14 +64,8 @@ class LinkPartner:
         for plane, (_, out_of) in enumerate(ports):
             cocotb.start_soon(self._listen(plane, attach(axi.AxiStreamSink, out_of)))
         cocotb.start_soon(self._keep_time())
-        nic = Nic(
-            CardDevice(self._card, memory),
-            mac=host_mac(host),
-            ipv4=str(host_ip(host, 4)),
-            ipv6=str(host_ip(host, 6)),
-            host_latency_ns=_HOST_LATENCY_NS,
-            seed=host,
-        )
+        device = CardDevice(self._card, memory)
+        nic = open_nic(device, host, host_latency_ns=_HOST_LATENCY_NS, seed=host)
         self.context = Context(
             nic, options=options, ip_version=ip_version, clock=self, timeout_us=_TIMEOUT_US
         )

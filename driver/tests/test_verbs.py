@@ -33,7 +33,7 @@ def test_slices_are_gathered_into_a_slice_and_nothing_else_changes(pair):
     a, b = pair
     a.array[:] = np.arange(800).reshape(8, 100)
     b.qp.post_recv(7)
-    a.qp.post_send([a.array[5], a.array[1]], b.mr.remote(b.array[2:4]), imm_data=99)
+    a.qp.post_send([a.array[5], a.array[1]], b.mr.remote(b.array[2:4]), imm_data=np.int32(99))
     while not (arrivals := b.cq.poll()):
         pass
     assert [(c.wr_id, c.immediate, c.length) for c in arrivals] == [(7, 99, 800)]
@@ -76,7 +76,8 @@ def test_the_timeout_and_retries_given_at_rts_hold(on, tmp_path):
 def test_a_failed_qp_says_why_flushes_and_works_again_after_a_reset(pair):
     a, b = pair
     closed_to_peers = b.pd.reg_mr(bytearray(3200))
-    a.qp.post_send(a.array, closed_to_peers.remote())
+    for target in (b.mr, closed_to_peers, b.mr):
+        a.qp.post_send(a.array, target.remote())
     with pytest.raises(CompletionError, match=r"Access\.REMOTE_WRITE") as failure:
         a.cq.wait(5)
     assert failure.value.status is Status.REM_ACCESS_ERR
@@ -96,7 +97,7 @@ def test_to_err_flushes_what_is_posted(pair):
     a.qp.post_recv(3)
     a.qp.to_err()
     with pytest.raises(CompletionError, match=r"request 3 .*WR_FLUSH_ERR"):
-        a.cq.wait()
+        a.cq.wait(2)
 
 
 def test_a_denied_port_is_reported_to_the_peer(pair):

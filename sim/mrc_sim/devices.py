@@ -9,13 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mrc_driver import Device, Nic, QpOptions, SerialDevice
+from mrc_driver import Device, QpOptions, SerialDevice
 from mrc_driver.verbs import Context
 from mrc_sim import derived, outputs
 from mrc_sim.engine import Engine
 from mrc_sim.errors import InputError
-from mrc_sim.fabric.addressing import host_ip, host_mac
-from mrc_sim.host import CardDevice, open_nic
+from mrc_sim.host import open_card, open_nic
 from mrc_sim.network import Network
 from mrc_sim.scenario import Scenario, parse_scenario
 
@@ -72,7 +71,7 @@ def _scenario(count: int, tables: dict[str, Any]) -> Scenario:
 def _simulated(engine: Engine, count: int) -> Iterator[list[Context]]:
     network, scenario = Network(engine), engine.scenario
     parts = network.plug_in(range(count))
-    nics = [open_nic(CardDevice(card, memory), host, scenario) for host, memory, card in parts]
+    nics = [open_card(card, memory, host, scenario) for host, memory, card in parts]
     network.start()
     # So that a QP which hears nothing reports its own error before a wait gives up.
     timeout_us = max(100_000, derived.retries_ns(network.options) / 1000)
@@ -118,8 +117,5 @@ def _boards(
     contexts = []
     for host, port in enumerate(given[:count]):
         device = stack.enter_context(SerialDevice(port)) if isinstance(port, str) else port
-        nic = Nic(
-            device, mac=host_mac(host), ipv4=str(host_ip(host, 4)), ipv6=str(host_ip(host, 6))
-        )
-        contexts.append(Context(nic, options=options, ip_version=ip))
+        contexts.append(Context(open_nic(device, host), options=options, ip_version=ip))
     return contexts

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from mrc_driver import Completion, CompletionQueue, Device, Nic
 from mrc_driver.controller import Event
@@ -28,16 +28,20 @@ class CardDevice:
         self.alloc, self.read, self.write = memory.alloc, memory.read, memory.write
 
 
-def open_nic(device: Device, index: int, scenario: Scenario) -> Nic:
+def open_nic(device: Device, index: int, **arguments: Any) -> Nic:
     """The driver, with the addresses that the fabric gives that host."""
     return Nic(
         device,
         mac=host_mac(index),
         ipv4=str(host_ip(index, 4)),
         ipv6=str(host_ip(index, 6)),
-        host_latency_ns=scenario.nic.host_latency_ns,
-        seed=scenario.seed + index,
+        **arguments,
     )
+
+
+def open_card(card: Card, memory: HostMemory, index: int, scenario: Scenario) -> Nic:
+    latency_ns, seed = scenario.nic.host_latency_ns, scenario.seed + index
+    return open_nic(CardDevice(card, memory), index, host_latency_ns=latency_ns, seed=seed)
 
 
 class Host:
@@ -50,7 +54,7 @@ class Host:
         self.memory = memory
         self.card = card
         self._kernel = kernel
-        self.nic = open_nic(CardDevice(card, memory), index, scenario)
+        self.nic = open_card(card, memory, index, scenario)
         self.events: list[Event] = []
         self.listeners: dict[int, Callable[[Completion], object]] = {}
         """Who takes each QP's completions, by QP number."""

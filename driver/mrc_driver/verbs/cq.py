@@ -55,19 +55,30 @@ class Cq(Resource):
         return self.ring.poll(num_entries)
 
     def wait(self, count: int = 1, timeout_us: float | None = None) -> list[Completion]:
-        """The next `count` completions. A failed one raises `CompletionError` at once."""
+        """The next `count` completions. A failed one ends the wait with `CompletionError`."""
         self.check_open()
         if count < 0:
             raise DriverError(f"count must be at least 0, not {count}")
         timeout_us = self.context.timeout_us if timeout_us is None else timeout_us
-        if not self.context.wait_for(lambda: self._has(count), timeout_us):
+        ready, good = self.ring.ready, 0
+
+        def enough_or_failed() -> bool:
+            nonlocal good
+            enough = self._has(count)
+            while good < len(ready) and ready[good].status is Status.SUCCESS:
+                good += 1
+            return enough or good < len(ready)
+
+        if not self.context.wait_for(enough_or_failed, timeout_us):
             raise WaitTimeout(
-                f"{len(self.ring.ready)} of {count} completions came in {timeout_us:g} us;"
+                f"{len(ready)} of {count} completions came in {timeout_us:g} us;"
                 " post that many signaled requests, or raise timeout_us"
             )
+        if len(ready) < count:
+            # Earlier requests are flushed before the one at fault completes, so give it time.
+            self.context.wait_for(lambda: self._has(count), self.context.options.base_rtt_ns / 1000)
         completions = self.ring.poll(count)
         if failed := [c for c in completions if c.status is not Status.SUCCESS]:
-            # A flush only follows from another failure, which may come after it.
             cause = min(failed, key=lambda c: c.status is Status.WR_FLUSH_ERR)
             raise CompletionError(completions, cause)
         return completions
@@ -78,11 +89,8 @@ class Cq(Resource):
         self.ring.arm()
 
     def _has(self, count: int) -> bool:
-        ready = self.ring.ready
         self.ring.collect(count)
-        return len(ready) >= count or (
-            bool(ready) and ready[-1].status not in (Status.SUCCESS, Status.WR_FLUSH_ERR)
-        )
+        return len(self.ring.ready) >= count
 
     def _release(self) -> None:
         self.ring.poll()

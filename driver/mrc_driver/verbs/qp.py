@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from enum import Enum
 from typing import TYPE_CHECKING, Any
 
@@ -143,7 +144,8 @@ class Qp(Resource):
             remote.addr,
             remote.rkey,
             wr_id=wr_id,
-            immediate=imm_data,
+            # A NumPy integer would overflow when it is shifted into the work request.
+            immediate=None if imm_data is None else operator.index(imm_data),
             signalled=signaled,
         )
 
