@@ -23,21 +23,19 @@ from mrc_driver import (
 from mrc_driver.entropy import reflected_entropy
 from mrc_driver.header import LAYOUTS
 from mrc_sim.golden_nic import GoldenNic
+from mrc_sim.host import CardDevice
 from mrc_sim.kernel import Kernel
 from mrc_sim.memory import HostMemory
 
 
-class Device:
-    def __init__(self):
-        memory = HostMemory()
-        card = GoldenNic(preset("tiny"), Kernel(), memory, lambda *_: None, 1000)
-        self.read32, self.write32 = card.read32, card.write32
-        self.alloc, self.read, self.write = memory.alloc, memory.read, memory.write
+def device():
+    memory = HostMemory()
+    return CardDevice(GoldenNic(preset("tiny"), Kernel(), memory, lambda *_: None, 1000), memory)
 
 
 @pytest.fixture
 def nic():
-    return Nic(Device(), mac=2, ipv6="fd00::1", seed=1)
+    return Nic(device(), mac=2, ipv6="fd00::1", seed=1)
 
 
 def connected(nic, **arguments):
@@ -79,8 +77,14 @@ def test_generated_evs_keep_to_their_ranges_and_use_them_evenly():
         (lambda nic: nic.auto_profile().deny(16), "EV 16"),
         (lambda nic: nic.controller.deny_port(0), "port 0"),
         (lambda nic: generated_evs(EvMode.UDP, [], [], 4), "0 ports"),
-        (lambda nic: nic.destroy_qp(connected(Nic(Device(), mac=3, ipv6="::3"))), "another NIC"),
-        (lambda nic: nic.destroy_ev_profile(Nic(Device(), mac=3).auto_profile()), "another NIC"),
+        (
+            lambda nic: nic.destroy_qp(connected(Nic(device(), mac=3, ipv6="::3"))),
+            "another NIC",
+        ),
+        (
+            lambda nic: nic.destroy_ev_profile(Nic(device(), mac=3).auto_profile()),
+            "another NIC",
+        ),
         (lambda nic: nic.create_cq(0), "from 1 to 32768"),
         (lambda nic: nic.register_memory(2**64 - 1, 2), "wraps"),
         (lambda nic: connected(nic, options=QpOptions(mtu=1500)), "mtu must be one of"),
@@ -95,7 +99,7 @@ def test_generated_evs_keep_to_their_ranges_and_use_them_evenly():
         (lambda nic: connected(nic).post_write([], -1, 0), "remote_address"),
         (lambda nic: connected(nic).post_write([], 0, 0, immediate=1), "max_wimm is 0"),
         (lambda nic: nic.create_qp(nic.create_cq()).post_write([], 0, 0), "connect it first"),
-        (lambda nic: Nic(Device(), mac=1, settings={"mtu": 1}), "no setting"),
+        (lambda nic: Nic(device(), mac=1, settings={"mtu": 1}), "no setting"),
     ],
 )
 def test_a_bad_call_names_its_cause(nic, call, message):

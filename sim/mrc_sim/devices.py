@@ -106,16 +106,14 @@ def _rtl_engine(scenario: Scenario, out: Path) -> Iterator[Engine]:
 def _boards(
     chosen: str | Sequence[Device], count: int, scenario: Scenario, stack: ExitStack
 ) -> list[Context]:
-    given: Sequence[str | Device]
-    given = [port.strip() for port in chosen.split(",")] if isinstance(chosen, str) else chosen
-    if len(given) < count:
+    ports = [port.strip() for port in chosen.split(",")] if isinstance(chosen, str) else []
+    devices: list[Device] = [] if isinstance(chosen, str) else list(chosen[:count])
+    if len(ports) + len(devices) < count:
         raise InputError(
             f"{VARIABLE} or `on` must be golden, rtl, or {count} serial ports with commas between"
             f" them, not {chosen!r}"
         )
+    devices += [stack.enter_context(SerialDevice(port)) for port in ports[:count]]
     options, ip = QpOptions(mtu=scenario.nic.mtu, base_rtt_ns=_BOARD_RTT_NS), scenario.nic.ip
-    contexts = []
-    for host, port in enumerate(given[:count]):
-        device = stack.enter_context(SerialDevice(port)) if isinstance(port, str) else port
-        contexts.append(Context(open_nic(device, host), options=options, ip_version=ip))
-    return contexts
+    nics = [open_nic(device, host) for host, device in enumerate(devices)]
+    return [Context(nic, options=options, ip_version=ip) for nic in nics]

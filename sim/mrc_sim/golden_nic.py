@@ -22,12 +22,12 @@ from mrc_golden.responder.commit import Kind
 from mrc_golden.serial import TIME_MASK, time_diff
 from mrc_golden.shared import Segment
 from mrc_golden.wire.packets import WRITES, Packet
+from mrc_sim.fabric.packet import WIRE_OVERHEAD
 from mrc_sim.fabric.unencoded import Unencoded, for_the_wire
 from mrc_sim.kernel import NEVER, NS, Kernel
 from mrc_sim.memory import BusError, HostMemory
 
 _TICK = TICK_NS * NS
-_WIRE_OVERHEAD = 24  # FCS, preamble and gap
 _LANE_PACKETS = 32
 _PREFETCH = 32
 _PIPELINE_CYCLES = 20  # of a lane and an engine, each way
@@ -232,7 +232,7 @@ class GoldenNic:
             _, frame, lane.payload = lane.data.popleft()
         lane.sending = True
         size = frame.length if isinstance(frame, Unencoded) else len(frame)
-        duration = (size + _WIRE_OVERHEAD) * 8000 // self._config.link_gbps
+        duration = (size + WIRE_OVERHEAD) * 8000 // self._config.link_gbps
         return kernel.at2(kernel.now + duration, self._sent, plane, frame)
 
     def _sent(self, plane: int, frame: bytes | Unencoded) -> None:
