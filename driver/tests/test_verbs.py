@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mrc_driver import DriverError, PortsChanged, QpFailed, Status
+from mrc_driver import DriverError, EvState, PortsChanged, QpFailed, Status
 from mrc_driver.verbs import Access, CompletionError, QpState, WaitTimeout, connect
 from mrc_sim.devices import open_devices
 from mrc_sim.errors import InputError
@@ -106,6 +106,17 @@ def test_a_denied_port_is_reported_to_the_peer(pair):
     b.device.sleep(50)
     assert a.device.nic.controller.enabled_ports == {2}
     assert b.device.get_async_events() == [PortsChanged(a.qp.address().ip, frozenset({2}))]
+
+
+def test_a_dead_switch_shows_in_ev_states_and_events():
+    with open_devices(2, on="golden", fault=[{"target": "t1:0:1"}]) as devices:
+        a, b = map(End, devices)
+        qp = a.pd.create_qp(a.cq, mtu=256, ev_events=True)
+        connect(qp, b.qp)
+        qp.post_send(a.array, b.mr.remote())
+        a.cq.wait()
+        bad = {ev for ev in range(16) if qp.ev_state(ev) is EvState.ASSUMED_BAD}
+        assert bad and bad == {event.ev for event in a.device.get_async_events()}
 
 
 def test_a_region_of_another_domain_is_out_of_reach(pair):
