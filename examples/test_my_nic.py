@@ -14,7 +14,7 @@ def meddle(frame):
             frame.replace(frame.frame[:-1] + bytes([frame.frame[-1] ^ 1]))  # a wrong iCRC
 
 
-@scripted(on=("golden", "verilator"), nic={"mtu": 256})
+@scripted(on=("golden", "icarus"), nic={"mtu": 256})
 def test_a_write_survives_meddling(net):
     a, b = net.connect()
     net.fabric.hooks.append(meddle)

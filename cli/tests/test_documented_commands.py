@@ -22,7 +22,7 @@ from mrc_cli.main import app
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]
 RUN = ["README.md", "docs/mrc.md", "docs/scenarios.md", "docs/verbs.md"]
-# test_bench_as_library.py runs these same commands, and looks at what they print.
+# test_bench_as_library.py copies and runs this page's examples, and looks at what they print.
 RUN_ELSEWHERE = ["docs/library.md"]
 
 
