@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import tempfile
 import time
@@ -42,7 +43,7 @@ def _conclude(counts: Counter[str]) -> None:
 
 @app.command()
 def regress(
-    seeds: Seeds = 1000,
+    seeds: Seeds = 1100,
     first: First = 0,
     build: Build = None,
     jobs: Jobs = CORES,
@@ -105,12 +106,17 @@ def mutate(
     mutants: Annotated[int, typer.Option(min=1, max=2000, help="How many.")] = 220,
     seed: Annotated[int, typer.Option(min=0, help="Of the choice of mutants.")] = 1,
     seeds: Annotated[int, typer.Option(min=0, help="Random cases among the checks.")] = 150,
+    stored: Annotated[
+        bool, typer.Option("--stored", help="Score the last run's results again.")
+    ] = False,
     out: Out = Path("out/mutate"),
 ) -> None:
     """Plant faults in the exported Verilog of `tiny`, and count those that the checks catch."""
     with one_message():
         make_folder(out)
-        met = mutation.report(mutation.measure(suite.suite(seeds), mutants, seed, out))
+        if not stored:
+            mutation.measure(suite.suite(seeds), mutants, seed, out)
+        met = mutation.report(json.loads((out / "results.json").read_text()))
     raise typer.Exit(0 if met else FAILED)
 
 

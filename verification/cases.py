@@ -17,7 +17,7 @@ from mrc_sim.scenario import Scenario, parse_scenario
 
 ACTIONS = {
     "write": 10,
-    "stream": 1,
+    "stream": 2,
     "flood": 1,
     "careless_write": 3,
     "bad_frames": 2,

@@ -124,9 +124,9 @@ class Exercise:
 
     def _on_the_wire(self, packet: Packet) -> None:
         kind, rng, case = packet.kind, self._rng, self._case
-        if packet.src in self._scenario.nic.rtl_hosts:
-            self.counts["packets"] += 1
-            self.counts["writes"] += kind == "data"
+        # Every link has the RTL at one end or both.
+        self.counts["packets"] += 1
+        self.counts["writes"] += kind == "data"
         if kind in ("data", "sack", "probe"):
             probe_id = int.from_bytes(packet.frame[packet.udp + 24 : packet.udp + 26])
             self._last[packet.src, packet.dest_qp, kind] = (

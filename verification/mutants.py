@@ -54,15 +54,8 @@ class Mutant:
     @property
     def name(self) -> str:
         given = dict(re.findall(r"-(\w+) (\S+)", self.options))
-        cell = re.sub(r"\$?mrc_nic\.v|\$\d+$", "", given["cell"]).lstrip("$") or given["cell"]
-        if ":" not in cell and "src" in given:
-            cell = f"{given['cell'].split('$')[given['cell'][0] == '$']}:{_line(given['src'])}"
         module = given["module"].removeprefix("mrc_nic_")
-        return f"{module} {cell} {given['port']}[{given['portbit']}] {given['mode']}"
-
-
-def _line(source: str) -> str:
-    return source.partition(":")[2].partition(".")[0]
+        return f"{self.number} {module} {given['port']}[{given['portbit']}] {given['mode']}"
 
 
 def make(export: Path, count: int, seed: int, folder: Path) -> tuple[Path, list[Mutant]]:

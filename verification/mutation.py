@@ -78,8 +78,8 @@ class _Runner:
                 yield from self.culprits(check, group[len(group) // 2 :], guilty)
 
 
-def measure(checks: list[Check], count: int, seed: int, out: Path) -> list[dict[str, str]]:
-    """Per mutant: its `name`, `block`, `fate` and `why`. Also written to `results.json`."""
+def measure(checks: list[Check], count: int, seed: int, out: Path) -> None:
+    """Per mutant: its `name`, `block`, `fate` and `why`, into `results.json`."""
     verilog, drawn = mutants.make(bench.export(CONFIG), count, seed, out)
     runner = _Runner(bench.compiled(CONFIG, verilog, "--x-initial", "unique"), len(drawn))
     sound: dict[str, Outcome] = {}
@@ -106,27 +106,24 @@ def measure(checks: list[Check], count: int, seed: int, out: Path) -> list[dict[
     for check in checks[:_COMPARED]:
         still = [m for m in alive if m not in moved]
         moved |= {m for m, _ in runner.culprits(check, still, reference(check).__ne__)}
-    reasons = tomllib.loads(REASONS.read_text())
-    for mutant in alive:
-        # A reason is believed only as far as the traces agree with it.
-        kinds = ("timing", "missed") if mutant in moved else ("equivalent", "timing", "missed")
-        known = (
-            (kind, reasons[kind][mutant.name]) for kind in kinds if mutant.name in reasons[kind]
-        )
-        fates[mutant] = next(known, ("unexplained", "it moves events" * (mutant in moved)))
+    fates |= {m: ("moves events" if m in moved else "unseen", "") for m in alive}
     results = [
         {"name": m.name, "block": m.block, "fate": fates[m][0], "why": fates[m][1]}
         | {"yosys": m.options}
         for m in drawn
     ]
     (out / "results.json").write_text(json.dumps(results, indent=1))
-    return results
 
 
 def report(results: list[dict[str, str]]) -> bool:
     """Print the survivors and the score, and return whether that meets the target."""
+    reasons = tomllib.loads(REASONS.read_text())
     for result in results:
         if result["fate"] not in ("caught", "dead"):
+            # A reason is believed only as far as the traces agree with it.
+            kinds = ["equivalent"] * (result["fate"] == "unseen") + ["timing", "missed"]
+            given = ((k, reasons[k][name]) for k in kinds if (name := result["name"]) in reasons[k])
+            result["fate"], result["why"] = next(given, ("unexplained", result["fate"]))
             print(f"{result['fate']:12} {result['name']}: {result['why']}")
     print(", ".join(f"{n} in {b}" for b, n in Counter(r["block"] for r in results).most_common()))
     fates = Counter(result["fate"] for result in results)

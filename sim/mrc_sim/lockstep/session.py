@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import base64
+import binascii
 import json
 import shlex
 from collections.abc import Callable
@@ -51,11 +51,11 @@ class Lockstep:
         if not check:
             self._checking = False
             return
-        records = [json.loads(line) for line in text.splitlines()]
+        records = json.loads(b"[%b]" % b",".join(text.splitlines()))
         try:
             for record in records:
                 if "data" in record:
-                    record["data"] = base64.b64decode(record["data"])
+                    record["data"] = binascii.a2b_base64(record["data"])
                 self._checker.feed(record, self._where)
         except Mismatch:
             self._close(records[-1]["cycle"], drained=False)
