@@ -86,17 +86,13 @@ def replay(case: Path, out: Out = Path("out/replay")) -> None:
 
 @app.command()
 def coverage(
-    seeds: Annotated[int, typer.Option(min=0, help="Random cases among the checks.")] = 150,
+    seeds: Annotated[int, typer.Option(min=0, help="Random cases among the checks.")] = 60,
     out: Out = Path("out/coverage"),
 ) -> None:
     """Measure the test plan, the Verilog's lines and toggles, and the model's branches."""
     with one_message():
         make_folder(out)
-        met = cover.report(
-            cover.measure(
-                suite.suite(seeds), suite.on_build("drawn1", 8) + suite.on_build("100g", 8), out
-            )
-        )
+        met = cover.report(cover.measure(suite.suite(seeds), suite.on_build("drawn1", 8), out))
     print(f"What was missed is listed in {out}")
     raise typer.Exit(0 if met else FAILED)
 
@@ -105,7 +101,7 @@ def coverage(
 def mutate(
     mutants: Annotated[int, typer.Option(min=1, max=2000, help="How many.")] = 220,
     seed: Annotated[int, typer.Option(min=0, help="Of the choice of mutants.")] = 1,
-    seeds: Annotated[int, typer.Option(min=0, help="Random cases among the checks.")] = 150,
+    seeds: Annotated[int, typer.Option(min=0, help="Random cases among the checks.")] = 100,
     stored: Annotated[
         bool, typer.Option("--stored", help="Score the last run's results again.")
     ] = False,

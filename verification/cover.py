@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
-import os
 import re
 import sys
 import tempfile
@@ -41,20 +41,18 @@ def measure(checks: Sequence[Check], others: Sequence[Check], out: Path) -> dict
     options = ("--coverage-line", "--coverage-toggle")
     library = bench.compiled(CONFIG, bench.export(CONFIG), *options)
     points: Counter[str] = Counter()
-    hit: dict[str, bool] = {}
     model = Coverage(data_file=None, branch=True, source=mrc_golden.__path__, config_file=False)
     for n, check in enumerate([*checks, *others]):
         with tempfile.TemporaryDirectory(prefix="mrc-") as name:
             scratch = Path(name)
-            os.environ["MRC_COVERAGE_FILE"] = str(counts := scratch / "coverage.dat")
             with model.collect():
                 check.run(scratch, library)
             for trace in scratch.glob("host*.jsonl"):
                 points += sample(trace)
-            for point, count in _POINT.findall(counts.read_text()) if counts.exists() else ():
-                hit[point] = hit.get(point, False) or count != "0"
         if n % 25 == 24:
             print(f"{n + 1} of {len(checks) + len(others)} checks", file=sys.stderr)
+    ctypes.CDLL(str(library)).mrc_write_coverage(bytes(counts := out / "coverage.dat"))
+    hit = {point: count != "0" for point, count in _POINT.findall(counts.read_text())}
     wanted = [point for behaviour in PLAN.values() for point in behaviour]
     tallies = {"plan": Tally(len(wanted), [point for point in wanted if not points[point]])}
     tallies |= _verilog(hit) | {"model": _model(model, out / "model.json")}

@@ -44,13 +44,14 @@ class Exercise:
         self._rtl = [net.hosts[n] for n in scenario.nic.rtl_hosts]
         self._undo: list[tuple[Any, ...]] = []
         net.fabric.hooks[:] = [self._on_the_wire]
+        for host in net.hosts.values():
+            self._allow(host, host.cq, host.nic.events)
         self._pd = rng.getrandbits(16)
         self._arenas = {n: self._arena(host) for n, host in net.hosts.items()}
         self._sandboxes = {n: self._sandbox(host) for n, host in net.hosts.items()}
         for host in net.hosts.values():
             host.nic.control.set(registers.TIME, wide(rng, 32))
-            host.nic._generations.update({n: rng.getrandbits(7) for n in range(case.build.qps)})
-            self._allow(host, host.cq, host.nic.events)
+            host.nic._generations.update({n: rng.getrandbits(7) for n in range(self._config.qps)})
         self._links: list[Link] = []
         more = rng.choice([0, 1, 2, 3, 3, 14])
         for sound in [True, False, *(rng.random() < 0.7 for _ in range(more))]:

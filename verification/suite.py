@@ -8,7 +8,7 @@ import itertools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,11 +31,13 @@ class Check:
 
 
 def suite(seeds: int) -> list[Check]:
-    """The first is short and plain, for faults that show at once."""
+    """The shortest come first, since most faults show at once."""
     plain = {"nic": {"preset": "tiny", "mtu": 256}, "fabric": {"link_delay_ns": 50, "loss": 0.03}}
     first = Check("a short case", partial(run_case, cases.Case(0, plain, steps=8)))
-    drawn = (cases.draw(seed, "tiny") for seed in range(seeds))
-    return [first, *(Check(f"seed {c.seed}", partial(run_case, c)) for c in drawn), *directed()]
+    drawn = [replace(cases.draw(seed, "tiny"), steps=12) for seed in range(2, 2 + seeds // 2)]
+    drawn += [cases.draw(seed, "tiny") for seed in range(seeds)]
+    random = [Check(f"seed {c.seed}, {c.steps} steps", partial(run_case, c)) for c in drawn]
+    return [first, *random, *directed()]
 
 
 def on_build(name: str, seeds: int) -> list[Check]:

@@ -47,6 +47,7 @@ def strobes() -> tuple[Harness, Claim]:
     h.m.d.comb += [
         to.payload.address.eq(4096 - 32 | first),
         writer.stored.payload.payload_length.eq(length),
+        writer.stored.payload.last_byte.eq(writer.stored.payload.payload_start[:3] + length - 1),
     ]
     # The beats are taken as they enter the queue in front of the W channel.
     (enters, beat), number = h.write_port("beats.storage"), Signal(4)

@@ -51,7 +51,7 @@ def count() -> tuple[Harness, Claim]:
     h, held, live = (ring := _Ring()).h, ring.held, ring.live
     bits = Cat(ring.words)
     rose, fell = bits & ~h.past(bits), h.past(bits) & ~bits
-    start, length = h.past(ring.cack + 1)[:7], h.past(h.signal("run_length"))
+    start, length = h.past(ring.cack + 1)[:7], (ring.cack - h.past(ring.cack))[:6]
     run = (Cat(length > n for n in range(WORD)) << start)[: SMALL.mpr]
     same = (rose == 0) & (fell == 0) & (held == h.past(held))
     one_more = (

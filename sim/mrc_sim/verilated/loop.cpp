@@ -20,8 +20,28 @@
 
 constexpr int RESET_CYCLES = 4;
 
+#if VM_COVERAGE
+// A model with counters takes seconds to make. These last, so their counts add up over all runs.
+VerilatedContext& lasting_context() {
+    static auto* context = new VerilatedContext;
+    return *context;
+}
+
+std::shared_ptr<Vmrc_top> model(VerilatedContext*, size_t index) {
+    static auto& models = *new std::vector<std::shared_ptr<Vmrc_top>>;
+    if (models.empty()) lasting_context().threads(1);
+    if (index == models.size()) models.push_back(std::make_shared<Vmrc_top>(&lasting_context()));
+    return models[index];
+}
+#else
+std::shared_ptr<Vmrc_top> model(VerilatedContext* context, size_t) {
+    return std::make_shared<Vmrc_top>(context);
+}
+#endif
+
 struct Nic {
-    Vmrc_top top;
+    std::shared_ptr<Vmrc_top> made;
+    Vmrc_top& top = *made;
     Site site;
     Registers registers{site, top};
     std::deque<Memory> memories;  // the ring bus, then the planes
@@ -30,9 +50,11 @@ struct Nic {
     CData link = (1 << PLANES) - 1, irq = 0;
     std::string fetched;
 
-    Nic(VerilatedContext* context, Clock& clock, int index) : top(context), site{clock, index} {
+    Nic(VerilatedContext* context, Clock& clock, int index)
+        : made(model(context, index)), site{clock, index} {
         MEMORY(RING, m_axi_ring_)
         EACH_PLANE(PLANE)
+        top.s_axil_awvalid = top.s_axil_wvalid = top.s_axil_arvalid = 0;
         top.link_up = link;
         top.rst = 1;
         top.eval();
@@ -105,11 +127,12 @@ Bench* mrc_open(Answer* answer, int64_t period_ps, int64_t latency_ps, int64_t l
 
 void mrc_close(Bench* bench) {
     Verilated::threadContextp(&bench->context);
-#if VM_COVERAGE
-    if (const char* path = std::getenv("MRC_COVERAGE_FILE")) bench->context.coveragep()->write(path);
-#endif
     delete bench;
 }
+
+#if VM_COVERAGE
+void mrc_write_coverage(const char* path) { lasting_context().coveragep()->write(path); }
+#endif
 
 void mrc_add_nic(Bench* bench) {
     Verilated::threadContextp(&bench->context);
