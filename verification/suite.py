@@ -40,10 +40,12 @@ def suite(seeds: int) -> list[Check]:
     return [first, *random, *directed()]
 
 
-def on_build(name: str, seeds: int) -> list[Check]:
-    """Random cases on another build, for what `tiny` cannot do."""
-    drawn = (cases.draw(seed, name) for seed in range(seeds))
-    return [Check(f"seed {c.seed}", lambda out, _, c=c: run_case(c, out)) for c in drawn]  # type: ignore[misc]
+def wide_window() -> list[Check]:
+    """A window that changes its size, which that of `tiny` cannot."""
+    nic = cases.builds()["drawn1"][0] | {"mtu": 256}
+    tables = {"nic": nic, "fabric": {"link_delay_ns": 50}}
+    case = cases.Case(0, tables, steps=80, actions={"write": 1, "registers": 1})
+    return [Check("a wide window", lambda out, _: run_case(case, out))]
 
 
 def directed() -> Iterator[Check]:
