@@ -44,14 +44,15 @@ def test_a_reset_in_one_bank_leaves_the_others_alone(net):
 
 @quick()
 def test_a_batch_of_short_writes_asks_for_few_replies(net):
-    a, _ = net.connect()
+    a, _ = net.connect(send_depth=256)
     message = net.message(a, 64)
-    for _ in range(40):
+    for _ in range(199):
         a.qp.post_write(
             message.sges, message.remote_address, message.r_key, signalled=False, more=True
         )
     assert net.wait(net.write(a, 64)) == [Status.SUCCESS]
     asks = [parse(net, frame).ack_req for frame in frames(net, "data")]
-    assert len(asks) == 41
+    assert len(asks) == 200
     assert asks[-1]
-    assert sum(asks) < 20
+    # The ports take 15 cycles a write. After a burst of 16, one in 40 cycles may ask: 91 in all.
+    assert sum(asks) <= 100

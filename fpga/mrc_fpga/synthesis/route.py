@@ -84,8 +84,6 @@ def route(netlist: Path, seed: int, target_mhz: int) -> Routed:
             *_DEVICE_OPTIONS,
             *("--json", "netlist.json", "--report", "report.json"),
             *("--seed", str(seed), "--freq", str(target_mhz)),
-            # `tiny` fills more of the device than the default density, at which the placer stalls.
-            *("--placer-heap-beta", "0.88", "--log", "nextpnr.log"),
             *("--timing-allow-fail", "--lpf-allow-unconstrained"),
             cwd=folder,
         )
