@@ -79,8 +79,6 @@ def test_every_command_is_well_formed(page):
     group = typer.main.get_command(app)
     targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.M)
     for line in commands(page):
-        if line.startswith("python benchmarks/area.py"):
-            pytest.xfail(f"{page.name} still names benchmarks/area.py, which is gone")
         for stage in re.split(r" \| | && ", line):
             program, *words = shlex.split(stage.partition(" > ")[0], comments=True) or [""]
             if program == "mrc":

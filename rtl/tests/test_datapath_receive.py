@@ -256,7 +256,7 @@ def test_a_full_queue_does_not_stop_the_other(channel, held, free):
     bench.allow_overflow = True
     bench.blocked.add(channel)
     for opcode in [held] * 70 + [free] * 70:
-        bench.receive(frame_of(rng, opcode, ipv6=0, encapsulation=0))
+        bench.receive(frame_of(rng, opcode, ipv6=0, encapsulation=0), paced=True)
     bench.run_until(lambda: not lane.arriving)
     assert Verdict.OVERFLOW not in lane.verdicts[:32] + lane.verdicts[70:]
     assert lane.verdicts[69] == Verdict.OVERFLOW
