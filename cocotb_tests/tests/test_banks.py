@@ -42,7 +42,19 @@ def test_a_reset_in_one_bank_leaves_the_others_alone(net):
     assert set(net.wait(*others)) == {Status.SUCCESS}
 
 
-@quick()
+@quick(nic=BANKS, on=("verilator",))
+def test_path_probes_of_all_banks_leave_room_for_data(net):
+    ends = [net.connect(probe_interval_ns=2000)[0] for _ in range(16)]
+    net.drop(lambda frame: frame.plane == 1, times=None)
+    for end in ends:
+        net.write(end, 16 * MTU)
+    # One port carries this in 80 us.
+    assert set(net.wait(limit_us=400)) == {Status.SUCCESS}
+    assert net.now_us < 400
+    assert counters(ends[0])["tx_probes"] > 50
+
+
+@quick(on=("verilator",))
 def test_a_batch_of_short_writes_asks_for_few_replies(net):
     a, _ = net.connect(send_depth=256)
     message = net.message(a, 64)

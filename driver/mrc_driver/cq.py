@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -35,7 +36,7 @@ def ring_log_size(what: str, entries: int) -> int:
     """Rings are rounded up to a power of two."""
     if not 1 <= entries <= MAX_RING:
         raise DriverError(f"{what} must be from 1 to {MAX_RING} entries, not {entries}")
-    return (entries - 1).bit_length()
+    return (operator.index(entries) - 1).bit_length()
 
 
 class Ring(Generic[T]):

@@ -334,6 +334,12 @@ class QueuePair:
             self._control.command(Op.FAIL_QP, self._context)
             self.state = State.ERROR
 
+    def flush_unconnected(self) -> None:
+        """The NIC has not heard of receives that were posted before `connect`."""
+        if not self.peer:
+            self._receives_flushed = True
+            self.recv_cq.ready.extend(self._flush_receives())
+
     def reset(self, first_psn: int | None = None) -> None:
         """Go through RESET to INIT. Unfinished work is forgotten, without completions.
 

@@ -188,3 +188,19 @@ def test_leaving_a_block_does_not_hide_the_error_that_ended_it(pair):
 def test_devices_that_cannot_be_opened(arguments, message):
     with pytest.raises(InputError, match=message), open_devices(2, **arguments):
         pass
+
+
+def test_receives_are_flushed_from_a_qp_that_was_never_connected(ends):
+    a, _ = ends
+    a.qp.to_init()
+    a.qp.post_recv(7)
+    a.qp.to_err()
+    assert [(c.wr_id, c.status) for c in a.cq.poll()] == [(7, Status.WR_FLUSH_ERR)]
+
+
+def test_sizes_and_flags_may_be_any_integers(ends):
+    a, _ = ends
+    assert a.device.create_cq(np.int64(5000)).ring.size == 8192
+    assert a.pd.reg_mr(np.zeros(4), Access.REMOTE_WRITE.value).buffer.size == 4
+    with pytest.raises(DriverError, match="flags of Access"):
+        a.pd.reg_mr(np.zeros(4), 1 << 20)

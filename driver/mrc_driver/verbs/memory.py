@@ -59,6 +59,10 @@ class Mr(Resource):
     def __init__(self, pd: Pd, buffer: Any, access: Access) -> None:
         self._context, self.buffer = pd.context, buffer
         self._bytes = data = bytes_of(buffer)
+        try:
+            access = Access(access)
+        except ValueError:
+            raise DriverError(f"access must be made of the flags of Access, not {access}") from None
         if not data.size:
             raise DriverError("an empty buffer cannot be registered")
         if access and not data.flags.writeable:

@@ -105,6 +105,7 @@ class Qp(Resource):
         """Unfinished work completes with WR_FLUSH_ERR."""
         self.check_open()
         self._qp.fail()
+        self._qp.flush_unconnected()
         self._state = QpState.ERR
 
     def to_reset(self) -> None:

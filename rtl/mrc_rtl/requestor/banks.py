@@ -12,9 +12,10 @@ from mrc_rtl.lib.bits import named, round_robin, select, tree
 from mrc_rtl.lib.block import Block, assign, copy, repeated, view
 from mrc_rtl.lib.streams import Fifo, Stage
 from mrc_rtl.requestor.cutter import ORDER, Cutter
-from mrc_rtl.requestor.engine import Engine
+from mrc_rtl.requestor.engine import PAUSE, Engine
 from mrc_rtl.requestor.intake import CHECKED, Intake
 from mrc_rtl.requestor.ports import REPLY, requestor_signature
+from mrc_rtl.requestor.sending import TAIL_PROBE
 
 _REPLY_CYCLES = 40  # that a SACK and an ACK take of the slowest engine on their way
 _REPLIES_AT_ONCE = 16
@@ -73,7 +74,13 @@ class Requestor(Block):
         m.d.comb += self.idle.eq(
             Cat(part.idle for part in parts).all() & (orders.level == 0) & ~waiting
         )
-        self._pace_replies(m, asked=orders.i.valid & (order.ack_req | order.probe))
+        asked = orders.i.valid & (order.ack_req | order.probe)
+        if len(banks) > 1:
+            # Counted with the others, several banks' path probes would leave data no share.
+            path_probe = named(m, orders.i.valid & order.probe & ((order.psn & TAIL_PROBE) == 0))
+            self._pace_probes(m, path_probe)
+            asked &= ~path_probe
+        self._pace_replies(m, asked)
         self._share_reverse(m)
         return m
 
@@ -87,6 +94,14 @@ class Requestor(Block):
         m.d.sync += owed.eq(owed + step)
         m.d.sync += affordable.eq((owed < _REPLIES_AT_ONCE * _REPLY_CYCLES) & self.feedback_room)
         m.d.comb += [bank.may_send.eq(affordable) for bank in self._banks]
+
+    def _pace_probes(self, m: Module, sent: Value) -> None:
+        """All banks together probe no more often than one would."""
+        owed = Signal(range(4 * len(self._banks) * PAUSE), name="probe_cycles_owed")
+        may_probe = Signal()
+        m.d.sync += owed.eq(owed + Mux(sent, PAUSE, Mux(owed != 0, -1, 0)))
+        m.d.sync += may_probe.eq(owed < PAUSE // 2)
+        m.d.comb += [bank.may_probe.eq(may_probe) for bank in self._banks]
 
     def _take_turns(self, m: Module, stalled: Value) -> Signal:
         """The turn stays where it is until another bank wants it, so one busy bank never waits."""

@@ -27,7 +27,7 @@ from mrc_rtl.requestor.timers import Timers
 from mrc_rtl.requestor.work_queue import WorkQueue
 
 _BATCH = 16  # responses that may go ahead of the packet after one with AckReq
-_PAUSE = 64  # cycles between path probes, and after a full ring refused a completion
+PAUSE = 64  # cycles between path probes, and after a full ring refused a completion
 
 
 class Engine(Block):
@@ -93,9 +93,9 @@ class Engine(Block):
 
     @staticmethod
     def _rested(m: Module, name: str, start: Any) -> Any:
-        left = Signal(range(_PAUSE), name=f"{name}_pause")
+        left = Signal(range(PAUSE), name=f"{name}_pause")
         rested = Signal(name=f"{name}_rested")
-        m.d.sync += left.eq(Mux(start, _PAUSE - 2, left - (left != 0)))
+        m.d.sync += left.eq(Mux(start, PAUSE - 2, left - (left != 0)))
         m.d.sync += rested.eq(~start & (left == 0))
         return rested
 
@@ -121,6 +121,8 @@ class Engine(Block):
         may_send = any_lane & ~(self.response.valid & replies_first)
         may_feed = self.feedback_room
         may_probe = self._rested(m, "probe", queues["probe"].ready)
+        if self._config.bank_count > 1:
+            may_probe &= self.may_probe
         may_complete = self._rested(m, "complete", work.refused)
         window, fault, response = self.window, self.read_fault, self.response
         checked, faulty = self.checked, Signal(range(self._config.qps), name="fault_context")

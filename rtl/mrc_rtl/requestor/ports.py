@@ -89,4 +89,6 @@ def engine_signature(config: NicConfig) -> wiring.Signature:
         "response": In(stream.Signature(REPLY)),
         "order": Out(stream.Signature(ORDER, always_ready=True)),
     }
+    if config.bank_count > 1:
+        own["may_probe"] = In(1)
     return wiring.Signature(_common(config) | own)
