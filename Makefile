@@ -50,10 +50,13 @@ $(ENV)/.tools:
 	@touch $@
 endif
 
-# The figures of docs/performance.md, on the RTL. This takes about 15 minutes.
-.PHONY: targets
+# The figures of docs/performance.md. The first takes about 15 minutes, and the second hours.
+.PHONY: targets fpga-targets
 targets: $(READY)
 	$(RUN) python benchmarks/targets.py
+
+fpga-targets: $(READY)
+	$(RUN) python benchmarks/fpga.py $(ARGS)
 
 # The figures and plots of docs/experiments.md.
 .PHONY: experiments

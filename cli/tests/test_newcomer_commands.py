@@ -125,3 +125,8 @@ def test_the_schema_takes_every_example_and_refuses_mistakes(mrc):
     ):
         with pytest.raises(fastjsonschema.JsonSchemaValueException):
             validate(wrong)
+
+
+def test_diff_as_json(mrc):
+    trace = Path(__file__).parents[2] / "sim/tests/data/released/host0.trace.jsonl"
+    assert json.loads(mrc("diff", str(trace), "--json").stdout) == {"ok": True, "events": 522}

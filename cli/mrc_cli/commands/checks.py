@@ -9,7 +9,18 @@ from typing import Annotated
 
 import typer
 
-from mrc_cli.common import BAD_INPUT, FAILED, Out, one_message, stop
+from mrc_cli.common import (
+    BAD_INPUT,
+    FAILED,
+    AsJson,
+    Out,
+    Preset,
+    Settings,
+    chosen_config,
+    one_message,
+    print_json,
+    stop,
+)
 
 
 class DmaLength(StrEnum):
@@ -32,6 +43,7 @@ def diff(
     ignore_cycles: Annotated[
         bool, typer.Option("--ignore-cycles", help="With two traces: let their cycles differ.")
     ] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Check a stored trace against the golden model, or against another trace."""
     with one_message():
@@ -49,16 +61,18 @@ def diff(
                 else:
                     events = check_file(trace, progress=activity.checked)
         except Mismatch as mismatch:
-            print(mismatch)
+            print_json({"ok": False, "mismatch": str(mismatch)}) if as_json else print(mismatch)
             raise typer.Exit(FAILED) from None
         except TraceError as error:
             stop(error, BAD_INPUT)
+        if as_json:
+            return print_json({"ok": True, "events": events})
         print(f"OK: {events:,} events {'compared' if other else 'checked'}, 0 mismatches")
 
 
 def check(
     capture: Annotated[Path, typer.Argument(help="A pcap or pcapng file, gzipped or not.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+    as_json: AsJson = False,
     udp_port: Annotated[
         list[int] | None,
         typer.Option(metavar="N", help="May be repeated. Left out: 4791 and 4971."),
@@ -141,22 +155,13 @@ def dissector(out: Out = Path("out/dissector")) -> None:
 
 
 def monitor(
-    preset: Annotated[str, typer.Option(help="As for `mrc verilog`.")] = "800g",
-    settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="As for `mrc verilog`.")
-    ] = None,
-    out: Out = Path("out/verilog"),
+    preset: Preset = "800g", settings: Settings = None, out: Out = Path("out/verilog")
 ) -> None:
     """Write mrc_trace_monitor.v, with which your own Verilog bench writes a trace."""
     with one_message():
-        from mrc_driver import config
         from mrc_sim.lockstep.monitor import FILE_NAME, monitor_verilog
 
-        for setting in settings or ():
-            if "=" not in setting:
-                stop(f"--set takes NAME=VALUE, not {setting!r}", BAD_INPUT)
-        changes = dict(setting.split("=", 1) for setting in settings or ())
-        _write(out / FILE_NAME, monitor_verilog(config.preset(preset).with_settings(changes)))
+        _write(out / FILE_NAME, monitor_verilog(chosen_config(preset, settings)))
 
 
 def _write(path: Path, text: str) -> None:
