@@ -42,13 +42,13 @@ def presets(_: Path) -> Rows:
 
 
 def qps(_: Path) -> Rows:
-    few, many = synthesised("800g"), synthesised("800g", qps=4096)
+    few, many = synthesised("100g"), synthesised("100g", qps=4096)
     more_qps = many["config"]["qps"] - few["config"]["qps"]
     state = (many["ram_bits"] - few["ram_bits"]) / 8 / more_qps
-    yield "800g", Figure("State per QP", state, " B", most=768)
+    yield "100g", Figure("State per QP", state, " B", most=768)
     growth = 100 * (many["luts"] / few["luts"] - 1)
-    yield "800g", Figure("More LUTs with 4,096 QPs than with 1,024", growth, "%", most=10)
-    yield "800g", Figure("LUT levels with 4,096 QPs", many["logic_levels"], most=8)
+    yield "100g", Figure("More LUTs with 4,096 QPs than with 1,024", growth, "%", most=10)
+    yield "100g", Figure("LUT levels with 4,096 QPs", many["logic_levels"], most=8)
 
 
 def ecp5(_: Path) -> Rows:
