@@ -68,7 +68,8 @@ class _Platform:
 def _ports(component: wiring.Component[Any]) -> Iterator[tuple[str, wiring.Flow, Value]]:
     for path, member, value in component.signature.flatten(component):
         # A constant, such as the `ready` of a stream that is always ready, needs no port.
-        if not isinstance(value, Const):
+        # Nor does an empty payload, and Verilog has no way to declare one.
+        if not isinstance(value, Const) and len(Value.cast(value)):
             yield "__".join(map(str, path)), member.flow, Value.cast(value)
 
 
