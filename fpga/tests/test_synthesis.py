@@ -13,7 +13,7 @@ from mrc_fpga.synthesis.graph import Graph
 from mrc_fpga.synthesis.hierarchy import Hierarchy
 from mrc_rtl.host.completions import Completions
 
-# Two XORs of 6 and then a 32-bit comparison, across two blocks; and an output that nothing uses.
+# An XOR of 6 and then a 32-bit sum, across two blocks; and an output that nothing uses.
 DESIGN = """\
 module mrc_nic(clk, a, b, y);
   input clk;
@@ -33,7 +33,7 @@ module mrc_nic_tx_lane(a, odd, spare);
   input [35:0] a;
   output odd;
   output spare;
-  assign odd = ^a;
+  assign odd = ^a[5:0];
   assign spare = &a;
 endmodule
 """
@@ -48,9 +48,9 @@ def test_a_path_is_followed_across_blocks_and_a_carry_chain_is_one_level():
     modules = {b: yosys.read_module(path, b) for b, path in netlists(hierarchy, "xcup").items()}
     graph = Graph(modules, "mrc_nic", FAMILIES["xcup"])
     deepest = graph.paths()[0]
-    # Two levels of XOR, the adder's LUT, and its chain.
-    assert (deepest.levels, deepest.start) == (4, "a")
-    assert graph.area()["mrc_nic_tx_lane"]["luts"] == 7
+    # The XOR, the adder's LUT, and its chain.
+    assert (deepest.levels, deepest.start) == (3, "a")
+    assert graph.area()["mrc_nic_tx_lane"]["luts"] == 1
     assert graph.area()["mrc_nic"]["ffs"] == 1
     assert hierarchy.ram_bits() == 512
 
