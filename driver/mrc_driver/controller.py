@@ -65,7 +65,7 @@ class Controller:
         self._all = (1 << nic.config.planes) - 1
         self._shift = port_mask_shift
         self._link = self._control.get(registers.LINK)
-        self._enabled = self._all
+        self._enabled = self._all & nic.setting("port_enable")
         self._probe_id = self._status_id = 0
         self._reports: dict[Ip, tuple[int, int]] = {}
 

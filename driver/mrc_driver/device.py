@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Protocol
 
 from mrc_driver import registers
@@ -99,6 +100,16 @@ class Numbers:
         if not self._returned:
             raise DriverError(f"all {self._count} {self._what} of this NIC are in use")
         return self._returned.pop(0)
+
+    @contextmanager
+    def taking(self) -> Iterator[int]:
+        """`take`, undone if the block fails, as it does when a board's memory is full."""
+        index = self.take()
+        try:
+            yield index
+        except DriverError:
+            self.give_back(index)
+            raise
 
     def give_back(self, index: int) -> None:
         self._returned.append(index)

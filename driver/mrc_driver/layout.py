@@ -33,11 +33,10 @@ class Layout:
         word = 0
         for name, value in values.items():
             field = self.fields[name]
-            if not 0 <= value < 1 << field.bits:
-                raise ValueError(
-                    f"{name} must be from 0 to {(1 << field.bits) - 1} in {self.name}, not {value}"
-                )
-            word |= value << field.offset
+            if not 0 <= value < 1 << field.bits or value != int(value):
+                wanted = f"a whole number from 0 to {(1 << field.bits) - 1}"
+                raise ValueError(f"{name} must be {wanted} in {self.name}, not {value}")
+            word |= int(value) << field.offset  # a NumPy integer would overflow
         return word
 
     def unpack(self, word: int) -> dict[str, int]:

@@ -84,6 +84,7 @@ class Nic:
         self._generations: Counter[int] = Counter()
         self._keys_made = 0
         self._stash_used = 0
+        self._own_cqs: set[CompletionQueue] = set()
         self._live_profiles: set[EvProfile] = set()
         self._auto: EvProfile | None = None
         self.controller = Controller(self, port_mask_shift)
@@ -164,7 +165,10 @@ class Nic:
 
     def create_cq(self, size: int = 1024) -> CompletionQueue:
         log_size = ring_log_size("a completion queue", size)
-        return CompletionQueue(self.control, self._cqs.take(), log_size, self._completions)
+        with self._cqs.taking() as number:
+            cq = CompletionQueue(self.control, number, log_size, self._completions)
+        self._own_cqs.add(cq)
+        return cq
 
     def create_ev_profile(
         self,
@@ -229,6 +233,8 @@ class Nic:
         pd: int = 0,
     ) -> QueuePair:
         options, recv_cq = options or QpOptions(), recv_cq or cq
+        if not {cq, recv_cq} <= self._own_cqs:
+            raise DriverError("this completion queue belongs to another NIC")
         options.check(self.config)
         _check_pd(pd)
         log_size = ring_log_size("send_depth", send_depth)
@@ -239,8 +245,8 @@ class Nic:
             recv_cq.report_always()
         share = stash_share(options.max_wimm)
         base = self._find_stash(share)
-        context = self._contexts.take()
-        qp = QueuePair(self, context, (cq, recv_cq), log_size, recv_depth, pd, options, base)
+        with self._contexts.taking() as context:
+            qp = QueuePair(self, context, (cq, recv_cq), log_size, recv_depth, pd, options, base)
         self._stash_used |= (1 << share) - 1 << base
         self.qps[qp.number] = qp
         return qp

@@ -107,21 +107,20 @@ class EvProfile:
                 max_bad=max(0, len(self.evs) - len(self.denied) - self.min_active),
             )
 
-    def check(self, ev: int) -> None:
+    def check(self, *evs: int) -> None:
         if self.destroyed:
             raise DriverError("this profile is destroyed")
-        if not 0 <= ev < len(self.evs):
-            raise DriverError(f"EV {ev} does not exist: the profile has {len(self.evs)}")
+        for ev in evs:
+            if not 0 <= ev < len(self.evs):
+                raise DriverError(f"EV {ev} does not exist: the profile has {len(self.evs)}")
 
     def deny(self, *evs: int) -> None:
         """No packet of any QP takes these EVs until they are restored."""
-        for ev in evs:
-            self.check(ev)
+        self.check(*evs)
         self.denied.update(evs)
         self._load_rows()
 
     def restore(self, *evs: int) -> None:
-        for ev in evs:
-            self.check(ev)
+        self.check(*evs)
         self.denied.difference_update(evs)
         self._load_rows()

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from ipaddress import IPv6Address
 
+import numpy as np
 import pytest
 
 from mrc_driver import (
@@ -12,6 +13,7 @@ from mrc_driver import (
     Ev,
     EvField,
     EvMode,
+    FixedWindow,
     Nic,
     QpOptions,
     Sge,
@@ -22,6 +24,7 @@ from mrc_driver import (
 )
 from mrc_driver.entropy import reflected_entropy
 from mrc_driver.header import LAYOUTS
+from mrc_driver.rings import WQE
 from mrc_sim.golden_nic import GoldenNic
 from mrc_sim.host import CardDevice
 from mrc_sim.kernel import Kernel
@@ -85,6 +88,8 @@ def test_generated_evs_keep_to_their_ranges_and_use_them_evenly():
             lambda nic: nic.destroy_ev_profile(Nic(device(), mac=3).auto_profile()),
             "another NIC",
         ),
+        (lambda nic: nic.create_qp(Nic(device(), mac=3).create_cq()), "another NIC"),
+        (lambda nic: connected(nic, options=QpOptions(congestion=FixedWindow(9.5))), "not 9.5"),
         (lambda nic: nic.create_cq(0), "from 1 to 32768"),
         (lambda nic: nic.register_memory(2**64 - 1, 2), "wraps"),
         (lambda nic: connected(nic, options=QpOptions(mtu=1500)), "mtu must be one of"),
@@ -171,3 +176,39 @@ def test_congestion_profiles_are_used_again(nic):
 
 def test_ecmp_evs_stay_in_the_source_port_when_the_halves_are_swapped():
     assert reflected_entropy(EvMode.UDP, 0xC123, 0, swapped=True) == 0xC123_0000
+
+
+def test_numpy_numbers_give_the_same_work_request_as_pythons():
+    """NumPy's integers have 64 bits, and most fields of an entry lie above those."""
+    numbers = {"address1": 1 << 40, "r_key": 7, "length2": 5000}
+    packed = WQE.pack(**{name: np.int64(n) for name, n in numbers.items()}, signalled=np.True_)
+    assert packed == 1 << 168 | 7 << 256 | 5000 << 384 | 1 << 472
+
+
+def test_a_port_that_is_disabled_at_the_start_stays_so():
+    nic = Nic(device(), mac=2, settings={"port_enable": 0b10})
+    assert nic.controller.enabled_ports == {2}
+    nic.controller.restore_port(2)
+    assert nic.control.get(registers.PORT_ENABLE) == 0b10
+
+
+def test_a_ring_that_finds_no_memory_uses_up_no_qp_or_cq(nic, monkeypatch):
+    def full(size):
+        raise DriverError("no memory")
+
+    cq = nic.create_cq()
+    with monkeypatch.context() as patch:
+        patch.setattr(nic.device, "alloc", full)
+        for call in (nic.create_cq, lambda: nic.create_qp(cq)):
+            with pytest.raises(DriverError, match="no memory"):
+                call()
+    assert {nic.create_qp(cq).number for _ in range(16)} == set(range(3, 19))
+    assert {nic.create_cq().number for _ in range(14)} == set(range(2, 16))
+
+
+def test_a_destroyed_profile_never_loads_its_rows_over_those_of_its_successor(nic):
+    profile = nic.create_ev_profile([Ev(1, 1)])
+    nic.destroy_ev_profile(profile)
+    for call in (profile.deny, profile.restore):
+        with pytest.raises(DriverError, match="destroyed"):
+            call()

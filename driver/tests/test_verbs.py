@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from mrc_driver import DriverError, EvState, PortsChanged, QpFailed, Status
+from mrc_driver.config import FIRST_QP
 from mrc_driver.verbs import Access, CompletionError, QpState, WaitTimeout, connect
 from mrc_sim.devices import open_devices
 from mrc_sim.errors import InputError
@@ -15,6 +16,11 @@ class End:
         self.array = np.zeros((8, 100), np.int32)
         self.mr = self.pd.reg_mr(self.array, access)
         self.qp = self.pd.create_qp(self.cq, max_recv_wr=4)
+
+
+def model_of(context):
+    """The golden model behind a context, which has what no register shows."""
+    return context.nic.device.read32.__self__.model
 
 
 @pytest.fixture
@@ -100,6 +106,53 @@ def test_to_err_flushes_what_is_posted(pair):
         a.cq.wait(2)
 
 
+def test_req_notify_raises_the_interrupt_once_for_each_call(pair):
+    a, b = pair
+    completions = model_of(a.device).completions
+
+    def interrupts_after_a_write():
+        a.qp.post_send(a.array, b.mr.remote())
+        a.cq.wait()
+        return completions.interrupts
+
+    assert interrupts_after_a_write() == 0
+    a.cq.req_notify()
+    a.device.sleep(10)
+    assert completions.interrupts == 0
+    assert [interrupts_after_a_write() for _ in range(2)] == [1, 1]
+    a.cq.req_notify()
+    assert interrupts_after_a_write() == 2
+
+
+def test_set_mpr_changes_the_window_that_the_peer_keeps_to():
+    with open_devices(2, on="golden", nic={"preset": "100g"}) as devices:
+        a, b = map(End, devices)
+        sender, receiver = (end.pd.create_qp(end.cq, dynamic_mpr=True) for end in (a, b))
+        with pytest.raises(DriverError, match="set_mpr needs RTR or RTS"):
+            receiver.set_mpr(256)
+        connect(sender, receiver)
+        requestor = model_of(a.device).requestor
+        for packets in (256, 640):
+            receiver.set_mpr(packets)
+            sender.post_send(a.array, b.mr.remote())
+            a.cq.wait()
+            assert receiver.options.mpr == packets
+            assert requestor.qp(sender.qp_num - FIRST_QP).window.mpr == packets // 128
+
+
+def test_a_region_is_a_copy_that_sync_and_flush_bring_up_to_date_part_by_part(pair):
+    a, b = pair
+    a.array[:], b.array[2:4] = 1, 2
+    b.mr.flush(b.array[2])
+    a.qp.post_send(a.array[:2], b.mr.remote())
+    a.cq.wait()
+    assert list(b.array[:4, 0]) == [0, 0, 2, 2]
+    b.mr.sync(b.array[1])
+    assert list(b.array[:4, 0]) == [0, 1, 2, 2]
+    b.mr.sync()
+    assert list(b.array[:4, 0]) == [1, 1, 2, 0]
+
+
 def test_a_denied_port_is_reported_to_the_peer(pair):
     a, b = pair
     a.device.nic.controller.deny_port(1)
@@ -167,6 +220,16 @@ def test_closed_objects_give_their_room_back(ends):
             with pd.reg_mr(bytes(5000)) as mr, pd.create_qp(cq):
                 addresses.add(mr.addr)
     assert len(addresses) == 1
+
+
+def test_memory_that_is_used_again_was_allocated_large_enough(ends, monkeypatch):
+    a, _ = ends
+    device, sizes = a.device.nic.device, []
+    alloc = device.alloc
+    monkeypatch.setattr(device, "alloc", lambda size: sizes.append(size) or alloc(size))
+    for size in (5000, 8000):
+        a.pd.reg_mr(bytes(size)).close()
+    assert sizes == [8192]
 
 
 def test_leaving_a_block_does_not_hide_the_error_that_ended_it(pair):

@@ -69,7 +69,7 @@ class Context(Resource):
         self.nic, self.options, self.ip_version = nic, options or QpOptions(), ip_version
         self.clock, self.timeout_us = clock or WallClock(), timeout_us
         self.pd_numbers = Numbers("protection domains", range(1, 1 << 16))
-        # The driver gives back neither rings nor memory, so closed ones are used again.
+        # The driver gives back no memory, so that of closed CQs and MRs is used again.
         self.spare_rings: list[CompletionQueue] = []
         self._spare_memory: defaultdict[int, list[int]] = defaultdict(list)
         self._events: deque[Event] = deque(maxlen=_EVENTS_KEPT)
@@ -112,8 +112,7 @@ class Context(Resource):
         """
         self.check_open()
         evs = list(evs)
-        for ev in evs:
-            profile.check(ev)
+        profile.check(*evs)
         timeout_us = 4 * self.options.base_rtt_ns / 1000 if timeout_us is None else timeout_us
         rtts: list[int | None] = []
         for first in range(0, len(evs), _PROBES_AT_ONCE):
@@ -138,8 +137,10 @@ class Context(Resource):
         return self.clock.advance(look, timeout_us)
 
     def take_memory(self, size: int) -> int:
-        spare = self._spare_memory[-(-size // _PAGE)]
-        return spare.pop() if spare else self.nic.device.alloc(size)
+        """Whole pages, since the next region to have them may be longer."""
+        pages = -(-size // _PAGE)
+        spare = self._spare_memory[pages]
+        return spare.pop() if spare else self.nic.device.alloc(pages * _PAGE)
 
     def give_memory(self, address: int, size: int) -> None:
         self._spare_memory[-(-size // _PAGE)].append(address)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from enum import Enum
 from typing import TYPE_CHECKING, Any
 
@@ -145,8 +144,7 @@ class Qp(Resource):
             remote.addr,
             remote.rkey,
             wr_id=wr_id,
-            # A NumPy integer would overflow when it is shifted into the work request.
-            immediate=None if imm_data is None else operator.index(imm_data),
+            immediate=imm_data,
             signalled=signaled,
         )
 
