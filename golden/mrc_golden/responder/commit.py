@@ -128,12 +128,8 @@ class Commit:
             self._fail(entry, "write_faults")
         return True
 
-    def rows(self, ports: int) -> list[int]:
-        """The rows that the oldest entry may use."""
-        return list(self.rows_by_merit(ports))
-
     def rows_by_merit(self, ports: int) -> Iterator[int]:
-        """The same, best first: the entry's own plane is known to work."""
+        """The rows that the oldest entry may use, best first: its own plane is known to work."""
         shared, entry = self._shared, self.queue[0]
         first = entry.plane * self._rows_per_plane
         if entry.kind is Kind.REPLY:
