@@ -27,7 +27,10 @@ class Pd(Resource):
         super().__init__(f"PD {self.number}", context)
 
     def reg_mr(self, buffer: Any, access: Access = Access.LOCAL_READ) -> Mr:
-        """Register a contiguous NumPy array, or any other bytes-like object."""
+        """Register a contiguous NumPy array, or any other bytes-like object.
+
+        The NIC works on a copy: the buffer shows what a peer wrote only after `Mr.sync`.
+        """
         self.check_open()
         self.mrs.append(Mr(self, buffer, access))
         return self.mrs[-1]
