@@ -3,7 +3,11 @@ repos:
   - repo: local
     hooks:
       - { id: ruff, name: ruff, entry: .env/bin/ruff check --fix, language: system, types: [python] }
-      - { id: format, name: format, entry: .env/bin/ruff format, language: system, types: [python] }
+      - id: format
+        name: format
+        entry: .env/bin/ruff format
+        language: system
+        types_or: [python, markdown] # `make lint` also checks the Python in the manual
       - id: mypy
         name: mypy
         entry: .env/bin/mypy
