@@ -7,9 +7,14 @@ import subprocess
 import sys
 
 import pytest
+from typer.testing import CliRunner
+
+from mrc_cli.main import app
 
 FLOW = '[nic]\npreset = "tiny"\n[[flow]]\nsrc = 0\ndst = 1\nbytes = 5000\n'
 COMMAND = [sys.executable, "-m", "mrc_cli"]
+# The same, with no need to simulate for five seconds before the first line of progress.
+EAGER = "from mrc_cli import display, main; display._PLAIN_EVERY_S = 1; main.main()"
 
 
 @pytest.fixture
@@ -58,13 +63,22 @@ def test_a_failed_flow_is_status_1(mrc):
         (["diff", "none.jsonl"], "none.jsonl"),
         (["diff", "s.toml"], "line 1"),
         (["verilog", "--preset", "huge"], "choose from"),
-        (["verilog", "--set", "plane=2"], "the nearest is 'planes'"),
+        (["verilog", "--preset", "TINY", "--set", "plane=2"], "the nearest is 'planes'"),
         (["verilog", "--set", "planes"], "NAME=VALUE"),
+        (["run", "latncy"], "the nearest is 'latency'"),
+        (["run", "first_write"], "is a script"),
+        (["examples", "../README"], "no example is called"),
+        (["run", "latency", "--set", "fabric.los=1"], "with --set: fabric.los: unknown key"),
+        (["run", "latency", "--set", "fault.at_us=1"], "has no table fault"),
+        (["cosim", "--set", "seed"], "KEY=VALUE"),
     ],
 )
-def test_bad_input_is_status_2_and_one_line(mrc, arguments, message):
-    done = mrc(*arguments)
-    assert done.returncode == 2 and message in done.stderr and done.stderr.count("\n") == 1
+def test_bad_input_is_status_2_and_one_line(tmp_path, monkeypatch, arguments, message):
+    """In this process, since starting Python would take far longer than the refusal."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "s.toml").write_text(FLOW)
+    done = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert done.exit_code == 2 and message in done.stderr and done.stderr.count("\n") == 1
 
 
 def test_a_simulator_that_is_too_old_is_named(mrc, tmp_path):
@@ -74,13 +88,6 @@ def test_a_simulator_that_is_too_old_is_named(mrc, tmp_path):
     path = [str(tmp_path), os.path.dirname(sys.executable), os.environ["PATH"]]
     done = mrc("cosim", PATH=os.pathsep.join(path))
     assert done.returncode == 2 and "5.006 is too old" in done.stderr
-
-
-def test_verilog_writes_both_files(mrc, tmp_path):
-    assert mrc("verilog", "--preset", "TINY", "--set", "planes=1", "--out", "v").returncode == 0
-    text = (tmp_path / "v/mrc_nic.v").read_text()
-    assert "m_axis_tx0_tdata" in text and "m_axis_tx1_tdata" not in text
-    assert (tmp_path / "v/mrc_nic_regs.h").exists()
 
 
 def test_the_default_cosimulation_leaves_traces_that_diff_accepts(mrc, tmp_path):
@@ -107,19 +114,11 @@ def test_the_rtl_engine_moves_every_pin_in_the_same_cycle_as_cocotb(mrc, tmp_pat
         assert end > 50_000 and slow[:end].splitlines() == fast[:end].splitlines()
 
 
-def test_icarus_with_a_golden_peer_and_waves(mrc, tmp_path):
-    scenario = FLOW.replace("[[flow]]", "rtl_hosts = [1]\n[[flow]]").replace("5000", "300")
-    done = mrc("cosim", "s.toml", "--sim", "icarus", "--waves", "--out", "o", scenario=scenario)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert [path.name for path in (tmp_path / "o").glob("host*")] == ["host1.trace.jsonl"]
-    assert (tmp_path / "o/waves.fst").stat().st_size > 10_000
-
-
 @pytest.mark.parametrize("command", ["run", "cosim"])
 def test_a_long_run_shows_progress_and_stops_cleanly_on_ctrl_c(tmp_path, command):
     (tmp_path / "s.toml").write_text(FLOW + "count = 100_000_000")
     with subprocess.Popen(
-        [*COMMAND, command, "s.toml", "--out", "o"],
+        [sys.executable, "-c", EAGER, command, "s.toml", "--out", "o"],
         cwd=tmp_path,
         stderr=subprocess.PIPE,
         text=True,

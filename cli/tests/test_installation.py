@@ -58,7 +58,9 @@ def test_the_wheel_needs_no_outside_tool_for_verilog_run_diff_and_the_examples(h
         "missing"
     }
     bare(home, "mrc", "verilog", "--preset", "tiny", "--set", "planes=1", "--out", "my verilog")
-    assert "module mrc_nic(" in (home / "my verilog/mrc_nic.v").read_text()
+    text = (home / "my verilog/mrc_nic.v").read_text()
+    assert "module mrc_nic(" in text and "m_axis_tx0_tdata" in text
+    assert "m_axis_tx1_tdata" not in text and (home / "my verilog/mrc_nic_regs.h").exists()
     assert json.loads(bare(home, "mrc", "run", "latency", "--json", "--out", "my run"))["ok"]
     trace = ROOT / "sim/tests/data/released/host0.trace.jsonl"
     assert "0 mismatches" in bare(home, "mrc", "diff", trace)

@@ -85,22 +85,6 @@ def test_a_sweep_of_an_example_as_json(mrc):
     assert [point["packets"] for point in json.loads(done.stdout)["points"]] == [1, 2]
 
 
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        (["run", "latncy"], "the nearest is 'latency'"),
-        (["run", "first_write"], "is a script"),
-        (["examples", "../README"], "no example is called"),
-        (["run", "latency", "--set", "fabric.los=1"], "with --set: fabric.los: unknown key"),
-        (["run", "latency", "--set", "fault.at_us=1"], "has no table fault"),
-        (["cosim", "--set", "seed"], "KEY=VALUE"),
-    ],
-)
-def test_bad_input_is_one_line(mrc, arguments, message):
-    error = mrc(*arguments, status=2).stderr
-    assert message in error and error.count("\n") == 1
-
-
 def test_the_doctor_tells_found_from_too_old(mrc, tmp_path):
     (tmp_path / "verilator").write_text("#!/bin/sh\necho Verilator 5.006 2023-01-22\n")
     (tmp_path / "verilator").chmod(0o755)
