@@ -58,11 +58,14 @@ class LinkPartner:
         def attach(model: Any, prefix: str) -> Any:
             # The models log every frame.
             logging.getLogger(f"cocotb.{dut._name}.{prefix}").setLevel(logging.WARNING)
-            return model(axi.AxiStreamBus.from_prefix(dut, prefix), clock, reset)
+            return model(axi.AxiStreamBus.from_prefix(dut, prefix), clock)
 
         self._sources = [attach(axi.AxiStreamSource, into) for into, _ in ports]
-        for plane, (_, out_of) in enumerate(ports):
-            cocotb.start_soon(self._listen(plane, attach(axi.AxiStreamSink, out_of)))
+        sinks = [attach(axi.AxiStreamSink, out_of) for _, out_of in ports]
+        for plane, sink in enumerate(sinks):
+            cocotb.start_soon(self._listen(plane, sink))
+        if reset is not None:
+            cocotb.start_soon(_follow_reset(reset, [*self._sources, *sinks]))
         cocotb.start_soon(self._keep_time())
         device = CardDevice(self._card, memory)
         nic = open_nic(device, host, host_latency_ns=_HOST_LATENCY_NS, seed=host)
@@ -114,3 +117,11 @@ class LinkPartner:
             hook(packet)
         if not packet.dropped:
             self._kernel.at(now + packet.delay_ps, self._sources[plane].send_nowait, packet.frame)
+
+
+async def _follow_reset(reset: Any, models: Sequence[Any]) -> None:
+    """By its level. The models' own way waits for an edge, and so misses a reset under way."""
+    while True:
+        for model in models:
+            model.assert_reset(reset.value != 0)
+        await reset.value_change

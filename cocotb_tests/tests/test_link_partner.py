@@ -1,0 +1,71 @@
+"""`LinkPartner` on a design that has a reset."""
+
+from pathlib import Path
+
+import cocotb
+from cocotb.clock import Clock
+from cocotb.triggers import ClockCycles, RisingEdge
+from cocotb_tools.check_results import get_results
+from cocotb_tools.runner import get_runner
+
+from mrc_cocotb.partner import LinkPartner
+from mrc_driver.verbs import Access, connect
+from mrc_sim import tools
+
+MESSAGE = bytes(range(1, 201))
+
+
+def test_partners_keep_off_the_ports_during_reset(tmp_path):
+    tools.require("icarus")
+    runner, source = get_runner("icarus"), Path(__file__).parent / "data" / "waking_link.v"
+    runner.build(sources=[source], hdl_toplevel="waking_link", build_dir=tmp_path)
+    assert get_results(runner.test(Path(__file__).stem, "waking_link")) == (3, 0)
+
+
+async def write_across(dut, meanwhile):
+    """Post one packet, let `meanwhile` work the reset, and return how often it was resent."""
+    Clock(dut.clk, 5, "ns").start(start_high=False)
+    a = LinkPartner(dut, dut.clk, [("a_in", "a_out")], reset=dut.rst, host=0)
+    b = LinkPartner(dut, dut.clk, [("b_in", "b_out")], reset=dut.rst, host=1)
+    a_pd, b_pd = a.context.alloc_pd(), b.context.alloc_pd()
+    source, target = bytearray(MESSAGE), bytearray(len(MESSAGE))
+    a_pd.reg_mr(source)
+    target_mr = b_pd.reg_mr(target, Access.REMOTE_WRITE)
+    sender = a_pd.create_qp(a.context.create_cq(), base_rtt_ns=2000)
+    connect(sender, b_pd.create_qp(b.context.create_cq()))
+    sender.post_send(source, target_mr.remote())
+    await meanwhile(dut)
+    await a.wait(sender.send_cq)
+    target_mr.sync()
+    assert target == MESSAGE
+    assert not any(n for name, n in b.context.nic.counters().items() if name.startswith("drop"))
+    return a.context.nic.counters()["tx_retransmits"]
+
+
+async def release_late(dut):
+    await ClockCycles(dut.clk, 200)
+    dut.rst.value = 0
+
+
+@cocotb.test()
+async def reset_is_not_driven_yet(dut):
+    assert not dut.rst.value.is_resolvable
+    assert await write_across(dut, release_late) == 0
+
+
+@cocotb.test()
+async def reset_is_high_already(dut):
+    dut.rst.value = 1
+    await RisingEdge(dut.rst)
+    assert await write_across(dut, release_late) == 0
+
+
+@cocotb.test()
+async def reset_cuts_a_frame(dut):
+    async def pulse(dut):
+        await RisingEdge(dut.a_in_tvalid)
+        await ClockCycles(dut.clk, 5)
+        dut.rst.value = 1
+        await release_late(dut)
+
+    assert await write_across(dut, pulse) == 1
