@@ -7,7 +7,6 @@ from functools import cached_property
 
 from mrc_driver.config import NicConfig
 
-OKAY, SLVERR, DECERR = 0, 2, 3
 INCR = 1
 
 

@@ -11,14 +11,11 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
-from mrc_cocotb.channels import DECERR, OKAY, SLVERR
 from mrc_cocotb.monitors import Burst
 from mrc_cocotb.pins import Pins
 from mrc_cocotb.wrapper import CYCLE_BITS
-from mrc_sim.memory import BusError, HostMemory
-
-# What a MAC leaves in the lanes beyond a frame's end is anyone's guess.
-_FILLER = b"\xee"
+from mrc_sim import axi
+from mrc_sim.memory import HostMemory
 
 
 class Stalls:
@@ -173,26 +170,18 @@ class WordModels:
         lanes, spare = self._lanes, -len(frame) % self._lanes
         keep = (1 << lanes) - 1
         last = (2 | bad) << lanes | keep >> spare
-        self._sources[f"rx{plane}"].send(self._beats(frame + _FILLER * spare, keep, last))
+        self._sources[f"rx{plane}"].send(self._beats(frame + axi.FILLER * spare, keep, last))
 
     def take_frame(self, plane: int, frame: bytes) -> None:
         """The monitor's frame is all there is to it."""
 
     def _read(self, bus: str, burst: Burst) -> None:
-        length = burst.beats * self._lanes
-        try:
-            data, response = self._memory.read(burst.address, length), OKAY
-        except BusError as error:
-            data, response = _FILLER * length, SLVERR if error.mapped else DECERR
+        data, response = axi.read(self._memory, burst.address, burst.beats * self._lanes)
         side = burst.id << 2 | response
         self._sources[f"{bus}_r"].send(self._beats(data, side, 8 | side))
 
     def _write(self, bus: str, burst: Burst, address: int, data: bytes) -> None:
-        response = OKAY
-        try:
-            self._memory.write(address, data)
-        except BusError as error:
-            response = SLVERR if error.mapped else DECERR
+        response = axi.write(self._memory, address, data)
         self._sources[f"{bus}_b"].send([burst.id << 2 | response])
 
     def _beats(self, data: bytes, side: int, last_side: int) -> list[int]:

@@ -9,7 +9,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from mrc_cocotb.channels import INCR, OKAY, Channel
+from mrc_cocotb.channels import INCR, Channel
+from mrc_sim.axi import OKAY
 from mrc_sim.errors import Violation
 from mrc_sim.memory import PAGE_BYTES
 

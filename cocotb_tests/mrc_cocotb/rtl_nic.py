@@ -7,10 +7,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
-from mrc_cocotb.channels import OKAY, memory_buses
+from mrc_cocotb.channels import memory_buses
 from mrc_cocotb.models import Models
 from mrc_cocotb.monitors import Burst, FrameMonitor, ReadMonitor, WriteMonitor
 from mrc_cocotb.pins import Pins
+from mrc_sim.axi import OKAY
 from mrc_sim.errors import Violation
 from mrc_sim.fabric.packet import wire_bytes
 from mrc_sim.kernel import NEVER

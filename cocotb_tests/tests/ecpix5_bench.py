@@ -1,7 +1,5 @@
 """What stands round the ECPIX-5's pins: a serial cable, a PHY, and a golden NIC behind that."""
 
-from types import SimpleNamespace
-
 import cocotb
 from cocotb.clock import Clock
 from cocotb.queue import Queue
@@ -12,6 +10,7 @@ from cocotbext.eth import GmiiFrame, RgmiiSink, RgmiiSource
 
 from mrc_fpga.boards.ecpix5 import CONFIG
 from mrc_sim.golden_nic import GoldenNic
+from mrc_sim.host import CardDevice
 from mrc_sim.kernel import NS, Kernel
 from mrc_sim.memory import HostMemory
 
@@ -102,9 +101,8 @@ class Wire:
         self._source = RgmiiSource(*pins, dut.rx_clk)
         self._sink = RgmiiSink(dut.tx_data, dut.tx_ctl, dut.tx_clk)
         self._kernel, memory = Kernel(), HostMemory()
-        self._nic = nic = GoldenNic(CONFIG, self._kernel, memory, self._send, 100 * NS)
-        self.peer = SimpleNamespace(read32=nic.read32, write32=nic.write32, alloc=memory.alloc)
-        self.peer.read, self.peer.write = memory.read, memory.write
+        self._nic = GoldenNic(CONFIG, self._kernel, memory, self._send, 100 * NS)
+        self.peer = CardDevice(self._nic, memory)
         cocotb.start_soon(self._keep_time())
         cocotb.start_soon(self._listen())
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from mrc_driver import Device, QpOptions, SerialDevice
 from mrc_driver.verbs import Context
-from mrc_sim import derived, outputs
+from mrc_sim import derived
 from mrc_sim.engine import Engine
 from mrc_sim.errors import InputError
 from mrc_sim.host import open_card, open_nic
@@ -43,7 +42,9 @@ def open_devices(
         if isinstance(chosen, str) and chosen.lower() in ("golden", "rtl"):
             engine = Engine(scenario)
             if chosen.lower() == "rtl":
-                engine = stack.enter_context(_rtl_engine(scenario, Path(out)))
+                from mrc_sim.verilated.engine import open_engine  # slow to import
+
+                engine = stack.enter_context(closing(open_engine(scenario, Path(out), check=True)))
             contexts = stack.enter_context(_simulated(engine, count))
         else:
             contexts = _boards(chosen, count, scenario, stack)
@@ -87,20 +88,6 @@ def _simulated(engine: Engine, count: int) -> Iterator[list[Context]]:
     ]
     network.drain()
     engine.finish(drained=True)
-
-
-@contextmanager
-def _rtl_engine(scenario: Scenario, out: Path) -> Iterator[Engine]:
-    from mrc_fpga.export import cached_verilog
-    from mrc_sim import tools
-    from mrc_sim.verilated.build import build
-    from mrc_sim.verilated.engine import VerilatedEngine
-
-    tools.require("verilator")
-    out, config = outputs.prepare(out), replace(scenario.nic.config, trace=True)
-    library = build(config, cached_verilog(config), out / outputs.BUILD_LOG, lambda _: None)
-    with closing(VerilatedEngine(scenario, library, out, check=True)) as engine:
-        yield engine
 
 
 def _boards(

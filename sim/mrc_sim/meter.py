@@ -6,13 +6,13 @@ from array import array
 from bisect import bisect_left
 from itertools import pairwise
 
+from mrc_golden.serial import PSN_MASK
 from mrc_sim.fabric import Packet
 from mrc_sim.kernel import US
 
 # Twice the largest PSN window: a PSN is forgotten only when no copy of it can be news.
 _REMEMBERED_PSNS = 8192
 _MOST_BINS = 256
-_PSNS = 1 << 24
 
 
 def bin_edges_us(duration_us: float) -> list[float]:
@@ -91,10 +91,10 @@ class InOrderMeter(QpMeter):
 
     def _is_resend(self, packet: Packet) -> bool:
         first = packet.psn == self._unsent
-        self._unsent = (self._unsent + first) % _PSNS
+        self._unsent = self._unsent + first & PSN_MASK
         return not first
 
     def _is_news(self, psn: int) -> bool:
         news = psn == self._expected
-        self._expected = (self._expected + news) % _PSNS
+        self._expected = self._expected + news & PSN_MASK
         return news

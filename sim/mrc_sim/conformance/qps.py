@@ -13,6 +13,7 @@ from mrc_sim.conformance.frames import ACK, NACK, PROBE, SACK, Frame
 
 MAX_QPS = 16_384
 _OPPOSITE = {UNKNOWN: UNKNOWN, INBOUND: OUTBOUND, OUTBOUND: INBOUND}
+_REPLIES = {SACK: Follower.sack, ACK: Follower.ack, NACK: Follower.nack}
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,11 @@ class Qps:
             if qp:
                 direction = frame.direction
                 follower = qp.followers.get(direction) or self._follow(qp, direction)
-                follower.probe(frame) if opcode == PROBE else follower.write(frame)
-        elif opcode in (SACK, ACK, NACK) and frame.header and (qp := self._answered(frame)):
+                if opcode == PROBE:
+                    follower.probe(frame)
+                else:
+                    follower.write(frame)
+        elif opcode in _REPLIES and frame.header and (qp := self._answered(frame)):
             direction = _OPPOSITE[frame.direction]
             if direction not in qp.followers:
                 # As on a mirror port, where both directions count as inbound.
@@ -91,9 +95,7 @@ class Qps:
                     (d for d, other in qp.followers.items() if other.has_requests), direction
                 )
             follower = qp.followers.get(direction) or self._follow(qp, direction)
-            (follower.sack if opcode == SACK else follower.ack if opcode == ACK else follower.nack)(
-                frame
-            )
+            _REPLIES[opcode](follower, frame)
 
     def _follow(self, qp: _Qp, direction: int) -> Follower:
         qp.followers[direction] = Follower(self._shared, at_sender=direction == OUTBOUND)

@@ -6,6 +6,7 @@ import struct
 
 from mrc_driver import registers
 from mrc_driver.config import MIN_FRAME
+from mrc_golden.serial import PSN_MASK
 from mrc_golden.wire.icrc import icrc
 from mrc_sim.fabric import Packet
 from mrc_sim.fabric.addressing import host_ip, host_mac
@@ -14,7 +15,6 @@ FIRST, MIDDLE, LAST, LAST_IMMEDIATE, ONLY, ONLY_IMMEDIATE = range(0x06, 0x0C)
 ACKNOWLEDGE, CNP = 0x11, 0x81
 ACK, NAK_SEQUENCE = 0x1F, 0x60
 """AETH syndromes."""
-PSN_MASK = (1 << 24) - 1
 RETH = struct.Struct(">QII")
 
 _ROCE_PORT, _UDP_PROTOCOL, _HOP_LIMIT = 4791, 17, 64
@@ -65,8 +65,3 @@ def checked_body(packet: Packet) -> bytes | None:
 
 def asks_for_ack(packet: Packet) -> bool:
     return bool(packet.frame[packet.udp + 16] & 0x80)
-
-
-def psn_distance(psn: int, origin: int) -> int:
-    """Negative if `psn` comes before `origin`."""
-    return (psn - origin + (1 << 23) & PSN_MASK) - (1 << 23)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from mrc_driver import Completion, Status
+from mrc_golden.serial import psn_diff
 from mrc_sim.buffers import Buffer
 from mrc_sim.fabric.packet import Packet, wire_bytes
 from mrc_sim.kernel import NEVER, US
@@ -102,7 +103,7 @@ class Requestor:
             return
         nak = body[0] == frames.NAK_SEQUENCE
         # An ACK names the last PSN that arrived, and a NAK the first that did not.
-        advance = frames.psn_distance(packet.psn, self._unacked) + (not nak)
+        advance = psn_diff(packet.psn, self._unacked) + (not nak)
         if self._failed or advance < 0:
             return
         if advance:

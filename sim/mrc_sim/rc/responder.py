@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from mrc_driver import Completion, CompletionOp, Status
+from mrc_golden.serial import PSN_MASK, psn_diff
 from mrc_sim.fabric.packet import ECN_CE, Packet
 from mrc_sim.rc import frames
 from mrc_sim.rc.dcqcn import CNP_INTERVAL_PS
@@ -31,7 +32,7 @@ class Responder:
             self._cnp_ps = now + CNP_INTERVAL_PS
             counters["cnps"] += 1
             self._port.send_control(self._framer.frame(frames.CNP, 0, _CNP_BODY))
-        ahead = frames.psn_distance(packet.psn, self._expected)
+        ahead = psn_diff(packet.psn, self._expected)
         if ahead > 0:
             counters["rx_out_of_order"] += 1
             # One NAK for each gap. If it or the resend is lost, the sender's timer must act.
@@ -70,7 +71,7 @@ class Responder:
 
     def _answer(self, syndrome: int, psn: int) -> None:
         """Once the payload before it is in memory, as on MRC."""
-        aeth = (syndrome << 24 | self._messages & frames.PSN_MASK).to_bytes(4)
+        aeth = (syndrome << 24 | self._messages & PSN_MASK).to_bytes(4)
         frame = self._framer.frame(frames.ACKNOWLEDGE, psn, aeth)
         at = self._kernel.now + self._settings.latency_ps
         self._kernel.at(at, self._port.send_control, frame)

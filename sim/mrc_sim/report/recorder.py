@@ -6,6 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from mrc_driver.config import FIRST_QP, TICK_NS
 from mrc_golden.requestor.qp import RequestorQp
+from mrc_golden.serial import psn_diff
 from mrc_sim.fabric import Packet
 from mrc_sim.fabric.packet import ANY_WRITES
 from mrc_sim.kernel import US
@@ -87,7 +88,7 @@ class Recorder:
             self._followed, self._psn = qp, packet.psn
         if qp == self._followed:
             # Counted from the first PSN, so that a wrap does not show.
-            number = self._number + (packet.psn - self._psn + (1 << 23)) % (1 << 24) - (1 << 23)
+            number = self._number + psn_diff(packet.psn, self._psn)
             again = packet.rtx or (
                 number < self._number and self._network.scenario.nic.transport == "rc"
             )

@@ -56,27 +56,30 @@ def read_tables(path: Path) -> dict[str, Any]:
 
 def load_scenario(path: Path, settings: Sequence[str] = ()) -> Scenario:
     """`settings` are like `fabric.loss=0.01`, and replace what the file says."""
-    return _runnable(read_tables(path), str(path), settings)
+    return _with_settings(read_tables(path), str(path), settings)
 
 
 def default_scenario(settings: Sequence[str] = ()) -> Scenario:
     """What `mrc cosim` runs when it is given no file."""
     tables = tomllib.loads((files(__package__) / "default.toml").read_text())
-    return _runnable(tables, "the built-in scenario", settings)
+    return _with_settings(tables, "the built-in scenario", settings)
 
 
-def _runnable(tables: dict[str, Any], name: str, settings: Sequence[str]) -> Scenario:
+def _with_settings(tables: dict[str, Any], name: str, settings: Sequence[str]) -> Scenario:
     for setting in settings:
         key, text = split_setting(setting, "KEY=VALUE, such as fabric.loss=0.01")
         put(tables, key, toml_value(text))
     try:
-        scenario = parse_scenario(tables)
-        if not scenario.flow and not scenario.job:
-            raise ScenarioError(
-                "nothing to run: add a [[flow]] with src, dst and bytes, or a [[job]]"
-            )
+        return parse_runnable(tables)
     except ScenarioError as error:
         raise ScenarioError(f"{name}{' with --set' if settings else ''}: {error}") from None
+
+
+def parse_runnable(tables: Mapping[str, Any]) -> Scenario:
+    """`parse_scenario`, for a run that has no script to make its traffic."""
+    scenario = parse_scenario(tables)
+    if not scenario.flow and not scenario.job:
+        raise ScenarioError("nothing to run: add a [[flow]] with src, dst and bytes, or a [[job]]")
     return scenario
 
 

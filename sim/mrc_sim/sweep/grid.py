@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from mrc_sim.errors import InputError
-from mrc_sim.scenario import Scenario, ScenarioError, parse_scenario
-from mrc_sim.scenario.load import read_tables
+from mrc_sim.scenario import Scenario, ScenarioError
+from mrc_sim.scenario.load import parse_runnable, read_tables
 from mrc_sim.scenario.overrides import put, split_setting, toml_value
 
 MAX_POINTS = 100_000
@@ -57,9 +57,7 @@ def read_grid(path: Path, settings: Sequence[str], seeds: str | None) -> Grid:
         for key, value in changes.items():
             put(changed, key, value)
         try:
-            scenario = parse_scenario(changed)
-            if not scenario.flow_hosts:
-                raise ScenarioError("nothing to run: add a [[flow]] or a [[job]]")
+            scenario = parse_runnable(changed)
         except ScenarioError as error:
             where = "".join(f", {key} = {value!r}" for key, value in changes.items())
             raise ScenarioError(f"{path}{where}: {error}") from None

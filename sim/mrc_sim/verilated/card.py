@@ -5,17 +5,17 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 
+from mrc_sim import axi
 from mrc_sim.engine import Transmit
 from mrc_sim.errors import Violation
 from mrc_sim.kernel import NEVER
-from mrc_sim.memory import BusError, HostMemory
+from mrc_sim.memory import HostMemory
 from mrc_sim.verilated import library
 from mrc_sim.verilated.library import Loop
 
 # Far longer than any block works on an input without a sign at the pins or the trace ports.
 _QUIET_CYCLES = 256
 _CHANNELS = ("ar", "r", "aw", "w", "b", "tx", "rx")
-_OKAY, _SLVERR, _DECERR = 0, 2, 3
 
 
 class VerilatedNic:
@@ -96,16 +96,9 @@ class VerilatedNic:
             raise Violation(f"host {self._host}, cycle {self._loop.cycle}: {data.decode()}")
 
     def _read(self, plane: int, address: int, length: int) -> None:
-        try:
-            data, response = self._memory.read(address, length), _OKAY
-        except BusError as error:
-            data, response = b"\xee" * length, _SLVERR if error.mapped else _DECERR
+        data, response = axi.read(self._memory, address, length)
         self._calls.mrc_serve_read(self._handle, self._index, plane, data, length, response)
 
     def _write(self, plane: int, address: int, data: bytes) -> None:
-        response = _OKAY
-        try:
-            self._memory.write(address, data)
-        except BusError as error:
-            response = _SLVERR if error.mapped else _DECERR
+        response = axi.write(self._memory, address, data)
         self._calls.mrc_serve_write(self._handle, self._index, plane, response)

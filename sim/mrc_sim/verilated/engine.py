@@ -33,14 +33,20 @@ def simulate_rtl(
 ) -> Result:
     """`mrc run --engine rtl`. The traces are always written, and with `check` checked too."""
     rtl_hosts_of(scenario)
+    with closing(open_engine(scenario, out, check, announce)) as engine:
+        announce("Setting up the hosts")
+        return run_flows(engine, on_progress, out=out.absolute(), pcap=pcap)
+
+
+def open_engine(
+    scenario: Scenario, out: Path, check: bool, announce: Callable[[str], None] = lambda _: None
+) -> VerilatedEngine:
+    """Clear `out` for the traces, and compile the scenario's NIC unless the cache has it."""
     tools.require("verilator")
-    out = outputs.prepare(out)
-    config = replace(scenario.nic.config, trace=True)
+    out, config = outputs.prepare(out), replace(scenario.nic.config, trace=True)
     announce(f"Exporting preset {scenario.nic.preset}")
     library = build(config, cached_verilog(config), out / outputs.BUILD_LOG, announce)
-    announce("Setting up the hosts")
-    with closing(VerilatedEngine(scenario, library, out, check)) as engine:
-        return run_flows(engine, on_progress, out=out, pcap=pcap)
+    return VerilatedEngine(scenario, library, out, check)
 
 
 class VerilatedEngine(Engine):

@@ -8,6 +8,8 @@ from __future__ import annotations
 import re
 from collections import Counter
 
+from mrc_fpga.tidy import INSTANCE
+
 _MODULE = re.compile(r"^module (\w+)\(.*?^endmodule", re.M | re.S)
 _PORT = re.compile(r"^\s*(input|output) (\[\d+:0\] )?(\w+);", re.M)
 _MUX_FUNCTION = re.compile(
@@ -68,7 +70,7 @@ def _shared_code(verilog: str, ports: dict[str, list[tuple[str, str, str]]], pla
     parent's signals. It leaves an input alone that C++ might write.
     """
     lines = ["`verilator_config"]
-    for module, count in Counter(re.findall(r"^  (mrc_nic_\w+) \S+ +\($", verilog, re.M)).items():
+    for module, count in Counter(INSTANCE.findall(verilog)).items():
         if count == planes > 1 or (count > 1 and module == "mrc_nic_bank"):
             lines.append(f'no_inline -module "{module}"')
             lines += [
