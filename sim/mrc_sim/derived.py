@@ -23,27 +23,7 @@ _RC_PATIENCE = 20
 
 
 def qp_options(scenario: Scenario) -> QpOptions:
-    nic, fabric = scenario.nic, scenario.fabric
-    network = tuning.Network(
-        links=timing.links_on_longest_path(scenario),
-        link_delay_ns=fabric.link_delay_ns,
-        host_latency_ns=nic.host_latency_ns,
-        jitter_ns=fabric.jitter_ns,
-        queue_ns=_queue_ns(scenario),
-        trimming=fabric.trimming,
-    )
-    return tuning.qp_options(
-        nic.config,
-        network,
-        mtu=nic.mtu,
-        cc=nic.cc,
-        mpr=nic.mpr,
-        timeout_us=nic.timeout_us,
-        first_psn=nic.first_psn,
-        retry_linear=nic.retry_linear,
-        retry_exponential=nic.retry_exponential,
-        cwnd=nic.cwnd,
-    )
+    return tuning.qp_options(scenario, _queue_ns(scenario))
 
 
 def _queue_ns(scenario: Scenario) -> float:
