@@ -18,9 +18,8 @@ from mrc_sim.lockstep.inputs import SLACK, Clock, History
 from mrc_sim.lockstep.pins import Difference, Pins, expect
 from mrc_sim.lockstep.states import requestor_state, responder_state
 from mrc_sim.lockstep.trace_file import Record
+from mrc_sim.lockstep.wording import EVENT_NAMES, RECENT_RECORDS, summary
 
-_EVENTS = {"requestor": RequestorEvent, "responder": ResponderEvent, "ring": RingEvent}
-_EVENT_NAMES = {kind: {int(e): e.name for e in events} for kind, events in _EVENTS.items()}
 _VERDICT_NAMES = {int(verdict): verdict.name for verdict in Verdict}
 _COUNTERS = {register.offset for register in registers.COUNTERS.values()}
 _SETTLED = 64
@@ -43,18 +42,6 @@ def _show(value: object) -> str:
     return f"{value} ({value:#x})" if isinstance(value, int) and value > 9 else str(value)
 
 
-def _summary(record: Record) -> str:
-    fields = {k: v for k, v in record.items() if k not in ("n", "crc", "cycle", "kind")}
-    if "event" in fields:
-        fields["event"] = _EVENT_NAMES[record["kind"]].get(fields["event"], fields["event"])
-    if "data" in fields:
-        fields["data"] = f"{len(fields['data'])}B"
-    if "context" in fields:
-        fields = {"qp": fields.pop("context") + FIRST_QP, **fields}
-    shown = [f"{k}={v:#x}" if "psn" in k or k == "addr" else f"{k}={v}" for k, v in fields.items()]
-    return f"{record['cycle']:>9} {record['kind']:<10} {' '.join(shown[:12])}"
-
-
 class Checker:
     def __init__(self, config: NicConfig, congestion: Algorithm, replay: str) -> None:
         self._pins = Pins(config, congestion)
@@ -64,7 +51,7 @@ class Checker:
         self._ports = History("ports sampled", self._model.ports)
         self._link = History("link_up reported", self._model.link)
         self._frames: list[deque[Record]] = [deque() for _ in range(config.planes)]
-        self._recent: deque[Record] = deque(maxlen=12)
+        self._recent: deque[Record] = deque(maxlen=RECENT_RECORDS)
         self._cycle = 0
         self._last: dict[str, int] = {}
         self._banks = config.bank_count
@@ -103,7 +90,7 @@ class Checker:
                 f"{title} ({where}): {body[0]}",
                 *body[1:],
                 "The events before it, and then the event itself:",
-                *map(_summary, [*self._recent, record]),
+                *map(summary, [*self._recent, record]),
                 f"Replay: {self._replay}",
             ]
         )
@@ -297,7 +284,7 @@ class Checker:
         if event not in steps:
             raise IllegalStep(f"the {engine} has no event {event}")
         queue, step = steps[event]
-        _need(queue, f"an input for {_EVENT_NAMES[engine][event]}")
+        _need(queue, f"an input for {EVENT_NAMES[engine][event]}")
         return step()
 
     @staticmethod

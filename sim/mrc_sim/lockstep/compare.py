@@ -10,12 +10,7 @@ from pathlib import Path
 
 from mrc_sim.lockstep.checker import Mismatch
 from mrc_sim.lockstep.trace_file import Record, TraceError, TraceReader
-
-
-def _shown(record: Record) -> str:
-    values = {k: f"{len(v)}B" if isinstance(v, bytes) else v for k, v in record.items()}
-    fields = [f"{k}={v}" for k, v in values.items() if k not in ("n", "crc", "cycle", "kind")]
-    return f"{record['cycle']:>9} {record['kind']:<10} {' '.join(fields[:12])}"
+from mrc_sim.lockstep.wording import RECENT_RECORDS, excerpt, first_unequal, summary
 
 
 def _first_difference(a: Record, b: Record, ignored: set[str]) -> tuple[str, object, object] | None:
@@ -24,11 +19,10 @@ def _first_difference(a: Record, b: Record, ignored: set[str]) -> tuple[str, obj
         if ours == theirs or name in ignored:
             continue
         if isinstance(ours, bytes) and isinstance(theirs, bytes):
-            pairs = enumerate(zip(ours, theirs, strict=False))
-            at = next((n for n, (x, y) in pairs if x != y), None)
+            at = first_unequal(ours, theirs)
             if at is None:
                 return "length of data", len(ours), len(theirs)
-            return f"data from byte {at}", ours[at : at + 8].hex(" "), theirs[at : at + 8].hex(" ")
+            return f"data from byte {at}", excerpt(ours, at), excerpt(theirs, at)
         return name, ours, theirs
     return None
 
@@ -52,14 +46,14 @@ def compare_files(
         config, other = a.header(), b.header()
         if found := _first_difference(asdict(config), asdict(other), set()):
             raise differ("of their config", found)
-        recent: deque[Record] = deque(maxlen=12)
+        recent: deque[Record] = deque(maxlen=RECENT_RECORDS)
         count = 0
         # Each ends with its end record, so neither can run out before a difference shows.
         for ours, theirs in zip(a.records(config), b.records(config), strict=True):
             if found := _first_difference(ours, theirs, ignored):
                 where = f"at cycle {ours['cycle']} (lines {a.line} and {b.line})"
                 title = "The events before it, and then the one from each:"
-                raise differ(where, found, title, *map(_shown, (*recent, ours, theirs)))
+                raise differ(where, found, title, *map(summary, (*recent, ours, theirs)))
             recent.append(ours)
             count += 1
             if count % 4096 == 0:

@@ -13,6 +13,7 @@ from mrc_golden.nic import Model
 from mrc_golden.shared import Segment
 from mrc_golden.wire.encode import encode
 from mrc_golden.wire.packets import WRITES, Opcode, Packet
+from mrc_sim.lockstep.wording import excerpt, first_unequal
 
 
 class Difference(Exception):
@@ -31,12 +32,10 @@ def expect(what: str, model: object, rtl: object, qp: int | None = None) -> None
 
 def _expect_bytes(what: str, model: bytes, rtl: bytes, qp: int | None = None) -> None:
     if model != rtl:
-        pairs = enumerate(zip(model, rtl, strict=False))
-        at = next((n for n, (a, b) in pairs if a != b), None)
+        at = first_unequal(model, rtl)
         if at is None:
             raise Difference(f"length of {what}", len(model), len(rtl), qp)
-        shown = slice(at, at + 8)
-        raise Difference(f"{what}, from byte {at}", model[shown].hex(" "), rtl[shown].hex(" "), qp)
+        raise Difference(f"{what}, from byte {at}", excerpt(model, at), excerpt(rtl, at), qp)
 
 
 @dataclass
@@ -136,9 +135,7 @@ class Pins:
                 packet, route=packet.route._replace(entropy=~packet.route.entropy & 0xFFFFFFFF)
             )
             other = encode(bare, self.model.shared.settings)
-            at = next(
-                (n for n, (a, b) in enumerate(zip(frame, data, strict=False)) if a != b), None
-            )
+            at = first_unequal(frame, data)
             if at is not None and frame[at] != other[at] and at < len(frame) - 4:
                 what = f"EV in the {what}"
             _expect_bytes(what, frame, data, packet.source_qp or None)

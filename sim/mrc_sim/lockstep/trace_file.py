@@ -24,6 +24,7 @@ from mrc_sim.text import encoding_of
 FORMAT = "mrc-trace"
 VERSION = 1
 MAX_LINE = 1 << 16
+_ONE_A_LINE = ": a trace has one whole object on each line"
 
 Record = dict[str, Any]
 
@@ -140,7 +141,7 @@ class TraceReader:
         except (ValueError, RecursionError):
             cut = "" if text.endswith("\n") else ": the trace is cut short"
             unknown = ": a signal was X or Z" if re.search(r'":[xXzZ][,}]', text) else ""
-            raise self._error(f"not valid JSON{cut or unknown}") from None
+            raise self._error(f"not valid JSON{cut or unknown or _ONE_A_LINE}") from None
         if not isinstance(record, dict):
             raise self._error("not a JSON object")
         return record
@@ -161,10 +162,11 @@ class TraceReader:
         return config
 
     def records(self, config: NicConfig) -> Iterator[Record]:
-        """Every record, through the one of kind `end`."""
+        """Every record, through the one of kind `end`, without fields that the format lacks."""
         forms = dict(_PINS)
         for name, layout in trace_ports(config).items():
             forms[name] = {field.name: field.bits for field in layout}
+        known = {kind: {"n", "crc", "cycle", "kind", *form} for kind, form in forms.items()}
         count = 0
         while (record := self._next()) is not None:
             self._check_form(record, forms, config.planes)
@@ -173,6 +175,8 @@ class TraceReader:
                 self._damaged(f"record {count} is missing: this one is number {record['n']}")
             if "crc" in record and record["crc"] != _checksum(record):
                 self._damaged("changed since it was written: its crc does not match")
+            for name in record.keys() - known[record["kind"]]:
+                del record[name]
             yield record
             if record["kind"] == "end":
                 if self._next() is not None:
@@ -196,5 +200,5 @@ class TraceReader:
                     raise self._error(f"{name} of {kind} must be base64") from None
             elif not isinstance(value, int) or not 0 <= value < 1 << bits:
                 raise self._error(f"{name} of {kind} must be a {bits}-bit number, not {value!r}")
-        if record.get("plane", 0) not in range(planes):
+        if "plane" in forms[kind] and record["plane"] >= planes:
             raise self._error(f"plane {record['plane']!r} does not exist")
