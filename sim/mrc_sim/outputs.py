@@ -49,6 +49,15 @@ def prepare(out: Path) -> Path:
     return out.absolute()
 
 
+def publish(draft: Path, path: Path) -> None:
+    try:
+        draft.replace(path)
+    except FileNotFoundError:
+        raise InputError(
+            f"{path.parent} was cleared during the run; give each run an output folder of its own"
+        ) from None
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[BinaryIO]:
     """A file that gets its name only if the block ends well."""
@@ -57,6 +66,6 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
     try:
         with partial.open("wb") as file:
             yield file
-        partial.replace(path)
+        publish(partial, path)
     finally:
         partial.unlink(missing_ok=True)

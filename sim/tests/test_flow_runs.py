@@ -8,6 +8,7 @@ from scapy.utils import RawPcapNgReader
 
 from mrc_sim import traffic
 from mrc_sim.engine import Engine
+from mrc_sim.errors import InputError
 from mrc_sim.memory import HostMemory
 from mrc_sim.runner import run_flows, simulate
 from mrc_sim.scenario import default_scenario, parse_scenario
@@ -99,6 +100,16 @@ def test_an_earlier_run_leaves_nothing_and_an_interrupted_one_neither(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         simulate(scenario({"bytes": 0}), tmp_path, pcap=True, on_progress=interrupt)
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_a_run_whose_folder_a_later_one_took_says_so_and_leaves_its_files(tmp_path):
+    def later(_):
+        simulate(scenario({"bytes": 0, "count": 2}), tmp_path)
+
+    with pytest.raises(InputError, match="an output folder of its own"):
+        simulate(scenario({"bytes": 0}), tmp_path, pcap=True, on_progress=later)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["report.html", "result.json"]
+    assert json.loads((tmp_path / "result.json").read_text())["flows"][0]["completed"] == 2
 
 
 @pytest.mark.parametrize(

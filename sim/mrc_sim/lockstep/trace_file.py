@@ -19,6 +19,7 @@ from uuid import uuid4
 
 from mrc_driver import ConfigError, NicConfig
 from mrc_driver.trace import trace_ports
+from mrc_sim.outputs import publish
 from mrc_sim.text import encoding_of
 
 FORMAT = "mrc-trace"
@@ -93,7 +94,7 @@ class TraceWriter:
         self._file.close()
         # An interrupt may have come between any two steps of writing a record.
         if not isinstance(sys.exception(), KeyboardInterrupt):
-            self._partial.replace(self._path)
+            publish(self._partial, self._path)
 
 
 class TraceReader:
