@@ -33,12 +33,14 @@ from mrc_driver import NicConfig
 from mrc_fpga.export import cached_verilog
 from mrc_sim import outputs
 from mrc_sim.engine import Engine
+from mrc_sim.errors import InputError
 from mrc_sim.result import OnProgress
 from mrc_sim.scenario import Scenario, parse_scenario
 from mrc_sim.script import run_script
 
 Test = Callable[..., None]
 
+_ENGINES = ("golden", "verilator", "icarus", "verilator-stock", "icarus-stock")
 _simulators: dict[Design, Simulator] = {}
 
 
@@ -51,11 +53,18 @@ def scripted(
     bus models. `stalls` is the share of beats that wait on each bus of an RTL NIC. The test must be
     at the top level of its module, and its other arguments must be picklable.
     """
+    engines = (on,) if isinstance(on, str) else on
+    if not engines or not set(engines) <= set(_ENGINES):
+        raise InputError(f"`on` takes one or more of {', '.join(_ENGINES)}, not {on!r}")
     scenario = parse_scenario({**tables, "nic": {"preset": "tiny", **tables.get("nic", {})}})
 
     def decorate(body: Test) -> Test:
+        _, *wanted = inspect.signature(body).parameters
+
         @wraps(body)
-        def test(engine: str, tmp_path: Path, **arguments: Any) -> None:
+        def test(**supplied: Any) -> None:
+            engine, tmp_path = supplied["engine"], supplied["tmp_path"]
+            arguments = {name: supplied[name] for name in wanted}
             if engine == "golden":
                 run_script(Engine(scenario), partial(body, **arguments), tmp_path)
             else:
@@ -63,10 +72,10 @@ def scripted(
                 _run_on_rtl(engine, scenario, stalls, task, tmp_path)
 
         # What pytest is to supply: ours, and the body's own but for `net`.
-        names = ["engine", "tmp_path", *list(inspect.signature(body).parameters)[1:]]
+        names = dict.fromkeys(["engine", "tmp_path", *wanted])
         parameters = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
         test.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        pytest.mark.parametrize("engine", on)(test)
+        pytest.mark.parametrize("engine", engines)(test)
         vars(test).update(scenario=scenario, stalls=stalls)  # for other benches to run it on
         return test
 

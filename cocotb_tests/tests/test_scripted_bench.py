@@ -6,6 +6,7 @@ import pytest
 
 from mrc_cocotb.testing import scripted
 from mrc_driver import Status
+from mrc_sim.errors import InputError
 
 EVERYWHERE = ("golden", "verilator", "icarus", "verilator-stock")
 
@@ -54,3 +55,14 @@ def test_a_script_fails_on_wrong_data_and_on_waiting_in_vain(net):
     message.checked = False
     with pytest.raises(AssertionError, match="still waiting"):
         net.run_until(lambda: False, limit_us=1)
+
+
+@scripted(on="golden")
+def test_a_script_may_ask_for_its_engine_and_its_folder(net, engine, tmp_path):
+    assert engine == "golden" and (tmp_path / "wire.pcapng").exists()
+
+
+@pytest.mark.parametrize("on", [("golden", "verilater"), "rtl", ()])
+def test_an_unknown_engine_is_refused_with_the_known_ones(on):
+    with pytest.raises(InputError, match="golden, verilator, icarus"):
+        scripted(on=on)
