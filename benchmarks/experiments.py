@@ -12,6 +12,7 @@ from pathlib import Path
 
 from cluster import faults, load
 from cluster.lab import ROOT, Figures, Lab, RunFailed
+from figures import parse_cases, print_head, print_rows
 
 from mrc_sim.errors import InputError
 from mrc_sim.outputs import make_folder
@@ -37,25 +38,20 @@ def report(name: str, lab: Lab) -> bool:
     except RunFailed as error:
         print(f"| `{name}` | {error} | **missed** | |", flush=True)
         return False
-    for n, figure in enumerate(figures):
-        print(f"| {'' if n else f'`{name}`'} | {figure.cells()} |", flush=True)
-    return all(figure.met for figure in figures)
+    return print_rows(name, figures)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(EXPERIMENTS))
     parser.add_argument("--out", type=Path, default=Path("out/experiments"), help="for each run")
     parser.add_argument("--plots", type=Path, default=ROOT / "docs" / "img", help="for the plots")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(EXPERIMENTS):
-        parser.error(f"no such experiment: {', '.join(sorted(unknown))}")
+    arguments = parse_cases(parser, EXPERIMENTS)
     lab = Lab(arguments.out, arguments.plots)
     try:
         make_folder(lab.out)
         make_folder(lab.plots)
-        print("| Experiment | Figure | Measured | Target |\n|---|---|---|---|")
-        met = [report(name, lab) for name in arguments.names or EXPERIMENTS]
+        print_head("Experiment")
+        met = [report(name, lab) for name in arguments.names]
     except InputError as error:
         parser.exit(2, f"{parser.prog}: {error}\n")
     except KeyboardInterrupt:

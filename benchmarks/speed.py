@@ -17,7 +17,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import targets
+import figures
+from figures import parse_cases, print_head, print_rows
 from targets import EXAMPLES
 
 MIB = 1 << 20
@@ -25,13 +26,9 @@ RTL = ("run", "--engine", "rtl")
 CYCLES_PER_US = 250
 
 
-class Figure(targets.Figure):
-    def cells(self) -> str:
-        """Figures here may be large, or have no target."""
-        value = f"{self.value:,.0f}" if self.value >= 100 else f"{self.value:.2f}"
-        target = "" if self.least is None else f"at least {self.least:,}{self.unit}"
-        target += "" if self.most is None else f"at most {self.most:,}{self.unit}"
-        return f"{self.what} | {value}{self.unit}{'' if self.met else ' **missed**'} | {target}"
+class Figure(figures.Figure):
+    def measured(self) -> str:
+        return f"{self.value:,.0f}" if self.value >= 100 else f"{self.value:.2f}"
 
 
 class Cost(NamedTuple):
@@ -121,11 +118,8 @@ CASES = {case.__name__: case for case in (golden, topology, hosts, rtl, agreemen
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(CASES))
     parser.add_argument("--out", type=Path, default=Path("out/speed"))
-    arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(CASES):
-        parser.error(f"no such case: {', '.join(sorted(unknown))}")
+    arguments = parse_cases(parser, CASES)
     out: Path = arguments.out
     out.mkdir(parents=True, exist_ok=True)
 
@@ -141,13 +135,9 @@ def main() -> int:
         peak_mib = usage.ru_maxrss / (MIB if sys.platform == "darwin" else 1024)
         return Cost(usage.ru_utime + usage.ru_stime, peak_mib, result)
 
-    print("| Case | Figure | Measured | Target |\n|---|---|---|---|")
-    missed = False
-    for name in arguments.names or CASES:
-        for n, figure in enumerate(CASES[name](run)):
-            print(f"| {'' if n else f'`{name}`'} | {figure.cells()} |", flush=True)
-            missed |= not figure.met
-    return int(missed)
+    print_head("Case")
+    met = [print_rows(name, CASES[name](run)) for name in arguments.names]
+    return int(not all(met))
 
 
 if __name__ == "__main__":

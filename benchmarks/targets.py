@@ -12,11 +12,12 @@ import json
 import subprocess
 import sys
 import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from statistics import mean
-from typing import NamedTuple
+
+from figures import Figure, Figures, parse_cases, print_head, print_rows
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -53,31 +54,7 @@ class Run:
         return sum(host["counters"][name] for host in self.result["hosts"])
 
 
-class Figure(NamedTuple):
-    what: str
-    value: float
-    unit: str = ""
-    least: float | None = None
-    most: float | None = None
-
-    @property
-    def met(self) -> bool:
-        return (self.least is None or self.value >= self.least) and (
-            self.most is None or self.value <= self.most
-        )
-
-    def measured(self) -> str:
-        return f"{self.value:.4g}" if self.value < 10_000 else f"{self.value:,.0f}"
-
-    def cells(self) -> str:
-        bounds = (("at least", self.least), ("at most", self.most))
-        target = ", ".join(f"{side} {v:,g}{self.unit}" for side, v in bounds if v is not None)
-        missed = "" if self.met else " **missed**"
-        return f"{self.what} | {self.measured()}{self.unit}{missed} | {target}"
-
-
 Runner = Callable[[str], Run]
-Figures = Iterator[Figure]
 
 
 def at_wire_limit(run: Run, _: Runner) -> Figures:
@@ -226,27 +203,19 @@ def make_runner(verb: list[str], folder: Path) -> Runner:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(CASES))
     parser.add_argument("--golden", action="store_true", help="run the model alone, with no RTL")
     parser.add_argument("--sim", help="use `mrc cosim` on this simulator, which is slower")
     parser.add_argument("--out", type=Path, default=Path("out/targets"))
-    arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(CASES):
-        parser.error(f"no such case: {', '.join(sorted(unknown))}")
-
+    arguments = parse_cases(parser, CASES)
     verb = (
         ["cosim", "--sim", arguments.sim]
         if arguments.sim
         else ["run", "--engine", "rtl", "--check"]
     )
     runner = make_runner(["run"] if arguments.golden else verb, arguments.out)
-    print("| Scenario | Figure | Measured | Target |\n|---|---|---|---|")
-    missed = False
-    for name in arguments.names or CASES:
-        for n, figure in enumerate(CASES[name](runner(name), runner)):
-            print(f"| {'' if n else f'`{name}`'} | {figure.cells()} |", flush=True)
-            missed |= not figure.met
-    return int(missed)
+    print_head("Scenario")
+    met = [print_rows(name, CASES[name](runner(name), runner)) for name in arguments.names]
+    return int(not all(met))
 
 
 if __name__ == "__main__":

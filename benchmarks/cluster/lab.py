@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-import targets
+import figures
 
 from mrc_sim.result import Result
 from mrc_sim.runner import simulate
@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[2]
 Tables = dict[str, Any]
 
 
-class Figure(targets.Figure):
+class Figure(figures.Figure):
     def measured(self) -> str:
         return f"{round(self.value, 1):g}"
 
