@@ -8,11 +8,12 @@ from wire_tools import MTU, all_succeed, counters, frames, parse, quick
 from mrc_driver import Status
 
 # Few slots, so that the QPs of a bank must wait for each other's.
-BANKS = {"parameters": {"banks": 4, "pages": 64, "wqes": 32}}
+# One RTL host, because Verilator compiles the whole NIC again for each.
+BANKS = {"parameters": {"banks": 4, "pages": 64, "wqes": 32}, "rtl_hosts": [0]}
 NOISY = {"loss": 0.05, "duplicate": 0.02, "jitter_ns": 500}
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(4))
 @quick(nic=BANKS, fabric=NOISY, stalls=0.1)
 def test_all_banks_complete_their_work_under_loss(net, seed):
     rng = random.Random(seed)
