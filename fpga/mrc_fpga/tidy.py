@@ -12,6 +12,10 @@ _EMPTY_WIRE = re.compile(r"^  wire \[-1:0\] \S+ ?;\n", re.MULTILINE)
 # An engine has up to 90 steps, whose decoding would add two levels of logic to most paths.
 _STEP = re.compile(r"^  reg \[\d+:0\] step_state\b", re.MULTILINE)
 _COMPARISON = re.compile(r"^(  assign \S+ += )([^<>=\n]+) (>=|<=|>) ([^<>=\n]+);$", re.MULTILINE)
+_ONE_HOT_CASE = re.compile(
+    r"^    case \(s\)\n((?:      .*\n)+)(?=    endcase\n  endfunction)", re.MULTILINE
+)
+_ARM = re.compile(r"^      \d+'b0*(1?0*):\n +", re.MULTILINE)
 _ZERO_ROWS = re.compile(
     r"^  initial begin\n(?:    (\\\S+ |\w+)\[(\d+)\] = (\d+)'[hd]0+;\n)++  end\n", re.MULTILINE
 )
@@ -20,7 +24,7 @@ _ZERO_ROWS = re.compile(
 def tidy(verilog: str, top: str) -> str:
     """Merge equal modules, name them `top_...`, and clear memories by loops."""
     verilog = _STEP.sub(r'  (* fsm_encoding = "one-hot" *)\n\g<0>', _EMPTY_WIRE.sub("", verilog))
-    verilog = _COMPARISON.sub(_by_less_than, verilog)
+    verilog = _ONE_HOT_CASE.sub(_by_single_bits, _COMPARISON.sub(_by_less_than, verilog))
     bodies = {_plain(name): body for name, body in _MODULE.findall(verilog)}
     kept: dict[str, str] = {}  # by path
     path_of_body: dict[str, str] = {}
@@ -49,6 +53,15 @@ def _by_less_than(match: re.Match[str]) -> str:
     target, left, operator, right = match.groups()
     forms = {">": f"{right} < {left}", ">=": f"!({left} < {right})", "<=": f"!({right} < {left})"}
     return f"{target}{forms[operator]};"
+
+
+def _by_single_bits(case: re.Match[str]) -> str:
+    """Compared as a whole, each arm of a one-hot multiplexer would test all the other bits too."""
+
+    def label(arm: re.Match[str]) -> str:
+        return f"      s[{len(arm[1]) - 1}]: " if arm[1] else "      !s: "
+
+    return f"    (* parallel_case *) case (1'b1)\n{_ARM.sub(label, case[1])}"
 
 
 def _plain(identifier: str) -> str:

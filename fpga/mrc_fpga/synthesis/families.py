@@ -27,9 +27,11 @@ class Family(NamedTuple):
 
 
 _XILINX = "synth_xilinx -family xcup -nowidelut -abc9 -flatten -noiopad -noclkbuf"
+_LATTICE = "synth_ecp5 -nowidelut"
+# Yosys would give steps one shifter between them, and so chain paths that never occur together.
+_OWN_SHIFTERS = "proc; opt_clean; wreduce; techmap t:$shl t:$shr"
 _ALL = ("",)
 _LUT = Primitive(luts=1, through=_ALL, levels=1)
-_MUX = Primitive(through=_ALL)
 _FF = Primitive(ffs=1)
 
 
@@ -48,14 +50,13 @@ def _lut_ram(luts: int, *address: str) -> Primitive:
 FAMILIES = {
     "xcup": Family(
         "UltraScale+",
+        f"{_mapping(2000)}; {_XILINX} -run :coarse; {_OWN_SHIFTERS}; {_XILINX} -run coarse:map_luts;"
         # Yosys would count a small LUT as part of a large one, and so make many more of them.
-        f"{_mapping(2000)}; {_XILINX} -run :map_luts; setattr -mod -set abc9_lut 1 =LUT?;"
-        f" {_XILINX} -run map_luts:",
+        f" setattr -mod -set abc9_lut 1 =LUT?; {_XILINX} -run map_luts:",
         "RAMB36",
         {
             **{f"LUT{inputs}": _LUT for inputs in range(1, 7)},
             "INV": _LUT,
-            **dict.fromkeys(("MUXF7", "MUXF8", "MUXF9"), _MUX),
             **dict.fromkeys(("FDRE", "FDSE", "FDCE", "FDPE"), _FF),
             **dict.fromkeys(("CARRY4", "CARRY8"), Primitive(through=_ALL, levels=1, chain=("CI",))),
             **dict.fromkeys(("RAM32M", "RAM64M"), _lut_ram(4, "ADDR")),
@@ -72,7 +73,7 @@ FAMILIES = {
     ),
     "ecp5": Family(
         "ECP5",
-        f"{_mapping(2500)}; synth_ecp5 -nowidelut -run :check",
+        f"{_mapping(2500)}; {_LATTICE} -run :coarse; {_OWN_SHIFTERS}; {_LATTICE} -run coarse:check",
         "DP16KD",
         {
             "LUT4": _LUT,

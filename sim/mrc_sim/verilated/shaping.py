@@ -15,7 +15,7 @@ _PORT = re.compile(r"^\s*(input|output) (\[\d+:0\] )?(\w+);", re.M)
 _MUX_FUNCTION = re.compile(
     r"^  function \[(?P<top>\d+):0\] (?P<name>\S+) ?;\n"
     r"    input \[\d+:0\] a;\n    input \[\d+:0\] b;\n    input \[(?P<last>\d+):0\] s;\n"
-    r"    case \(s\)\n(?:      .*\n)+    endcase\n  endfunction\n"
+    r"    .*case \(.*\)\n(?:      .*\n)+    endcase\n  endfunction\n"
     r"  assign (?P<result>[^=\n]+) = (?P=name) ?\((?P<arguments>.*)\);$",
     re.M,
 )
