@@ -29,7 +29,7 @@ class Family(NamedTuple):
 _XILINX = "synth_xilinx -family xcup -nowidelut -abc9 -flatten -noiopad -noclkbuf"
 _LATTICE = "synth_ecp5 -nowidelut"
 # Yosys would give steps one shifter between them, and so chain paths that never occur together.
-_OWN_SHIFTERS = "proc; opt_clean; wreduce; techmap t:$shl t:$shr"
+_OWN_SHIFTERS = "proc; flatten; opt_expr; opt_clean; wreduce; techmap t:$shl t:$shr"
 _ALL = ("",)
 _LUT = Primitive(luts=1, through=_ALL, levels=1)
 _FF = Primitive(ffs=1)
