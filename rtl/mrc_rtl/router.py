@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Signal
+from amaranth.hdl import Cat, Module
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -10,7 +10,7 @@ from mrc_driver.commands import Op
 from mrc_driver.config import FIRST_QP, NicConfig
 from mrc_rtl.descriptors import TX_PACKET
 from mrc_rtl.host.contract import COMMAND_BUS, Table, low
-from mrc_rtl.lib.block import Block, assign, copy, view
+from mrc_rtl.lib.block import Block, assign, copy, held
 from mrc_rtl.lib.streams import Merge
 
 OUTGOING = data.StructLayout(
@@ -26,7 +26,7 @@ OUTGOING = data.StructLayout(
 
 
 class Router(Block):
-    """Latency: 3 cycles. Throughput: 1 per 2 cycles."""
+    """Latency: 2 cycles. Throughput: 1 per 2 cycles."""
 
     def __init__(self, config: NicConfig) -> None:
         self._config = config
@@ -45,29 +45,24 @@ class Router(Block):
         m.submodules.merge = merge = Merge(OUTGOING, 2)
         for ours, theirs in zip(self.i, merge.i, strict=True):
             wiring.connect(m, wiring.flipped(ours), theirs)
-        first = merge.o.payload
-        second = view(OUTGOING, "second")
-        valid = Signal()
-        advance = merge.o.ready
-        m.d.comb += advance.eq(~self.o.valid)
-        m.d.comb += self.idle.eq(~merge.o.valid & ~valid)
+        coming, taken, empty = merge.coming, merge.o.payload, ~merge.o.valid
+        m.d.comb += [merge.o.ready.eq(~self.o.valid), self.idle.eq(empty)]
 
+        # Read as the merge takes the packet, which saves a register of its whole width.
         addresses = ("dest_ip", "dest_mac", "ipv6")
         paths = Table(m, config, self.bus, Op.SET_PATH, *addresses, "dest_qp")
-        path = paths.read(low(first.context, config.qps), enable=advance)
+        path = paths.read(low(coming.context, config.qps), enable=empty)
         evs = Table(m, config, self.bus, Op.SET_EV)
-        ev = evs.read(Cat(low(first.ev, config.evs), first.profile), enable=advance)
-        packet = view(TX_PACKET, "packet")
-        m.d.comb += self.o.payload.eq(packet)
+        ev = evs.read(Cat(low(coming.ev, config.evs), coming.profile), enable=empty)
+        packet = held(m, self.o.payload, "packet")
         with m.If(self.o.ready):
             m.d.sync += self.o.valid.eq(0)
-        with m.If(advance):
-            m.d.sync += [valid.eq(merge.o.valid), second.eq(first)]
-            m.d.sync += [self.o.valid.eq(valid), packet.eq(second.packet)]
-            with m.If(second.has_qp):
+        with m.If(merge.o.ready):
+            m.d.sync += [self.o.valid.eq(merge.o.valid), packet.eq(taken.packet)]
+            with m.If(taken.has_qp):
                 m.d.sync += copy(packet, path, addresses)
-                m.d.sync += assign(packet, source_qp=second.context + FIRST_QP)
+                m.d.sync += assign(packet, source_qp=taken.context + FIRST_QP)
                 m.d.sync += packet.transport.dest_qp.eq(path.dest_qp)
-            with m.If(second.has_ev):
+            with m.If(taken.has_ev):
                 m.d.sync += copy(packet, ev, ev.shape().members)
         return m

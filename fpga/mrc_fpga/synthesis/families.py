@@ -30,6 +30,11 @@ _XILINX = "synth_xilinx -family xcup -nowidelut -abc9 -flatten -noiopad -noclkbu
 _LATTICE = "synth_ecp5 -nowidelut"
 # Yosys would give steps one shifter between them, and so chain paths that never occur together.
 _OWN_SHIFTERS = "proc; flatten; opt_expr; opt_clean; wreduce; techmap t:$shl t:$shr"
+# An ECP5 tile has one reset and a slice one enable, so a rare one wastes its neighbours.
+_FEW_CONTROLS = (
+    "dfflegalize -mince 4 -minsrst 48 -cell $_DFF_?_ 01 -cell $_DFFE_??_ 01"
+    " -cell $_DFF_?P?_ r -cell $_DFFE_?P??_ r -cell $_SDFF_?P?_ r -cell $_SDFFE_?P??_ r"
+)
 _ALL = ("",)
 _LUT = Primitive(luts=1, through=_ALL, levels=1)
 _FF = Primitive(ffs=1)
@@ -73,7 +78,8 @@ FAMILIES = {
     ),
     "ecp5": Family(
         "ECP5",
-        f"{_mapping(2500)}; {_LATTICE} -run :coarse; {_OWN_SHIFTERS}; {_LATTICE} -run coarse:check",
+        f"{_mapping(2500)}; {_LATTICE} -run :coarse; {_OWN_SHIFTERS}; {_LATTICE} -run coarse:map_ffs;"
+        f" {_FEW_CONTROLS}; {_LATTICE} -run map_ffs:check",
         "DP16KD",
         {
             "LUT4": _LUT,

@@ -14,7 +14,9 @@ from mrc_fpga.tools import ToolError
 
 RESOURCES = ("luts", "ffs", "block_rams", "ultra_rams", "dsps")
 _WIRE = Primitive(through=("",))
-_MADE_UP = re.compile(r"(^|\.)_\d+_$|^\$|_(LUT4|TRELLIS|CCU2C|PFUMX|L6MUX21|DP16KD|MULT18X18D)")
+_MADE_UP = re.compile(
+    r"(^|\.)_\d+_($|\$)|^\$|_(LUT4|TRELLIS|CCU2C|PFUMX|L6MUX21|DP16KD|MULT18X18D)"
+)
 
 
 class LogicPath(NamedTuple):

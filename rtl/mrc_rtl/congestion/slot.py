@@ -86,7 +86,7 @@ class CongestionControl(Block):
         profiles = Table(m, config, self.bus, Op.SET_CC)
         profile = profiles.held(low(first.profile, config.profiles), engine.load)
         feedback = view(FEEDBACK, "event")
-        old_cwnd = Signal(24)
+        old_cwnd = Signal(24, reset_less=True)
         changed = engine.outbox("window", windows.i.valid)
         with m.If(engine.load):
             m.d.sync += feedback.eq(first)

@@ -10,6 +10,7 @@ from amaranth.utils import exact_log2
 from mrc_rtl.datapath import buses
 from mrc_rtl.descriptors import SEGMENT
 from mrc_rtl.lib.bits import named
+from mrc_rtl.lib.block import held
 
 BURST = data.StructLayout({"address": buses.ADDRESS_WIDTH, "len": 8, "last": 1})
 
@@ -19,11 +20,11 @@ def burst_boundary(width: int) -> int:
     return min(buses.BOUNDARY, buses.MAX_BURST_BEATS * width // 8)
 
 
-def drive_address(m: Module, axi: Any, channel: str, burst: Any, width: int) -> None:
-    """Drive all of the "ar" or "aw" channel but its handshake."""
+def drive_address(m: Module, axi: Any, channel: str, address: Any, length: Any, width: int) -> None:
+    """Drive all of the "ar" or "aw" channel but its handshake. `length` is in beats, less one."""
     values = {
-        "addr": burst.address,
-        "len": burst.len,
+        "addr": address,
+        "len": length,
         "size": exact_log2(width // 8),
         "burst": buses.BURST_INCR,
         "cache": buses.CACHE_BUFFERABLE_MODIFIABLE,
@@ -51,6 +52,7 @@ class BurstSplitter(wiring.Component):  # type: ignore[type-arg]
         segment = self.i.payload
 
         busy = Signal()
+        burst = held(m, self.o.payload, "burst")
         block = Signal(buses.ADDRESS_WIDTH - high, reset_less=True)
         first_beat = Signal(high - low, reset_less=True)
         # Counted from the start of `block`, so its upper part is the number of bursts to come.
@@ -70,11 +72,9 @@ class BurstSplitter(wiring.Component):  # type: ignore[type-arg]
         with m.Elif(self.o.ready | ~self.o.valid):
             m.d.sync += [
                 self.o.valid.eq(1),
-                self.o.payload.address.eq(Cat(Const(0, low), first_beat, block)),
-                self.o.payload.len.eq(
-                    (Mux(last, last_beat, -1)[: high - low] - first_beat)[: high - low]
-                ),
-                self.o.payload.last.eq(last),
+                burst.address.eq(Cat(Const(0, low), first_beat, block)),
+                burst.len.eq((Mux(last, last_beat, -1)[: high - low] - first_beat)[: high - low]),
+                burst.last.eq(last),
                 busy.eq(~last),
                 block.eq(block + 1),
                 first_beat.eq(0),

@@ -117,7 +117,7 @@ class PayloadWriter(wiring.Component):  # type: ignore[type-arg]
             axi.bready.eq(unanswered.o.valid),
             unanswered.o.ready.eq(axi.bvalid),
         ]
-        drive_address(m, axi, "aw", bursts.o.payload, width)
+        drive_address(m, axi, "aw", bursts.o.payload.address, bursts.o.payload.len, width)
 
         failed = Signal()
         m.d.sync += self.written.eq(0)

@@ -105,7 +105,7 @@ class PayloadReader(wiring.Component):  # type: ignore[type-arg]
             axi.arvalid.eq(bursts.o.valid),
             bursts.o.ready.eq(axi.arready),
         ]
-        drive_address(m, axi, "ar", bursts.o.payload, width)
+        drive_address(m, axi, "ar", bursts.o.payload.address, bursts.o.payload.len, width)
 
         wiring.connect(m, spans.o, packer.spans)
         rdata = Signal(width, reset_less=True)

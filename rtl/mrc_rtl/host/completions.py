@@ -72,9 +72,9 @@ class Completions(Block):
         irq = Signal()
         writing = Signal()
         done = Signal.like(serving)
-        slot_mask = Signal(16)
+        slot_mask = Signal(16, reset_less=True)
         used = Signal(16)
-        slot = Signal(16)
+        slot = Signal(16, reset_less=True)
         out = view(RING_WRITE, "out")
         unsettled = named(m, Cat(post.unsettled for post in self.posts).any())
         m.d.comb += [write.payload.eq(out), write.valid.eq(writing & ~unsettled)]
@@ -91,7 +91,7 @@ class Completions(Block):
                 m.d.sync += assign(s, open=1, armed=0, produced=index, consumed=index)
                 engine.finish()
             with m.State("TEST"):
-                m.d.sync += [accepted.eq(s.open & ~(used & ~slot_mask).any())]
+                m.d.sync += accepted.eq(s.open & ~(used & ~slot_mask).any())
                 m.d.sync += slot.eq(s.produced & slot_mask)
                 with m.If(~unsettled & (~writing | write.ready)):
                     m.d.sync += done.eq(serving)

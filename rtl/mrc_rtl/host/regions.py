@@ -38,10 +38,11 @@ class RegionCheck(Block):
         fields = ("start", "last", "offset", "key", "pd", self._right)
         table = Table(m, self._config, self.bus, Op.SET_MR, *fields, wipe=True)
         region = table.read(low(self.key, self._config.mrs))
-        key = Signal.like(self.key)
+        key = Signal(len(self.key), reset_less=True)
+        bus_address = Signal(64, name="translated", reset_less=True)
         first = Signal(64, reset_less=True)
         last = Signal(65, reset_less=True)
-        passed = Signal(4)
+        passed = Signal(4, reset_less=True)
         m.d.sync += [
             key.eq(self.key),
             first.eq(self.address),
@@ -50,7 +51,7 @@ class RegionCheck(Block):
             passed[1].eq((region.pd == self.pd) & region[self._right]),
             passed[2].eq(first >= region.start),
             passed[3].eq(last <= region.last),
-            self.bus_address.eq(first + region.offset),
+            bus_address.eq(first + region.offset),
         ]
-        m.d.comb += self.allowed.eq(passed.all())
+        m.d.comb += [self.allowed.eq(passed.all()), self.bus_address.eq(bus_address)]
         return m

@@ -89,8 +89,8 @@ class Registers(Block):
 
     def _writes(self, m: Module, fraction: Signal) -> None:
         axil, config = self.axil, self._config
-        address = Signal(reg.ADDRESS_BITS - 2)
-        word = Signal(32)
+        address = Signal(reg.ADDRESS_BITS - 2, reset_less=True)
+        word = Signal(32, reset_less=True)
         queue = DOORBELL(word).queue
         posted = {
             reg.SQ_DOORBELL: (self.sq_doorbell, queue < config.qps),
@@ -139,7 +139,7 @@ class Registers(Block):
             **{r: self.settings[r.name] for r in reg.SETTINGS},
             **{r: counters[name] for name, r in reg.COUNTERS.items()},
         }
-        address = Signal(reg.ADDRESS_BITS - 2)
+        address = Signal(reg.ADDRESS_BITS - 2, reset_less=True)
         with m.FSM(name="read"):
             with m.State("IDLE"):
                 m.d.comb += axil.arready.eq(1)

@@ -9,6 +9,7 @@ from amaranth.lib.wiring import In, Out
 from mrc_driver.config import NicConfig
 from mrc_driver.rings import CQE_BYTES, WQE_BYTES
 from mrc_rtl.datapath import buses
+from mrc_rtl.datapath.bursts import drive_address
 from mrc_rtl.host.contract import COUNTS, CQE, WQE
 from mrc_rtl.lib.block import Block, copy
 from mrc_rtl.lib.streams import Fifo
@@ -40,18 +41,13 @@ class RingPort(Block):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        for channel, size in (("ar", WQE_BYTES), ("aw", CQE_BYTES)):
-            constants = {
-                "len": max(size // self._beat, 1) - 1,
-                "size": self._beat.bit_length() - 1,
-                "burst": buses.BURST_INCR,
-                "cache": buses.CACHE_BUFFERABLE_MODIFIABLE,
-                "prot": buses.PROT_NONSECURE_DATA,
-            }
-            m.d.comb += [getattr(self.axi, channel + name).eq(v) for name, v in constants.items()]
         self._reads(m)
         self._writes(m)
         return m
+
+    def _address(self, m: Module, channel: str, address: Any, size: int) -> None:
+        beats = max(size // self._beat, 1)
+        drive_address(m, self.axi, channel, address & -self._beat, beats - 1, 8 * self._beat)
 
     def _reads(self, m: Module) -> None:
         axi, read, fetched = self.axi, self.read, self.fetched
@@ -66,12 +62,12 @@ class RingPort(Block):
             *copy(tags.i.payload, read.payload, ("context", "slot")),
             tags.i.payload.part.eq(read.payload.address[6:]),
             axi.arvalid.eq(addresses.o.valid),
-            axi.araddr.eq(addresses.o.payload << 6 & -self._beat),
             addresses.o.ready.eq(axi.arready),
             axi.rready.eq(~fetched.valid & tags.o.valid),
             *copy(fetched.payload, tags.o.payload, ("context", "slot")),
             tags.o.ready.eq(fetched.valid & fetched.ready),
         ]
+        self._address(m, "ar", addresses.o.payload << 6, WQE_BYTES)
         m.d.sync += self.read_room.eq(
             (addresses.level < self._under_way) & (tags.level < self._outstanding - self._under_way)
         )
@@ -88,7 +84,9 @@ class RingPort(Block):
     def _writes(self, m: Module) -> None:
         axi, write = self.axi, self.write
         m.submodules.interrupts = interrupts = Fifo(1, self._outstanding)
-        entry = Signal(CQE.size)
+        entry = Signal(CQE.size, reset_less=True)
+        target = Signal(64, reset_less=True)
+        self._address(m, "aw", target, CQE_BYTES)
         left = Signal(range(max(CQE_BYTES // self._beat, 2)))
         m.d.comb += [
             write.ready.eq(~axi.awvalid & ~axi.wvalid & interrupts.i.ready),
@@ -111,7 +109,7 @@ class RingPort(Block):
             place = address[5 : self._beat.bit_length() - 1] if self._beat > CQE_BYTES else 0
             m.d.sync += [
                 axi.awvalid.eq(1),
-                axi.awaddr.eq(address & -self._beat),
+                target.eq(address),
                 axi.wvalid.eq(1),
                 axi.wstrb.eq(Const(ones) << place * CQE_BYTES),
                 entry.eq(write.payload.cqe),

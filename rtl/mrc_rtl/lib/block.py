@@ -27,6 +27,13 @@ def view(layout: data.Layout, name: str) -> Any:
     return Signal(layout, name=name, reset_less=True)
 
 
+def held(m: Module, port: Any, name: str) -> Any:
+    """A `view` that drives a struct port, to be assigned in its place."""
+    value = view(port.shape(), name)
+    m.d.comb += port.eq(value)
+    return value
+
+
 def assign(target: Any, **values: Any) -> list[Any]:
     """Statements that set the named fields."""
     return [Value.cast(getattr(target, name)).eq(value) for name, value in values.items()]

@@ -25,8 +25,8 @@ class Divider(Block):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        divisor = Signal(16)
-        remainder = Signal(16)
+        divisor = Signal(16, reset_less=True)
+        remainder = Signal(16, reset_less=True)
         left = Signal(range(33))
         shifted = Cat(self.quotient[-1], remainder)
         trial = named(m, shifted - divisor)

@@ -99,12 +99,16 @@ class Merge(Block):
     """Take from several streams in turn.
 
     Latency: 1 cycle, or 2 from more than two streams. Throughput: 1 per 2 cycles.
-    `o.ready` does not reach `i[n].ready`.
+    `o.ready` does not reach `i[n].ready`. Until `o.valid`, `coming` is what `o` will offer.
     """
 
     def __init__(self, shape: ShapeLike, count: int) -> None:
         super().__init__(
-            {"i": In(stream.Signature(shape)).array(count), "o": Out(stream.Signature(shape))}
+            {
+                "i": In(stream.Signature(shape)).array(count),
+                "o": Out(stream.Signature(shape)),
+                "coming": Out(shape),
+            }
         )
 
     def elaborate(self, platform: Any) -> Module:
@@ -120,7 +124,8 @@ class Merge(Block):
             held = Signal.like(offers, name="grant_held")
             m.d.sync += held.eq(Mux(held.any(), Mux(stage.i.ready, 0, held), grant))
             grant = offers = held
-        chosen = select(grant, [source.payload for source in self.i])
+        chosen = Value.cast(self.coming)
+        m.d.comb += chosen.eq(select(grant, [source.payload for source in self.i]))
         m.d.comb += [stage.i.valid.eq(offers.any()), Value.cast(stage.i.payload).eq(chosen)]
         with m.If(stage.i.ready & offers.any()):
             m.d.comb += [source.ready.eq(grant[n]) for n, source in enumerate(self.i)]

@@ -84,12 +84,12 @@ class Cutter(Block):
         orders = [view(ORDER, f"order{n}") for n in range(4)]
         second, third, fourth = (view(_WHOLE, f"message{n}") for n in (1, 2, 3))
         offset = Signal(31, reset_less=True)
-        later = Signal(2)
+        later = Signal(2, reset_less=True)
         # Per segment: from the packet's first byte to the segment's end, and then within one MTU.
         ahead = [Signal(signed(33), name=f"ahead{n}", reset_less=True) for n in range(MAX_SGES)]
         within = [Signal(13, name=f"within{n}", reset_less=True) for n in range(MAX_SGES)]
         skipped = [Signal(31, name=f"skipped{n}", reset_less=True) for n in range(MAX_SGES)]
-        mtu = Signal(13)
+        mtu = Signal(13, reset_less=True)
         last = Signal()
         out = view(OUTGOING, "out")
         m.d.comb += self.o.payload.eq(out)

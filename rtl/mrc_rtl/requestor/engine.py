@@ -148,7 +148,8 @@ class Engine(Block):
         }
 
     def _small_steps(self, qp: Qp, window: MprWindow, given: Fields) -> None:
-        m, s, op, age = qp.m, qp.s, self.bus.op, Signal(24, name="fault_age")
+        m, s, op = qp.m, qp.s, self.bus.op
+        age = Signal(24, name="fault_age", reset_less=True)
         current = Signal(name="fault_current")
         with m.State("COMMAND"):
             with m.If(op[Op.RESET_QP]):

@@ -4,7 +4,7 @@ from typing import Any
 
 from amaranth.hdl import Mux
 
-from mrc_rtl.lib.block import assign
+from mrc_rtl.lib.block import assign, held
 from mrc_rtl.requestor.qp import Qp
 
 
@@ -12,7 +12,7 @@ class Packetiser:
     """A packet goes once its event has committed."""
 
     def __init__(self, qp: Qp) -> None:
-        self._qp, self._order = qp, qp.io.order.payload
+        self._qp, self._order = qp, held(qp.m, qp.io.order.payload, "packet")
         self._pending = qp.engine.outbox("packet", qp.io.order.valid)
         m, settings = qp.m, qp.io.settings
         trimmable = Mux(self._order.rtx, settings.dscp_trimmable_retx, settings.dscp_trimmable)

@@ -150,8 +150,10 @@ class PathHealth:
         """One event probes the next EV that is bad, unanswered, or a reverse path to check."""
         qp, m, s, evs, config = self._qp, self._qp.m, self._qp.s, self._evs, self._qp.config
         plane, size = evs.plane_of(evs.ev), config.row_size
-        wanted, reverse = Signal(size, name="probe_wanted"), Signal(size, name="probe_reverse")
-        allowed = Signal(size, name="probe_allowed")
+        wanted, reverse, allowed = (
+            Signal(size, name=f"probe_{name}", reset_less=True)
+            for name in ("wanted", "reverse", "allowed")
+        )
         with m.State("PROBE"):
             m.d.sync += [s.queued_probe.eq(0), evs.ev.eq(s.probe_from)]
             with m.If(~s.probing):

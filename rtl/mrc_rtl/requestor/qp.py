@@ -10,7 +10,7 @@ from mrc_driver.rings import EVENT_CQ, CqeKind
 from mrc_rtl.congestion.slot import Cause
 from mrc_rtl.host.contract import COMMAND_BUS, COUNTS, Table, low, mtu_bits
 from mrc_rtl.lib.bits import named
-from mrc_rtl.lib.block import Fields, assign, view
+from mrc_rtl.lib.block import Fields, assign, held, view
 from mrc_rtl.lib.sequencer import Sequencer
 
 QUEUES = ("send", "fetch", "complete", "probe")
@@ -103,35 +103,36 @@ class Qp:
         self.running = named(m, s.state == QpState.RUNNING)
 
         # What the trace port reports beside the state.
-        self.now = Signal(32)
+        self.now = Signal(32, reset_less=True)
         self.ports = Signal(config.planes)
         self.plane = Signal(range(config.planes))
         self.traced = Signal()
         self.chose = Signal()
         self.yielded = Signal()
 
-        self.outstanding = Signal(14)
-        self.unacked = Signal(24)
+        self.outstanding = Signal(14, reset_less=True)
+        self.unacked = Signal(24, reset_less=True)
         self.any_unacked = Signal()
-        self.oldest = Signal(24, name="oldest_psn")
+        self.oldest = Signal(24, name="oldest_psn", reset_less=True)
         """cack_psn + 1."""
-        self.log_mtu = Signal(3)
-        self.mtu = Signal(13)
-        self.first_expiry = Signal(32)
-        self.next_round = Signal(32)
+        self.log_mtu = Signal(3, reset_less=True)
+        self.mtu = Signal(13, reset_less=True)
+        self.first_expiry = Signal(32, reset_less=True)
+        self.next_round = Signal(32, reset_less=True)
         self.wake = Fields("wake", dict.fromkeys(QUEUES, 1))
         self.wake_now = Fields("wake_now", dict.fromkeys(QUEUES, 1))
         """A cycle sooner than `wake`, for an event's first step and a condition that is simple."""
-        self.lost = Signal(26, name="lost_bytes")
+        self.lost = Signal(26, name="lost_bytes", reset_less=True)
         self.notice = Fields(
             "notice", {"valid": 1, "kind": 4, "status": 4, "index": 16, "value": 16}
         )
+        self.feedback = held(m, io.feedback.payload, "signals")
         self._feedback = engine.outbox("feedback", io.feedback.valid)
         self._error = engine.outbox("error", io.error.valid)
         self.counts: Any = Signal(COUNTS, name="counting")
         counted = Signal(COUNTS.size)
-        first_wait = Signal(28)
-        self._retries = Signal(6)
+        first_wait = Signal(28, reset_less=True)
+        self._retries = Signal(6, reset_less=True)
         m.d.comb += [io.error.payload.eq(self.number), io.finished.eq(engine.finished)]
         m.d.comb += io.counts.eq(Mux(engine.write_back, counted, 0))
         m.d.sync += [
@@ -208,7 +209,7 @@ class Qp:
 
     def begin_feedback(self, cause: Cause) -> Any:
         """Tell congestion control, once the event has ended. Returns the fields to fill in."""
-        m, feedback = self.m, self.io.feedback.payload
+        m, feedback = self.m, self.feedback
         m.d.sync += [self._feedback.eq(1), feedback.eq(0)]
         m.d.sync += assign(
             feedback, context=self.number, profile=self.options.cc, cause=cause, now=self.now

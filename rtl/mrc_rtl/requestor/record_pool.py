@@ -86,10 +86,10 @@ class RecordPool(Block):
         def entry(psn: Any) -> Any:
             return Cat(psn[PAGE_BITS:][: (entries - 1).bit_length()], self.context)
 
-        psn1 = Signal(24)
-        psn2 = Signal(24)
-        page2 = Signal(range(config.pages))
-        offset = Signal(24 - PAGE_BITS)
+        psn1 = Signal(24, reset_less=True)
+        psn2 = Signal(24, reset_less=True)
+        page2 = Signal(range(config.pages), reset_less=True)
+        offset = Signal(24 - PAGE_BITS, reset_less=True)
         is_tail = Signal()
         page1 = named(m, Mux(is_tail, self.open_page, table.read(entry(self.psn))))
         held = offset < self.pages

@@ -119,7 +119,7 @@ class Responses:
         qp, m, s, x, queue = self._qp, self._qp.m, self._qp.s, self._x, self._queue
         sack, record = self._bth.ext.sack, queue.record
         rtt_valid = ~x.rtt[-1]
-        cause_bit = Signal(PAGE)
+        cause_bit = Signal(PAGE, reset_less=True)
         with m.State("SACK"):
             m.d.sync += [
                 x.bits.eq(sack.sack_bitmap << queue.psn[:PAGE_BITS]),

@@ -32,24 +32,25 @@ class RetransmissionQueue:
     def __init__(self, qp: Qp) -> None:
         self._qp, m, s = qp, qp.m, qp.s
         m.submodules.records = self.pool = pool = RecordPool(qp.config)
-        self.psn = Signal(24, name="walk_psn")
+        self.psn = Signal(24, name="walk_psn", reset_less=True)
         """The pool's outputs are of this PSN from the third step after it was set."""
         self.record = view(record_layout(qp.config), "record")
         flags = "queued arrived resent exhausted expired before_timer before_horizon"
         self.found = Fields("found", dict.fromkeys(flags.split(), 1))
         """Of `record`, once it is loaded."""
-        self.horizon = Signal(16)
+        self.horizon = Signal(16, reset_less=True)
         self.then_scan = Signal()
-        self._walk, self._bit = Signal(2, name="walk"), Signal(PAGE, name="walk_bit")
+        self._walk = Signal(2, name="walk")
+        self._bit = Signal(PAGE, name="walk_bit", reset_less=True)
         m.d.comb += copy(pool, s, ("first_page", "pages", "next_psn", "open_page"))
         m.d.comb += assign(pool, context=qp.context, psn=self.psn)
         m.d.comb += assign(pool, new_marks=pool.marks, new_record=self.record)
         m.d.sync += self._bit.eq(1 << self.psn[:PAGE_BITS])
 
-        self.resends = Signal(5, name="wait_resends")
-        self.wait = Signal(28)
+        self.resends = Signal(5, name="wait_resends", reset_less=True)
+        self.wait = Signal(28, reset_less=True)
         """The timer's wait after that many resends, from the third step after they were set."""
-        exponent = Signal(6)
+        exponent = Signal(6, reset_less=True)
         o = qp.options
         m.d.sync += exponent.eq(o.timeout + at_least_zero(self.resends - o.retry_linear))
         m.d.sync += self.wait.eq(wait_ticks(exponent))
@@ -134,7 +135,7 @@ class RetransmissionQueue:
 
     def _walk_steps(self) -> None:
         m, pool, psn = self._qp.m, self.pool, self.psn
-        candidates = Signal(PAGE, name="walk_candidates")
+        candidates = Signal(PAGE, name="walk_candidates", reset_less=True)
         self._wait_steps("WALK_TABLE", "WALK_PAGE", "WALK_MASK")
         with m.State("WALK_MASK"):
             wanted = Mux(self._walk == Walk.RESEND, pool.marks.queued, -1)
@@ -195,7 +196,7 @@ class RetransmissionQueue:
         qp = self._qp
         qp.m.d.sync += [
             qp.s.scan_psn.eq(psn),
-            qp.io.feedback.payload.lost.eq(saturate(qp.lost, 24)),
+            qp.feedback.lost.eq(saturate(qp.lost, 24)),
         ]
         qp.m.d.comb += qp.counts.fast_losses.eq(qp.lost != 0)
         qp.finish()

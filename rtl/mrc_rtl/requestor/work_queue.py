@@ -8,7 +8,7 @@ from amaranth.lib import data
 from mrc_driver.commands import QpState
 from mrc_driver.rings import WQE_BYTES, CqeKind, Status
 from mrc_rtl.lib.bits import named
-from mrc_rtl.lib.block import Fields, assign, copy, view
+from mrc_rtl.lib.block import Fields, assign, copy, held, view
 from mrc_rtl.lib.ram import FreeList, Ram
 from mrc_rtl.requestor.intake import CHECKED
 from mrc_rtl.requestor.qp import OUTLIVES_RESET, Qp, nominal_size
@@ -46,7 +46,7 @@ class WorkQueue:
         self._read = qp.engine.outbox("ring_read", qp.io.ring_read.valid)
         self._numbered = qp.engine.outbox("numbers", qp.io.numbers.valid)
         self._checked = view(CHECKED, "checked")
-        self._posted = Signal(16)
+        self._posted = Signal(16, reset_less=True)
         with m.If(qp.engine.load):
             m.d.sync += self._checked.eq(qp.io.checked.payload)
             m.d.sync += self._posted.eq(qp.io.doorbell.payload.index)
@@ -59,12 +59,12 @@ class WorkQueue:
         self._x = Fields("fetch", dict.fromkeys(flags, 1))
         """Valid from the second step on."""
         ahead = named(m, s.unsent + s.fetching)
-        held = named(m, s.fetched - s.completed, len(free))
+        owned = named(m, s.fetched - s.completed, len(free))
         m.d.sync += assign(
             self._x,
             more=s.fetched != s.posted,
             # With none held no completion would wake the QP, so it waits its turn for a slot.
-            within_share=(held < free) | (held == 0),
+            within_share=(owned < free) | (owned == 0),
             starving=ahead < 2,
             low=ahead <= 2,
             wanted=ahead < _PREFETCH,
@@ -85,7 +85,9 @@ class WorkQueue:
 
     def _fetch_steps(self) -> None:
         qp, m, s, x, options = self._qp, self._qp.m, self._qp.s, self._x, self._qp.options
-        offset, take = Signal(15, name="ring_offset"), self._slots.take
+        offset = Signal(15, name="ring_offset", reset_less=True)
+        take = self._slots.take
+        read = held(m, qp.io.ring_read.payload, "entry_read")
         with m.State("DOORBELL"):
             with m.If(s.state != QpState.RESET):
                 m.d.sync += s.posted.eq(self._posted)
@@ -99,7 +101,7 @@ class WorkQueue:
             allowed = named(m, x.more & x.within_share & (x.starving | x.wanted & x.plenty))
             m.d.comb += qp.wake.fetch.eq(allowed)
             m.d.sync += assign(
-                qp.io.ring_read.payload,
+                read,
                 address=(options.sq_base >> 6 << 6) + offset * WQE_BYTES,
                 context=qp.number,
                 slot=qp.shared_slot(take.payload),
@@ -115,6 +117,7 @@ class WorkQueue:
     def _append_steps(self) -> None:
         qp, m, s, checked = self._qp, self._qp.m, self._qp.s, self._checked
         slot, summary = checked.slot[: len(s.tail)], view(_SUMMARY, "summary")
+        numbers = held(m, qp.io.numbers.payload, "message_numbers")
         with m.State("WQE"):
             m.d.sync += copy(summary, checked, ("last_length", "immediate", "signalled", "status"))
             m.d.sync += assign(
@@ -124,7 +127,7 @@ class WorkQueue:
                 last_size=nominal_size(checked.last_length, checked.immediate),
             )
             m.d.sync += assign(
-                qp.io.numbers.payload,
+                numbers,
                 slot=checked.slot,
                 msn=s.msn + 1,
                 rqmsn=Mux(checked.immediate, s.rqmsn + 1, 0),

@@ -51,9 +51,8 @@ class Commit(Block):
                 "post": Out(POST),
                 "outgoing": Out(stream.Signature(OUTGOING)),
                 "queued": Out(QUEUED),
-                "error": Out(
-                    stream.Signature(range(config.qps))
-                ),  # once per QP and life, so never waits
+                # Once per QP and life, so it never waits.
+                "error": Out(stream.Signature(range(config.qps))),
                 "fenced": Out(1),
                 "idle": Out(1),
                 "counts": Out(COUNTS),
@@ -75,13 +74,13 @@ class _Logic:
         self.path = Table(m, config, io.bus, Op.SET_PATH, "profile", "generation").read(context)
         self.poison = Ram(m, "poison", 1, config.qps, wipe=True)
         self.poisoned = self.poison.read(context)
-        self.now = Signal(32)
+        self.now = Signal(32, reset_less=True)
         self.ports = Signal(config.planes)
         self.routed = Signal()
         self.row = Signal(range(config.rows))
         rows = Table(m, config, io.bus, Op.SET_EV_ROW, "present")
         self.present = rows.read(self.row, self.path.profile).present[: config.row_size]
-        self.delay = Signal(16)
+        self.delay = Signal(16, reset_less=True)
         self.out = view(OUTGOING, "out")
         m.d.comb += io.outgoing.payload.eq(self.out)
         m.d.comb += assign(io.reverse, context=context, row=self.row)
@@ -208,9 +207,9 @@ class _Logic:
         turn = Signal(2)
         stale = Signal()
         present, good, choice = (
-            Signal(config.row_size, name=n) for n in ("present", "good", "choice")
+            Signal(config.row_size, name=n, reset_less=True) for n in ("present", "good", "choice")
         )
-        late = Signal(16)
+        late = Signal(16, reset_less=True)
         wander = Signal(range(config.row_size))
         with m.State("ROW_START"):
             m.d.sync += [tried.eq(0), stale.eq(io.reverse.changing)]

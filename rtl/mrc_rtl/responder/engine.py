@@ -27,6 +27,7 @@ from mrc_rtl.lib.block import Block, Fields, assign, copy, view
 from mrc_rtl.lib.sequencer import Sequencer, Source
 from mrc_rtl.responder import sack_bitmap, stash
 from mrc_rtl.responder.pending import NOTE, PENDING, Kind
+from mrc_rtl.responder.replies import Replies
 from mrc_rtl.responder.screening import SCREENED, Screening
 
 _NOTE_EVERY = 32  # packets per plane
@@ -92,15 +93,12 @@ class _Logic:
         self.bth, self.write = packet.transport, packet.transport.ext.write
         self.bitmap = sack_bitmap.SackBitmap(m, config, engine, io.request.payload.transport.psn)
         self.stash = stash.Stash(m, config, s, self.options, self.write)
-        self.now = Signal(32)
-        self.posted = Signal(16)
-        self.entry = view(PENDING, "entry")
+        self.now = Signal(32, reset_less=True)
+        self.posted = Signal(16, reset_less=True)
+        self.replies = Replies(m, engine, io.pending, packet, self.options, self.now)
+        self.entry = self.replies.entry
         self.note = engine.outbox("note", io.note.valid)
         self.place = engine.outbox("placement", io.placement.valid)
-        self.syndrome = Signal(8)
-        self.reason = Signal(8)
-        self.always_ack = Signal()
-        self.repeat = Signal()
         flags = "running valid good beyond old ancient moved in_order stashing triggered"
         self.x = Fields("is", dict.fromkeys(flags.split(), 1))
 
@@ -109,22 +107,7 @@ class _Logic:
         )
         m.d.comb += io.note.payload.context.eq(engine.context)
         m.d.comb += assign(io, seal=engine.between, idle=engine.idle)
-        m.d.comb += io.pending.payload.eq(self.entry)
-        m.d.sync += [io.pending.valid.eq(0), self.entry.plane.eq(packet.plane)]
-        # An entry is pushed no later than its event commits, so these still hold.
-        m.d.comb += assign(
-            self.entry,
-            context=engine.context,
-            admitted=self.now,
-            entropy=packet.entropy,
-            rtx=self.bth.rtx,
-            tx_timestamp=self.bth.tx_timestamp,
-            add_service_time=self.options.service_time & ~self.bth.tsr,
-            penalty=self.options.penalty,
-            repeat=self.repeat,
-        )
         with m.If(engine.load):
-            m.d.sync += self.repeat.eq(0)
             m.d.sync += [self.now.eq(io.now), self.posted.eq(io.doorbell.payload.index)]
         with m.If(io.request.ready):
             m.d.sync += [packet.eq(io.request.payload), self.screened.eq(screening.result)]
@@ -146,7 +129,7 @@ class _Logic:
             self.bitmap.advance_steps(then=self._after_advance)
             self._stash_steps()
             self._trigger_step()
-            self._reply_steps()
+            self.replies.steps(self.bitmap, self.screened.probe)
 
         m.d.comb += io.trace.valid.eq(engine.write_back)
         m.d.comb += copy(io.trace.payload, s, trace.RESPONDER_STATE.fields)
@@ -157,9 +140,6 @@ class _Logic:
             now=self.now,
             plane=packet.plane,
         )
-
-    def _push(self, kind: Any, psn: Any = 0) -> None:
-        self.m.d.sync += [self.io.pending.valid.eq(1), *assign(self.entry, kind=kind, psn=psn)]
 
     def _tell_requestor(self, *, failed: bool) -> None:
         self.m.d.sync += [self.note.eq(1), self.io.note.payload.failed.eq(failed)]
@@ -174,10 +154,10 @@ class _Logic:
             m.next = "FENCE"
             with m.If(bus.op[Op.SEND_ENDPOINT]):
                 ask = argument(bus, Op.SEND_ENDPOINT)
-                self._push(Kind.ENDPOINT_SEND)
+                self.replies.push(Kind.ENDPOINT_SEND)
                 plane = ask.ev[: (self.config.evs - 1).bit_length()] // self.config.evs_per_plane
                 m.d.sync += [self.entry.body.endpoint.eq(ask), self.entry.plane.eq(plane)]
-            with m.Elif((bus.op[Op.START_RESPONDER]) & (s.state == QpState.RESET)):
+            with m.Elif(bus.op[Op.START_RESPONDER] & (s.state == QpState.RESET)):
                 first = argument(bus, Op.START_RESPONDER)
                 m.d.sync += assign(s, state=QpState.RUNNING, msn=first.msn - 1)
                 m.d.sync += assign(s, rqmsn=first.msn, receives_posted=first.msn - 1)
@@ -189,13 +169,13 @@ class _Logic:
                 s.clear(m)
         self.bitmap.clear_steps(then="FENCE")
         with m.State("FENCE"):
-            self._push(Mux(bus.op[Op.RESET_QP], Kind.RESET, Kind.FENCE))
+            self.replies.push(Mux(bus.op[Op.RESET_QP], Kind.RESET, Kind.FENCE))
             engine.finish()
         with m.State("FAIL"):
             with m.If(s.state == QpState.RUNNING):
                 m.d.sync += s.state.eq(QpState.ERROR)
                 with m.If(self.options.max_wimm != 0):
-                    self._push(Kind.FLUSH)
+                    self.replies.push(Kind.FLUSH)
                     m.d.sync += self.entry.body.receive.cq.eq(self.options.cq)
                 with m.If(engine.event.matches(Event.COMMIT_ERROR, Event.REQUEST)):
                     self._tell_requestor(failed=True)
@@ -229,7 +209,7 @@ class _Logic:
                 triggered=count > self.options.sack_threshold,
             )
             m.d.sync += [self.place.eq(1), self.io.placement.payload.write.eq(0)]
-            m.d.sync += self.always_ack.eq(1)
+            m.d.sync += self.replies.always_ack.eq(1)
             self.bitmap.locate(self.bth.psn)
             m.next = "ADMIT"
         with m.State("ADMIT"):
@@ -246,7 +226,7 @@ class _Logic:
         x, screened, counts = self.x, self.screened, io.counts
         probe, headers_only = screened.probe, screened.headers_only
         with m.If(screened.endpoint):
-            self._push(Kind.ENDPOINT_ANSWER)
+            self.replies.push(Kind.ENDPOINT_ANSWER)
             answer = self.entry.body.endpoint
             m.d.sync += copy(answer, bth.ext.endpoint, ("op", "port_status_mask"))
             m.d.sync += assign(answer, dest_ip=packet.source_ip, dest_mac=packet.source_mac)
@@ -257,11 +237,11 @@ class _Logic:
             finish()
         with m.Elif(probe | x.old | ~x.beyond & self.bitmap.seen):
             m.d.comb += assign(counts, drop_duplicate=~probe, drop_trimmed=probe & headers_only)
-            m.d.sync += self.repeat.eq(~probe)
+            m.d.sync += self.replies.repeat.eq(~probe)
             with m.If(headers_only):
                 finish()
             with m.Elif(~probe & x.old & x.ancient):
-                m.d.sync += self.syndrome.eq(Syndrome.ACK)
+                m.d.sync += self.replies.syndrome.eq(Syndrome.ACK)
                 m.next = "ACK"
             with m.Else():
                 m.next = "SLICE"
@@ -286,7 +266,7 @@ class _Logic:
 
     def _nack_if(self, condition: Any, reason: Any) -> None:
         m = self.m
-        m.d.sync += self.reason.eq(reason)
+        m.d.sync += self.replies.reason.eq(reason)
         with m.If(condition):
             m.next = "NACK"
         with m.Else():
@@ -294,7 +274,7 @@ class _Logic:
 
     def _refuse(self, counter: Any, syndrome: Syndrome) -> None:
         self.m.d.comb += counter.eq(1)
-        self.m.d.sync += [self.syndrome.eq(syndrome), self.always_ack.eq(0)]
+        self.m.d.sync += [self.replies.syndrome.eq(syndrome), self.replies.always_ack.eq(0)]
         # A NAK acknowledges nothing, so messages that are whole get their ACK first.
         self.m.next = "ACK"
 
@@ -303,7 +283,7 @@ class _Logic:
         m.d.comb += assign(io.counts, rx_admitted=1, rx_ecn=self.packet.ce)
         with m.If(screened.has_payload):
             m.d.sync += io.placement.payload.write.eq(1)
-            self._push(Kind.WRITE, psn)
+            self.replies.push(Kind.WRITE, psn)
         with m.If(screened.immediate):
             self.stash.put(psn)
         with m.If(s.admitted.all()):
@@ -315,7 +295,7 @@ class _Logic:
             trigger_cnt=s.trigger_cnt + screened.weight,
             ack_owed=s.ack_owed | x.moved,
         )
-        m.d.sync += self.always_ack.eq(0)
+        m.d.sync += self.replies.always_ack.eq(0)
         with m.If(x.in_order):
             self.bitmap.step_over(psn, screened.ends)
         with m.Else():
@@ -344,7 +324,7 @@ class _Logic:
         with m.State("STASH"):
             m.next = "TRIGGER"
             with m.If(self.stash.first_due):
-                self._push(Kind.RECEIVE, first.psn)
+                self.replies.push(Kind.RECEIVE, first.psn)
                 receive = self.entry.body.receive
                 m.d.sync += assign(receive, cq=self.options.cq, index=s.rqmsn - 1)
                 m.d.sync += copy(receive, first, ("value", "length"))
@@ -361,41 +341,3 @@ class _Logic:
             with m.Else():
                 self.bitmap.note_silent_advance()
                 self.engine.finish()
-
-    def _reply_steps(self) -> None:
-        m, s, bth, packet, body = self.m, self.s, self.bth, self.packet, self.entry.body
-        self.bitmap.slice_steps(then="SACK")
-        with m.State("SACK"):
-            probe = self.screened.probe
-            self._push(Kind.SACK, Mux(probe, 0, s.cack_psn))
-            m.d.sync += assign(
-                body.sack,
-                m=packet.ce,
-                pr=probe,
-                ack_psn_offset=Mux(probe, bth.ext.probe.probe_id, bth.psn - s.cack_psn),
-                mpr=Mux(self.options.dynamic_mpr, self.options.mpr, 0),
-                rcvd_bytes=s.rcvd_bytes[8:] + s.rcvd_bytes[:8].any(),
-            )
-            m.d.sync += copy(body.sack, s, ("cack_psn", "ooo_count"))
-            m.d.sync += copy(body.sack, self.bitmap, ("sack_offset", "sack_bitmap"))
-            m.d.sync += [s.trigger_cnt.eq(0), self.syndrome.eq(Syndrome.ACK)]
-            m.next = "ACK"
-        with m.State("ACK"):
-            with m.If(s.ack_owed | self.always_ack):
-                self._push(Kind.ACK, s.cack_psn)
-            m.d.sync += [*assign(body.ack, syndrome=Syndrome.ACK, msn=s.msn), s.ack_owed.eq(0)]
-            with m.If(self.syndrome == Syndrome.ACK):
-                self.engine.finish()
-            with m.Else():
-                m.next = "NAK"
-        with m.State("NAK"):
-            self._push(Kind.ACK, bth.psn)
-            m.d.sync += body.ack.syndrome.eq(self.syndrome)
-            m.next = "FAIL"
-        with m.State("NACK"):
-            trimmed = self.reason.matches(Reason.TRIMMED, Reason.TRIMMED_LASTHOP)
-            self._push(Kind.NACK, bth.psn)
-            m.d.sync += assign(
-                body.nack, reason=self.reason, udp_length=Mux(trimmed, packet.udp_length, 0)
-            )
-            self.engine.finish()

@@ -40,8 +40,8 @@ class SackBitmap:
         flags = dict.fromkeys(("above_max", "above_low", "below_low", "counting"), 1)
         self._x = x = Fields("run", {**words, **flags, "start": 5, "stop": 6, "ends": 10})
         self.seen = Signal()
-        self.sack_offset = Signal(16)
-        self.sack_bitmap = Signal(SLICE)
+        self.sack_offset = Signal(16, reset_less=True)
+        self.sack_bitmap = Signal(SLICE, reset_less=True)
         m.d.comb += self._address.eq(self._index)
         with m.If(engine.load):
             m.d.sync += assign(
@@ -138,9 +138,9 @@ class SackBitmap:
     def slice_steps(self, then: str) -> None:
         """From SLICE on; `sack_offset` and `sack_bitmap` are valid in `then`."""
         m, s, offset = self._m, self._s, self.sack_offset
-        latest = Signal(signed(16), name="latest_offset")
+        latest = Signal(signed(16), name="latest_offset", reset_less=True)
         words = Signal(3 * WORD, name="slice_words", reset_less=True)
-        shift = Signal(5, name="slice_shift")
+        shift = Signal(5, name="slice_shift", reset_less=True)
         with m.State("SLICE"):
             m.d.sync += offset.eq(at_least_zero((s.low - s.cack_psn)[:16]))
             m.d.sync += latest.eq(s.max_rcv - s.cack_psn - SLICE)

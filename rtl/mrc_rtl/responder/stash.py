@@ -28,8 +28,8 @@ class Stash:
         """The entry of `s.rqmsn`, two cycles after either changed."""
         self.first_due = Signal()
         """A cycle later still: it is held, and all up to it has arrived."""
-        ahead = Signal(16)
-        available = Signal(16)
+        ahead = Signal(16, reset_less=True)
+        available = Signal(16, reset_less=True)
         self.fits = Signal(name="stash_fits")
         self.has_receive = Signal()
         """Of the request, two cycles after its load."""
