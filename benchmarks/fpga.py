@@ -1,6 +1,6 @@
 """The figures that say whether the NIC is fit for an FPGA, each against its target.
 
-    python benchmarks/fpga.py [--out DIR] [PART ...]
+    python benchmarks/fpga.py [--out DIR] [NAME ...]
 
 Prints tables of docs/performance.md, and exits with 1 if a target is missed.
 """
@@ -10,19 +10,19 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from targets import Figure, Figures, Run, Runner, each_flow, make_runner
+from figures import Figure, Figures, parse_cases, print_head, print_rows
+from targets import Run, Runner, each_flow, make_runner
 
 from mrc_driver.config import PRESETS
 from mrc_driver.registers import SQ_DOORBELL
 from mrc_fpga.synthesis.estimate import estimate
 
-Rows = Iterator[tuple[str, Figure]]
 MOST_LUTS = {"100g": 45_000, "800g": 220_000}
 
 
@@ -31,32 +31,29 @@ def synthesised(name: str, **changes: int) -> dict[str, Any]:
     return estimate(replace(PRESETS[name], **changes))[0]
 
 
-def presets(_: Path) -> Rows:
-    for name in PRESETS:
-        report = synthesised(name)
-        others = (
-            f"{report['ffs']:,} FFs, {report['block_rams']:g} RAMB36, {report['ultra_rams']} URAM"
-        )
-        yield name, Figure(f"LUTs, beside {others}", report["luts"], most=MOST_LUTS.get(name))
-        yield name, Figure("LUT levels", report["logic_levels"], most=8)
+def area(name: str, _: Path) -> Figures:
+    report = synthesised(name)
+    others = f"{report['ffs']:,} FFs, {report['block_rams']:g} RAMB36, {report['ultra_rams']} URAM"
+    yield Figure(f"LUTs, beside {others}", report["luts"], most=MOST_LUTS.get(name))
+    yield Figure("LUT levels", report["logic_levels"], most=8)
 
 
-def qps(_: Path) -> Rows:
+def qps(_: Path) -> Figures:
     few, many = synthesised("100g"), synthesised("100g", qps=4096)
     more_qps = many["config"]["qps"] - few["config"]["qps"]
     state = (many["ram_bits"] - few["ram_bits"]) / 8 / more_qps
-    yield "100g", Figure("State per QP", state, " B", most=768)
+    yield Figure("State per QP", state, " B", most=768)
     growth = 100 * (many["luts"] / few["luts"] - 1)
-    yield "100g", Figure("More LUTs with 4,096 QPs than with 1,024", growth, "%", most=10)
-    yield "100g", Figure("LUT levels with 4,096 QPs", many["logic_levels"], most=8)
+    yield Figure("More LUTs with 4,096 QPs than with 1,024", growth, "%", most=10)
+    yield Figure("LUT levels with 4,096 QPs", many["logic_levels"], most=8)
 
 
-def ecp5(_: Path) -> Rows:
+def ecp5(_: Path) -> Figures:
     report, _ = estimate(PRESETS["tiny"], "ecp5", seeds=(1, 2, 3))
     others = f"{report['ffs']:,} FFs, {report['block_rams']:g} DP16KD"
-    yield "tiny", Figure(f"LUT4s, beside {others}", report["luts"])
+    yield Figure(f"LUT4s, beside {others}", report["luts"])
     for route in report["routes"]:
-        yield "tiny", Figure(f"Routed, seed {route['seed']}", route["fmax_mhz"], " MHz", 80)
+        yield Figure(f"Routed, seed {route['seed']}", route["fmax_mhz"], " MHz", 80)
 
 
 def small_writes(run: Run, _: Runner) -> Figures:
@@ -88,32 +85,26 @@ RATES = {
 }
 
 
-def rate(name: str, out: Path) -> Rows:
+def rate(name: str, out: Path) -> Figures:
     runner = make_runner(["run", "--engine", "rtl", "--check"], out)
-    for figure in RATES[name](runner(name), runner):
-        yield name, figure
+    return RATES[name](runner(name), runner)
 
 
-PARTS: dict[str, Callable[[Path], Rows]] = {
+CASES: dict[str, Callable[[Path], Figures]] = {
     **{name: partial(rate, name) for name in RATES},
-    **{part.__name__: part for part in (presets, qps, ecp5)},
+    **{name: partial(area, name) for name in PRESETS},
+    "qps": qps,
+    "ecp5": ecp5,
 }
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--out", type=Path, default=Path("out/fpga"))
-    arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(PARTS):
-        parser.error(f"no such part: {', '.join(sorted(unknown))}")
-    print("| Of | Figure | Measured | Target |\n|---|---|---|---|")
-    missed = False
-    for part in arguments.parts or PARTS:
-        for name, figure in PARTS[part](arguments.out):
-            print(f"| `{name}` | {figure.cells()} |", flush=True)
-            missed |= not figure.met
-    return int(missed)
+    arguments = parse_cases(parser, CASES)
+    print_head("Case")
+    met = [print_rows(name, CASES[name](arguments.out)) for name in arguments.names]
+    return int(not all(met))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """`mrc build`, short of routing the whole core, which takes too long for a test."""
 
+import json
 import re
 import subprocess
 import sys
@@ -47,6 +48,10 @@ def test_a_bitstream_is_written_only_if_timing_is_met(tmp_path, monkeypatch):
     assert met.exit_code == 0, met.output
     assert re.search(r"rx_clk: \d+\.\d MHz, of 125.0 needed", met.stdout)
     assert b"LFE5UM5G-85F" in (out / "mrc_ecpix5.bit").read_bytes()[:100]
+    built = json.loads(mrc("--board", "ecpix5", "--out", out, "--json").stdout)
+    assert (built["board"], built["bitstream"]) == ("ecpix5", str(out / "mrc_ecpix5.bit"))
+    assert built["clocks"]["rx_clk"]["fmax_mhz"] > built["clocks"]["rx_clk"]["needed_mhz"] == 125
+    assert built["resources"]["ffs"] == {"used": 32, "available": 83_640}
 
     too_fast = ecpix5.constraints().replace("125 MHZ", "2000 MHZ")
     monkeypatch.setattr(ecpix5, "constraints", lambda: too_fast)

@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 
 from mrc_cli.main import app
 
-# They hold what has been reached, so that it is not lost. The aim for the depth is 8.
-MOST_LUTS, MOST_LEVELS = 41_000, 9
+# The area is held near what has been reached, so that it is not lost.
+MOST_LUTS, MOST_LEVELS = 41_000, 8
 
 
 def test_tiny_keeps_its_area_and_depth(tmp_path):

@@ -1,8 +1,10 @@
 """The user's cache folder, and files that appear whole or not at all."""
 
+import fcntl
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -13,6 +15,15 @@ def cache_dir() -> Path:
     folder = (base if base.is_absolute() else Path.home() / ".cache") / "mrc-nic"
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """One process at a time in this folder, which is created if need be."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def write_atomically(files: Mapping[Path, str]) -> None:

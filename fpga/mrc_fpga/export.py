@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mrc_driver.config import NicConfig
-from mrc_fpga.cache import cache_dir, write_atomically
+from mrc_fpga.cache import cache_dir, locked, write_atomically
 
 if TYPE_CHECKING:
     from amaranth.lib import wiring
@@ -56,13 +56,13 @@ def export(config: NicConfig, out_dir: Path) -> list[Path]:
 def cached_verilog(config: NicConfig) -> Path:
     """The path of `mrc_nic.v` in the user's cache, exported now unless it is already there.
 
-    Two processes may both export; they write the same text, and each replaces the file whole.
+    A second process waits for the first one's export.
     """
     path = cache_dir() / "verilog" / _cache_key(config) / f"{TOP}.v"
     if not path.is_file():
-        text = verilog(config)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically({path: text})
+        with locked(path.parent):
+            if not path.is_file():
+                write_atomically({path: verilog(config)})
     return path
 
 

@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Callable
 
+from mrc_fpga.modules import INSTANCE, MODULE
+
 _HEADER = "// Generated from Amaranth by mrc-nic.\n`timescale 1ns / 1ps\n"
-_MODULE = re.compile(r"^module (\\\S+ |\w+)\s*(\(.*?^endmodule\n)", re.MULTILINE | re.DOTALL)
-INSTANCE = re.compile(r"^  (\\\S+ |\w+)(?= +(?:\\\S+ |\w+) +\($)", re.MULTILINE)
 # Yosys declares a signal of no bits, such as an empty payload, but never refers to it.
 _EMPTY_WIRE = re.compile(r"^  wire \[-1:0\] \S+ ?;\n", re.MULTILINE)
 # An engine has up to 90 steps, whose decoding would add two levels of logic to most paths.
@@ -25,7 +25,7 @@ def tidy(verilog: str, top: str) -> str:
     """Merge equal modules, name them `top_...`, and clear memories by loops."""
     verilog = _STEP.sub(r'  (* fsm_encoding = "one-hot" *)\n\g<0>', _EMPTY_WIRE.sub("", verilog))
     verilog = _ONE_HOT_CASE.sub(_by_single_bits, _COMPARISON.sub(_by_less_than, verilog))
-    bodies = {_plain(name): body for name, body in _MODULE.findall(verilog)}
+    bodies = {_plain(name): body for name, body in MODULE.findall(verilog)}
     kept: dict[str, str] = {}  # by path
     path_of_body: dict[str, str] = {}
 

@@ -119,8 +119,9 @@ def test_other_processes_cache_the_same_text_and_a_hit_needs_no_amaranth(tiny, t
         for seed in ("1", "2")
     ]
     answers = [racer.communicate()[0] for racer in racers]
-    (path,) = (path for path in (tmp_path / "mrc-nic").rglob("*") if path.is_file())
+    (path,) = (tmp_path / "mrc-nic").rglob("*.v*")
     assert all(answer.startswith(f"{path} ") for answer in answers)
+    assert sorted(answer.split()[-1] for answer in answers) == ["False", "True"]  # one export
     assert path.read_bytes() == tiny.read_bytes()
     assert run(*command, **environment) == f"{path} False\n"
 
@@ -255,3 +256,31 @@ def test_comparisons_and_empty_reductions_keep_their_meaning(tmp_path):
     pairs = [((n & 7) - 2 * (n & 4), n >> 3) for n in range(64)]
     expected = [f"01{b > 2:d}{a <= b:d}{a >= b:d}{a > b:d}" for a, b in pairs]
     assert run("vvp", "-n", "a.out", cwd=tmp_path).split() == expected
+
+
+def test_a_switch_keeps_its_meaning_as_a_one_hot_multiplexer(tmp_path):
+    class Choose(wiring.Component):
+        a: In(3)
+        y: Out(4, init=9)
+
+        def elaborate(self, platform):
+            m = Module()
+            with m.Switch(self.a):
+                for pattern, value in (("001", 1), ("0-1", 2), ("1-0", 3), ("110", 4)):
+                    with m.Case(pattern):
+                        m.d.comb += self.y.eq(value)
+            with m.Switch(self.a):
+                for case, value in ((0, 5), (2, 6), (5, 7)):
+                    with m.Case(case):
+                        m.d.comb += self.y.eq(value)
+            return m
+
+    (tmp_path / "choose.v").write_text(text := export.convert(Choose(), "choose"))
+    assert "(* parallel_case *) case (1'b1)" in text
+    (tmp_path / "bench.v").write_text(
+        "module bench; integer n; wire [3:0] y; choose c(.a(n[2:0]), .y(y));"
+        ' initial for (n = 0; n < 8; n = n + 1) #1 $display("%0d", y); endmodule'
+    )
+    require("icarus")
+    run("iverilog", "bench.v", "choose.v", cwd=tmp_path)
+    assert "".join(run("vvp", "-n", "a.out", cwd=tmp_path).split()) == "51623739"

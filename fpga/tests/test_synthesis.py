@@ -40,7 +40,7 @@ endmodule
 
 
 def netlists(hierarchy, family):
-    return {b: yosys.synthesise(hierarchy.source(b), b, FAMILIES[family]) for b in hierarchy.blocks}
+    return yosys.synthesise_all(hierarchy.sources(), FAMILIES[family])
 
 
 def test_a_path_is_followed_across_blocks_and_a_carry_chain_is_one_level():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import os
 import re
@@ -12,7 +11,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from mrc_fpga.cache import cache_dir
+from mrc_fpga.cache import cache_dir, locked
 from mrc_sim.errors import InputError
 from mrc_sim.outputs import atomic
 
@@ -27,10 +26,7 @@ def make_once(product: Path, runtime: Path, compile_in: Callable[[Path], None]) 
 
     `runtime` keeps Verilator's own library, which takes as long as a small NIC and never changes.
     """
-    folder = product.parent
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(product.parent):
         if not product.exists():
             # Verilator's makefiles refuse a folder with a space in its path.
             base = "/tmp" if re.search(r"\s", os.path.realpath(tempfile.gettempdir())) else None

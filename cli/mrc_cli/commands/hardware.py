@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import shlex
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -59,6 +60,7 @@ def build(
         int | None, typer.Option(metavar="N", help="ecpix5: nextpnr's seed. Left out: 1.")
     ] = None,
     out: Out = Path("out/build"),
+    as_json: AsJson = False,
 ) -> None:
     """Build a bitstream for the ECPIX-5, or write a Vivado project's files for the Alveo U55C."""
     with one_message():
@@ -75,12 +77,27 @@ def build(
         try:
             with Activity() as activity:
                 if board is Board.ecpix5:
-                    summary = build_ecpix5(out, seed or 1, activity.announce)
+                    built = build_ecpix5(out, seed or 1, activity.announce)
                 else:
-                    summary = write_u55c(out, activity.announce)
+                    built = write_u55c(out, activity.announce)
         except TimingError as error:
             stop(error, FAILED)
-        print(*summary, sep="\n")
+        if as_json:
+            print_json({"board": board, **built})
+        elif board is Board.ecpix5:
+            _show_bitstream(built)
+        else:
+            print(f"Wrote the files of a Vivado project to {out}, and no bitstream.")
+            print("This design has never been built. To try:")
+            print(f"  vivado -mode batch -source {shlex.quote(str(built['script']))}")
+
+
+def _show_bitstream(built: dict[str, Any]) -> None:
+    for name, title in {"luts": "LUT4s", "ffs": "registers", "block_rams": "block RAMs"}.items():
+        print("{used:,} of {available:,} {0}".format(title, **built["resources"][name]))
+    for name, clock in built["clocks"].items():
+        print("{0}: {fmax_mhz:.1f} MHz, of {needed_mhz:.1f} needed".format(name, **clock))
+    print(f"Wrote {built['bitstream']}")
 
 
 COMMANDS = (verilog, build)

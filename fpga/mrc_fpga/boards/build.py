@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 from mrc_driver.config import NicConfig
 from mrc_driver.header import c_header
@@ -14,6 +14,7 @@ from mrc_fpga.boards import ecpix5, trellis, u55c
 from mrc_fpga.cache import write_atomically
 
 Announce = Callable[[str], None]
+_CELLS = {"luts": "TRELLIS_COMB", "ffs": "TRELLIS_FF", "block_rams": "DP16KD"}
 
 
 def _core_files(config: NicConfig) -> dict[str, str]:
@@ -23,8 +24,8 @@ def _core_files(config: NicConfig) -> dict[str, str]:
     }
 
 
-def build_ecpix5(out: Path, seed: int, announce: Announce) -> list[str]:
-    """Sources and bitstream. Returns a summary."""
+def build_ecpix5(out: Path, seed: int, announce: Announce) -> dict[str, Any]:
+    """Sources and bitstream. Returns what `--json` prints."""
     for program in trellis.PROGRAMS:
         tools.find(program)
     top, bitstream = ecpix5.TOP, out / f"{ecpix5.TOP}.bit"
@@ -38,32 +39,25 @@ def build_ecpix5(out: Path, seed: int, announce: Announce) -> list[str]:
     # A clock that lost its constraint is held to the highest rate, not to nextpnr's 12 MHz.
     options = (*ecpix5.DEVICE_OPTIONS, "--seed", str(seed), "--freq", str(ecpix5.RGMII_MHZ))
     report = trellis.implement(netlist, constraints, options, bitstream, announce)
-    used = {"TRELLIS_COMB": "LUT4s", "TRELLIS_FF": "registers", "DP16KD": "block RAMs"}
-    return [
-        *(
-            "{used:,} of {available:,} {0}".format(title, **report["utilization"][cell])
-            for cell, title in used.items()
-        ),
-        *(
-            "{0}: {achieved:.1f} MHz, of {constraint:.1f} needed".format(
-                trellis.clock_name(net), **rate
-            )
+    return {
+        "files": [*(out / name for name in files), bitstream],
+        "bitstream": bitstream,
+        "resources": {name: report["utilization"][cell] for name, cell in _CELLS.items()},
+        "clocks": {
+            trellis.clock_name(net): {
+                "fmax_mhz": round(rate["achieved"], 2),
+                "needed_mhz": round(rate["constraint"], 2),
+            }
             for net, rate in report["fmax"].items()
-        ),
-        f"Wrote {bitstream}",
-    ]
+        },
+    }
 
 
-def write_u55c(out: Path, announce: Announce) -> list[str]:
-    """The files of a Vivado project. Returns a summary."""
+def write_u55c(out: Path, announce: Announce) -> dict[str, Any]:
+    """The files of a Vivado project. Returns what `--json` prints."""
     announce("Exporting")
     files = {**_core_files(u55c.CONFIG), f"{u55c.TOP}.v": export.convert(u55c.U55c(), u55c.TOP)}
     for name in ("u55c.tcl", "u55c.xdc", "u55c_crossings.xdc"):
         files[f"mrc_{name}"] = (resources.files("mrc_fpga.boards") / name).read_text("utf-8")
     write_atomically({out / name: text for name, text in files.items()})
-    script = shlex.quote(str(out / f"{u55c.TOP}.tcl"))
-    return [
-        f"Wrote the files of a Vivado project to {out}, and no bitstream.",
-        "This design has never been built. To try:",
-        f"  vivado -mode batch -source {script}",
-    ]
+    return {"files": [out / name for name in files], "script": out / f"{u55c.TOP}.tcl"}

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import gzip
-import json
-import os
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from mrc_fpga import export, tools
-from mrc_fpga.synthesis import yosys
+from mrc_fpga.synthesis import nextpnr, yosys
 from mrc_fpga.synthesis.families import FAMILIES
 from mrc_fpga.synthesis.hierarchy import Hierarchy
+from mrc_fpga.synthesis.nextpnr import LOG, REPORT
 
-PROGRAMS = ("yosys", "nextpnr-ecp5", "ecppack")
-LOG, REPORT = "nextpnr.log", "nextpnr.json"
+PROGRAMS = ("yosys", nextpnr.PROGRAM, "ecppack")
 
 
 class TimingError(Exception):
@@ -28,14 +24,8 @@ class TimingError(Exception):
 def synthesise(top: str, wrapper: str, core: str) -> Path:
     """The core goes block by block, which is quicker and shares the cache of `mrc synth`."""
     hierarchy = Hierarchy(core)
-    sources = {block: hierarchy.source(block) for block in hierarchy.blocks}
-    sources[top] = hierarchy.black_box(export.TOP) + wrapper
-
-    def netlist(name: str) -> Path:
-        return yosys.synthesise(sources[name], name, FAMILIES["ecp5"])
-
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return yosys.link(dict(zip(sources, pool.map(netlist, sources), strict=True)), top)
+    sources = hierarchy.sources() | {top: hierarchy.black_box(export.TOP) + wrapper}
+    return yosys.link(yosys.synthesise_all(sources, FAMILIES["ecp5"]), top)
 
 
 def implement(
@@ -54,23 +44,15 @@ def implement(
         stale.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory(dir=out, prefix=".") as name:
         work = Path(name)
-        (work / "netlist.json").write_bytes(gzip.decompress(netlist.read_bytes()))
         (work / "pins.lpf").write_text(constraints, encoding="utf-8")
         announce("Placing and routing")
         try:
-            tools.run(
-                "nextpnr-ecp5",
-                *options,
-                *("--json", "netlist.json", "--lpf", "pins.lpf", "--textcfg", "routed.config"),
-                # Judged below, so that the report of a failure is written too.
-                *("--timing-allow-fail", "--report", REPORT, "--log", LOG),
-                cwd=work,
-            )
+            files = ("--lpf", "pins.lpf", "--textcfg", "routed.config")
+            report = nextpnr.run(netlist, work, *options, *files)
         finally:
             for kept in (work / LOG, work / REPORT):
                 if kept.exists():
                     shutil.move(kept, out / kept.name)
-        report: dict[str, Any] = json.loads((out / REPORT).read_text(encoding="utf-8"))
         _check_timing(report["fmax"], out / LOG)
         announce("Packing")
         tools.run("ecppack", "--compress", "routed.config", "routed.bit", cwd=work)

@@ -6,13 +6,12 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from mrc_driver.config import NicConfig
 from mrc_fpga import tools
 from mrc_fpga.export import TOP, cached_verilog
-from mrc_fpga.synthesis import route, yosys
+from mrc_fpga.synthesis import nextpnr, route, yosys
 from mrc_fpga.synthesis.families import FAMILIES
 from mrc_fpga.synthesis.graph import RESOURCES, Graph, LogicPath
 from mrc_fpga.synthesis.hierarchy import Hierarchy
@@ -33,35 +32,31 @@ def estimate(
 ) -> tuple[dict[str, Any], dict[int, str]]:
     """The report, and nextpnr's log for each of `seeds`, which only ECP5 takes."""
     family = FAMILIES[family_name]
-    for program in ("yosys", "nextpnr-ecp5")[: 2 if seeds else 1]:
+    for program in ("yosys", nextpnr.PROGRAM)[: 2 if seeds else 1]:
         tools.find(program)
     if seeds:
         route.check_buffers(config)
     announce("Exporting")
     hierarchy = Hierarchy(cached_verilog(config).read_text(encoding="utf-8"))
-
-    def netlist(block: str) -> Path:
-        return yosys.synthesise(hierarchy.source(block), block, family)
-
     announce("Synthesising")
+    netlists = yosys.synthesise_all(hierarchy.sources(), family, jobs)
+    modules = {block: yosys.read_module(path, block) for block, path in netlists.items()}
+    report = {
+        "version": VERSION,
+        "family": family_name,
+        "tool": yosys.version(),
+        "config": asdict(config),
+        "ram_bits": hierarchy.ram_bits(),
+        **_area_and_depth(Graph(modules, TOP, family)),
+    }
+    if not seeds:
+        return report, {}
+    route.check_area(report)
+    announce("Placing and routing")
+    harness = route.with_harness(hierarchy.black_box(TOP))
+    netlists[route.HARNESS] = yosys.synthesise(harness, route.HARNESS, family)
+    whole = yosys.link(netlists, route.HARNESS)
     with ThreadPoolExecutor(jobs or os.cpu_count()) as pool:
-        netlists = dict(zip(hierarchy.blocks, pool.map(netlist, hierarchy.blocks), strict=True))
-        modules = {block: yosys.read_module(path, block) for block, path in netlists.items()}
-        report = {
-            "version": VERSION,
-            "family": family_name,
-            "tool": yosys.version(),
-            "config": asdict(config),
-            "ram_bits": hierarchy.ram_bits(),
-            **_area_and_depth(Graph(modules, TOP, family)),
-        }
-        if not seeds:
-            return report, {}
-        route.check_area(report)
-        announce("Placing and routing")
-        harness = route.with_harness(hierarchy.black_box(TOP))
-        netlists[route.HARNESS] = yosys.synthesise(harness, route.HARNESS, family)
-        whole = yosys.link(netlists, route.HARNESS)
         results = list(pool.map(lambda seed: route.route(whole, seed, ECP5_MHZ), seeds))
     report["device"] = route.DEVICE
     report["fmax_mhz"] = min(result.fmax_mhz for result in results)

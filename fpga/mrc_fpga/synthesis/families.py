@@ -55,7 +55,8 @@ def _lut_ram(luts: int, *address: str) -> Primitive:
 FAMILIES = {
     "xcup": Family(
         "UltraScale+",
-        f"{_mapping(2000)}; {_XILINX} -run :coarse; {_OWN_SHIFTERS}; {_XILINX} -run coarse:map_luts;"
+        f"{_mapping(2000)}; {_XILINX} -run :coarse; {_OWN_SHIFTERS};"
+        f" {_XILINX} -run coarse:map_luts;"
         # Yosys would count a small LUT as part of a large one, and so make many more of them.
         f" setattr -mod -set abc9_lut 1 =LUT?; {_XILINX} -run map_luts:",
         "RAMB36",
@@ -78,8 +79,8 @@ FAMILIES = {
     ),
     "ecp5": Family(
         "ECP5",
-        f"{_mapping(2500)}; {_LATTICE} -run :coarse; {_OWN_SHIFTERS}; {_LATTICE} -run coarse:map_ffs;"
-        f" {_FEW_CONTROLS}; {_LATTICE} -run map_ffs:check",
+        f"{_mapping(2500)}; {_LATTICE} -run :coarse; {_OWN_SHIFTERS};"
+        f" {_LATTICE} -run coarse:map_ffs; {_FEW_CONTROLS}; {_LATTICE} -run map_ffs:check",
         "DP16KD",
         {
             "LUT4": _LUT,

@@ -6,11 +6,9 @@ import re
 from collections.abc import Iterator
 
 from mrc_fpga.export import TOP
-from mrc_fpga.tidy import INSTANCE
+from mrc_fpga.modules import INSTANCE, MODULE, ports
 
-_MODULE = re.compile(r"^module (\w+).*?^endmodule\n", re.MULTILINE | re.DOTALL)
 _MEMORY = re.compile(r"^  reg \[(\d+):0\] \S+ +\[(\d+):0\];", re.MULTILINE)
-_PORT = re.compile(r"^  (?:input|output) .*\n", re.MULTILINE)
 _SMALL = 12_000  # characters: not worth the seconds that Yosys takes to start
 _REPEATED = tuple(f"{TOP}_{name}" for name in ("tx_lane", "rx_lane", "bank"))
 
@@ -22,7 +20,7 @@ class Hierarchy:
     """
 
     def __init__(self, verilog: str) -> None:
-        self._texts = {match[1]: match[0] for match in _MODULE.finditer(verilog)}
+        self._texts = {match[1]: match[0] for match in MODULE.finditer(verilog)}
         self._children = {
             name: [child for child in INSTANCE.findall(text) if child in self._texts]
             for name, text in self._texts.items()
@@ -32,14 +30,16 @@ class Hierarchy:
         self.blocks = sorted(names, key=lambda name: -sum(map(len, self._sources(name, names))))
         """The largest first."""
 
-    def source(self, block: str) -> str:
-        """Its Verilog, in which other blocks are black boxes."""
-        return "\n".join(dict.fromkeys(self._sources(block, set(self.blocks))))
+    def sources(self) -> dict[str, str]:
+        """Each block's Verilog, in which the others are black boxes."""
+        blocks = set(self.blocks)
+        return {b: "\n".join(dict.fromkeys(self._sources(b, blocks))) for b in self.blocks}
 
     def black_box(self, module: str) -> str:
         text = self._texts[module]
         header = text[: text.index(");\n") + 3]
-        return f"(* blackbox *) {header}{''.join(_PORT.findall(text))}endmodule\n"
+        declarations = "".join(f"  {port.declaration}\n" for port in ports(text))
+        return f"(* blackbox *) {header}{declarations}endmodule\n"
 
     def _sources(self, module: str, blocks: set[str]) -> Iterator[str]:
         yield self._texts[module]

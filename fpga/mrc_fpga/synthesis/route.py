@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import gzip
-import json
 import re
 import tempfile
 from collections.abc import Mapping
@@ -13,13 +11,14 @@ from typing import Any, NamedTuple
 from mrc_driver.config import NicConfig
 from mrc_fpga import tools
 from mrc_fpga.export import TOP
+from mrc_fpga.modules import ports
+from mrc_fpga.synthesis import nextpnr
 
 HARNESS = "harness"
 DEVICE = "LFE5UM5G-85F-8"
 _DEVICE_OPTIONS = ("--um5g-85k", "--package", "CABGA381", "--speed", "8")
 _CAPACITY = {"luts": 83_640, "ffs": 83_640, "block_rams": 208}
 _BLOCK_RAM_BITS = 18_432
-_PORT = re.compile(r"^  (input|output) (?:\[(\d+):0\] )?(\w+);", re.MULTILINE)
 
 
 class Routed(NamedTuple):
@@ -55,9 +54,8 @@ def with_harness(black_box: str) -> str:
     """
     used = {"input": 0, "output": 0}
     connections = [".clk(clk)"]
-    for direction, top_bit, name in _PORT.findall(black_box):
+    for direction, width, name in ports(black_box):
         if name != "clk":
-            width = int(top_bit or 0) + 1
             connections.append(f".{name}({direction}s[{used[direction]} +: {width}])")
             used[direction] += width
     return f"""{black_box}
@@ -77,17 +75,9 @@ endmodule
 
 def route(netlist: Path, seed: int, target_mhz: int) -> Routed:
     with tempfile.TemporaryDirectory(dir=netlist.parent, prefix=".") as name:
-        folder = Path(name)
-        (folder / "netlist.json").write_bytes(gzip.decompress(netlist.read_bytes()))
-        log = tools.run(
-            "nextpnr-ecp5",
-            *_DEVICE_OPTIONS,
-            *("--json", "netlist.json", "--report", "report.json"),
-            *("--seed", str(seed), "--freq", str(target_mhz)),
-            *("--timing-allow-fail", "--lpf-allow-unconstrained"),
-            cwd=folder,
-        )
-        report = json.loads((folder / "report.json").read_text(encoding="utf-8"))
+        options = ("--seed", str(seed), "--freq", str(target_mhz), "--lpf-allow-unconstrained")
+        report = nextpnr.run(netlist, Path(name), *_DEVICE_OPTIONS, *options)
+        log = Path(name, nextpnr.LOG).read_text(encoding="utf-8", errors="replace")
     (clock,) = report["fmax"].values()
     (path,) = (p["path"] for p in report["critical_paths"] if p["from"] == p["to"] != "<async>")
     # Yosys names what it makes after the nearest signal of the source, with cell types added.

@@ -5,8 +5,10 @@ from __future__ import annotations
 import gzip
 import hashlib
 import json
+import os
 import tempfile
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,15 @@ def synthesise(verilog: str, top: str, family: Family) -> Path:
     """The netlist, as Yosys's JSON in a gzip file."""
     script = f"read_verilog design.v; setattr -mod -set top 1 {top}; {family.script}"
     return _cached(script, "design.v", verilog)
+
+
+def synthesise_all(
+    sources: Mapping[str, str], family: Family, jobs: int | None = None
+) -> dict[str, Path]:
+    """A netlist for each top module and its Verilog, `jobs` at a time or one per core."""
+    with ThreadPoolExecutor(jobs or os.cpu_count()) as pool:
+        netlists = pool.map(lambda top: synthesise(sources[top], top, family), sources)
+        return dict(zip(sources, netlists, strict=True))
 
 
 def link(netlists: Mapping[str, Path], top: str) -> Path:

@@ -8,10 +8,8 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from mrc_fpga.tidy import INSTANCE
+from mrc_fpga.modules import INSTANCE, MODULE, Port, ports
 
-_MODULE = re.compile(r"^module (\w+)\(.*?^endmodule", re.M | re.S)
-_PORT = re.compile(r"^\s*(input|output) (\[\d+:0\] )?(\w+);", re.M)
 _MUX_FUNCTION = re.compile(
     r"^  function \[(?P<top>\d+):0\] (?P<name>\S+) ?;\n"
     r"    input \[\d+:0\] a;\n    input \[\d+:0\] b;\n    input \[(?P<last>\d+):0\] s;\n"
@@ -25,15 +23,12 @@ _ARGUMENT = re.compile(r"\{[^{}]*\}|[^,{} ][^,{}]*")
 
 def sources(verilog: str, planes: int) -> dict[str, str]:
     """Verilator's input files by name, in its order. The top module is `mrc_top`."""
-    ports = {
-        found[1]: _PORT.findall(found[0].partition("function")[0])
-        for found in _MODULE.finditer(verilog)
-    }
-    design = _MUX_FUNCTION.sub(_conditional, _MODULE.sub(_narrow_shifts, verilog))
+    ports_of = {found[1]: ports(found[0]) for found in MODULE.finditer(verilog)}
+    design = _MUX_FUNCTION.sub(_conditional, MODULE.sub(_narrow_shifts, verilog))
     return {
-        "lanes.vlt": _shared_code(verilog, ports, planes),
+        "lanes.vlt": _shared_code(verilog, ports_of, planes),
         # On both edges, a cycle takes one evaluation and not two.
-        "mrc_top.v": _top(ports["mrc_nic"]).replace("@(posedge clk)", "@(edge clk)"),
+        "mrc_top.v": _top(ports_of["mrc_nic"]).replace("@(posedge clk)", "@(edge clk)"),
         "mrc_nic.v": design.replace("@(posedge clk)", "@(edge clk)"),
     }
 
@@ -63,7 +58,7 @@ def _conditional(function: re.Match[str]) -> str:
     return f"  assign {function['result']} = {''.join(arms)}{otherwise};"
 
 
-def _shared_code(verilog: str, ports: dict[str, list[tuple[str, str, str]]], planes: int) -> str:
+def _shared_code(verilog: str, ports_of: dict[str, list[Port]], planes: int) -> str:
     """One copy of the code for a module that every plane has, and for the banks.
 
     Verilator merges the instances' code only if it is equal, and it is not if it reads the
@@ -75,22 +70,23 @@ def _shared_code(verilog: str, ports: dict[str, list[tuple[str, str, str]]], pla
             lines.append(f'no_inline -module "{module}"')
             lines += [
                 f'public_flat_rw -module "{module}" -var "{name}"'
-                for direction, _, name in ports[module]
+                for direction, _, name in ports_of[module]
                 if direction == "input" and name != "clk"
             ]
     return "\n".join([*lines, ""])
 
 
-def _top(ports: list[tuple[str, str, str]]) -> str:
+def _top(nic_ports: list[Port]) -> str:
     """The NIC behind a register on each input, so that its logic is evaluated once a cycle."""
     body, pins = [], []
-    for direction, width, name in ports:
-        body.append(f"{direction} {width}{name};")
-        if direction == "input" and name != "clk":
-            body.append(f"reg {width}{name}_now = 0;")
+    for port in nic_ports:
+        name = port.name
+        body.append(port.declaration)
+        if port.direction == "input" and name != "clk":
+            body.append(f"reg {port.range}{name}_now = 0;")
             body.append(f"always @(posedge clk) {name}_now <= {name};")
             pins.append(f".{name}({name}_now)")
         else:
             pins.append(f".{name}({name})")
-    head = f"module mrc_top({', '.join(name for _, _, name in ports)});"
+    head = f"module mrc_top({', '.join(port.name for port in nic_ports)});"
     return "\n".join([head, *body, f"mrc_nic nic({', '.join(pins)});", "endmodule", ""])
