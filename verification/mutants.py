@@ -22,8 +22,8 @@ read_verilog mrc_nic.v
 hierarchy -top mrc_nic
 proc -norom -noopt
 opt -fine; wreduce; opt -fine -purge
-# RAMs and all that has a reset power up at random, so that a faulty reset shows.
-setattr -unset init w:rst %co1:+[SRST] %co1:+[Q] w:* %i
+# RAMs and registers power up at random, so that a missing or faulty reset shows.
+setattr -unset init w:*
 """
 _BITWISE = {
     "$and",

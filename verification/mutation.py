@@ -13,6 +13,7 @@ import multiprocessing
 import os
 import sys
 import tempfile
+import time
 import tomllib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -29,6 +30,8 @@ REASONS = Path(__file__).with_name("survivors.toml")
 TARGET = 0.95
 _COMPARED = 12  # checks whose traces show whether a survivor moves anything by a cycle
 _CHECK_S = 300
+_PATIENCE = 3  # a group that takes so many times as long as the sound NIC is halved at once
+_QUICK_S = 5
 
 
 class Outcome(NamedTuple):
@@ -39,8 +42,19 @@ class Outcome(NamedTuple):
 class _Runner:
     def __init__(self, library: Path, count: int) -> None:
         self._library, self._count = library, count
+        self._sound: dict[str, tuple[Outcome, float]] = {}
 
-    def run(self, check: Check, group: Sequence[Mutant]) -> Outcome:
+    def reference(self, check: Check) -> tuple[Outcome, float]:
+        """With no mutant, and the seconds that it takes."""
+        if check.name not in self._sound:
+            began = time.monotonic()
+            outcome = self._run(check, (), lambda: _CHECK_S)
+            if outcome.failure:
+                raise AssertionError(f"{check.name} fails with no mutant: {outcome.failure}")
+            self._sound[check.name] = outcome, time.monotonic() - began
+        return self._sound[check.name]
+
+    def _run(self, check: Check, group: Sequence[Mutant], limit_s: Callable[[], float]) -> Outcome:
         """In a process of its own, which a mutant may crash or hang."""
         ours, theirs = multiprocessing.Pipe(duplex=False)
         with tempfile.TemporaryDirectory(prefix="mrc-") as out, ours:
@@ -49,7 +63,8 @@ class _Runner:
             process.start()
             theirs.close()
             try:
-                return ours.recv() if ours.poll(_CHECK_S) else Outcome("it never ended")
+                ended = ours.poll(_QUICK_S) or ours.poll(max(0, limit_s() - _QUICK_S))
+                return ours.recv() if ended else Outcome("it never ended")
             except EOFError:
                 return Outcome("the bench crashed")
             finally:
@@ -70,34 +85,28 @@ class _Runner:
     def culprits(
         self, check: Check, group: Sequence[Mutant], guilty: Callable[[Outcome], object]
     ) -> Iterator[tuple[Mutant, Outcome]]:
-        if group and guilty(outcome := self.run(check, group)):
-            if len(group) == 1:
+        """Only a mutant alone gets the whole time that a hung check needs to give up."""
+        if len(group) == 1:
+            if guilty(outcome := self._run(check, group, lambda: _CHECK_S)):
                 yield group[0], outcome
-            else:
-                yield from self.culprits(check, group[: len(group) // 2], guilty)
-                yield from self.culprits(check, group[len(group) // 2 :], guilty)
+        elif group and guilty(
+            self._run(check, group, lambda: _PATIENCE * self.reference(check)[1])
+        ):
+            yield from self.culprits(check, group[: len(group) // 2], guilty)
+            yield from self.culprits(check, group[len(group) // 2 :], guilty)
 
 
 def measure(checks: list[Check], count: int, seed: int, out: Path) -> None:
     """Per mutant: its `name`, `block`, `fate` and `why`, into `results.json`."""
     verilog, drawn = mutants.make(bench.export(CONFIG), count, seed, out)
     runner = _Runner(bench.compiled(CONFIG, verilog, "--x-initial", "unique"), len(drawn))
-    sound: dict[str, Outcome] = {}
-
-    def reference(check: Check) -> Outcome:
-        if check.name not in sound:
-            sound[check.name] = outcome = runner.run(check, ())
-            if outcome.failure:
-                raise AssertionError(f"{check.name} fails with no mutant: {outcome.failure}")
-        return sound[check.name]
-
     fates = {m: ("dead", "no path leads from it to a port") for m in drawn if m.dead}
     alive = [m for m in drawn if not m.dead]
     for n, check in enumerate(checks):
         # Most fail the first check, so there each runs alone.
         for group in [[m] for m in alive] if n == 0 else [alive.copy()]:
             for mutant, outcome in runner.culprits(check, group, lambda found: found.failure):
-                reference(check)
+                runner.reference(check)
                 fates[mutant] = "caught", f"{check.name}: {outcome.failure}"
                 alive.remove(mutant)
                 print(f"{len(alive)} left: {mutant.name}: {fates[mutant][1]}", file=sys.stderr)
@@ -105,7 +114,7 @@ def measure(checks: list[Check], count: int, seed: int, out: Path) -> None:
     moved: set[Mutant] = set()
     for check in checks[:_COMPARED]:
         still = [m for m in alive if m not in moved]
-        moved |= {m for m, _ in runner.culprits(check, still, reference(check).__ne__)}
+        moved |= {m for m, _ in runner.culprits(check, still, runner.reference(check)[0].__ne__)}
     fates |= {m: ("moves events" if m in moved else "unseen", "") for m in alive}
     results = [
         {"name": m.name, "block": m.block, "fate": fates[m][0], "why": fates[m][1]}

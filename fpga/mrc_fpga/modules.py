@@ -8,7 +8,7 @@ MODULE = re.compile(r"^module (\\\S+ |\w+)\s*(\(.*?^endmodule\n)", re.MULTILINE 
 INSTANCE = re.compile(r"^  (\\\S+ |\w+)(?= +(?:\\\S+ |\w+) +\($)", re.MULTILINE)
 """The name of the module that is instantiated."""
 # The inputs of a function are indented further.
-_PORT = re.compile(r"^  (input|output) (?:\[(\d+):0\] )?(\w+);", re.MULTILINE)
+_PORT = re.compile(r"^  (input|output) (?:\[(\d+):0\] )?(\\\S+ |\w+);", re.MULTILINE)
 
 
 class Port(NamedTuple):

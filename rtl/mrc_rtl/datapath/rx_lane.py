@@ -16,6 +16,7 @@ from mrc_rtl.datapath.rx_writer import DESTINATION, STORED, PayloadWriter
 from mrc_rtl.datapath.words import registered
 from mrc_rtl.descriptors import PORT_SETTINGS, RX_VERDICT, WRITTEN, Trim
 from mrc_rtl.lib.bits import named
+from mrc_rtl.lib.ram import apart
 from mrc_rtl.lib.streams import Fifo
 
 REQUESTS_STORED = 64
@@ -145,6 +146,7 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
             # There is room: each destination answers an entry of `stored`, which is as deep.
             destinations.i.valid.eq(self.destination.valid),
             destinations.i.payload.eq(self.destination.payload),
+            read.en.eq(apart(read, write)),
             read.addr.eq(writer.head),
             writer.row.eq(read.data),
             self.written.eq(writer.written),

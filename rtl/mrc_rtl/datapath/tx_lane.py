@@ -15,6 +15,7 @@ from mrc_rtl.datapath.tx_sender import FrameSender
 from mrc_rtl.datapath.words import count_in_beat, ones_below, registered
 from mrc_rtl.descriptors import CONTROL_DEPTH, DATA_DEPTH, DATA_DONE
 from mrc_rtl.lib.bits import named
+from mrc_rtl.lib.ram import apart
 from mrc_rtl.lib.streams import Fifo
 
 
@@ -138,6 +139,7 @@ class TxLane(wiring.Component):  # type: ignore[type-arg]
         used_mask = bytes_below(frame.payload_end, "used_bytes")
         slot = _slot(m, "fetch", is_write, issue & last)
         m.d.comb += [
+            fetch.en.eq(apart(fetch, store)),
             fetch.addr.eq(Cat(beat[: len(order.beat)], slot)),
             reader.next_row.eq(issue & in_payload),
             sender.issue.eq(issue),

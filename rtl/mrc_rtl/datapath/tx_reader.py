@@ -16,6 +16,7 @@ from mrc_rtl.datapath.tx_layouts import GATHER
 from mrc_rtl.datapath.words import registered
 from mrc_rtl.descriptors import DATA_DEPTH, SEGMENT
 from mrc_rtl.lib.bits import named, select
+from mrc_rtl.lib.ram import apart
 from mrc_rtl.lib.streams import Fifo
 
 
@@ -121,6 +122,7 @@ class PayloadReader(wiring.Component):  # type: ignore[type-arg]
             write.data.eq(packer.row.data),
             results.i.valid.eq(packer.row.valid & packer.row.at.last),
             results.i.payload.eq(packer.row.at.bad),
+            read.en.eq(apart(read, write)),
             read.addr.eq(head),
             self.row.eq(read.data),
         ]

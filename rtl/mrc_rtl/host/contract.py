@@ -13,6 +13,8 @@ from mrc_driver.layout import Layout
 from mrc_rtl.lib.block import copy, view
 from mrc_rtl.lib.ram import Ram
 
+_LUT_RAM_ROWS = 32
+
 
 def struct(layout: Layout, *names: str) -> data.StructLayout:
     """The whole layout, or only the named fields."""
@@ -71,7 +73,8 @@ class Table:
         widths = {name: (count - 1).bit_length() for name, count in counts.items()}
         whole = struct(ARGUMENTS[op], *names)
         self._layout = data.StructLayout({n: widths.get(str(n), f.width) for n, f in whole})
-        self._ram = Ram(m, f"{self._name}_table", self._layout, index_limit(config, op), wipe=wipe)
+        self._rows = index_limit(config, op)
+        self._ram = Ram(m, f"{self._name}_table", self._layout, self._rows, wipe=wipe)
         entry = view(self._layout, f"new_{self._name}")
         m.d.comb += copy(entry, argument(bus, op), self._layout.members)
         with m.If(bus.write[op]):
@@ -79,7 +82,8 @@ class Table:
 
     def read(self, *address: Any, enable: Any = 1) -> Any:
         """The entry one cycle later. The parts of the address come lowest first."""
-        return self._ram.read(Cat(*address), enable=enable)
+        # Readers pause for a write. In LUT RAM the old row costs less than skipping it.
+        return self._ram.read(Cat(*address), enable=enable, old_row=self._rows <= _LUT_RAM_ROWS)
 
     def held(self, address: Any, load: Signal) -> Any:
         """A register that takes the entry on `load`."""

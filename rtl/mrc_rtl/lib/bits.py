@@ -5,10 +5,15 @@ from collections.abc import Callable, Sequence
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value, ValueLike
 
 
+def drive(m: Module, signal: Value, value: ValueLike) -> None:
+    """Drive `signal` always. Inside an `If` or a step, `m.d.comb` would add a gate to each bit."""
+    m._top_comb_statements.append(signal.eq(value))  # type: ignore[attr-defined]
+
+
 def named(m: Module, value: ValueLike, width: int | None = None) -> Signal:
     """`value` as a signal: Amaranth walks a bare expression again at each use."""
     signal = Signal(Value.cast(value).shape() if width is None else width, src_loc_at=1)
-    m.d.comb += signal.eq(value)
+    drive(m, signal, value)
     return signal
 
 
@@ -35,9 +40,9 @@ def lowest(m: Module, bits: Value) -> Signal:
     word = named(m, bits)
     one_hot = Signal(len(word), src_loc_at=1)
     if len(word) > 8:  # a carry chain is then quicker than gates
-        m.d.comb += one_hot.eq(word & ~(word - 1))
+        drive(m, one_hot, word & ~(word - 1))
     else:
-        m.d.comb += one_hot.eq(Cat(word[n] & (word[:n] == 0) for n in range(len(word))))
+        drive(m, one_hot, Cat(word[n] & (word[:n] == 0) for n in range(len(word))))
     return one_hot
 
 
@@ -50,7 +55,7 @@ def index_of(one_hot: Value) -> Value:
 def first_set(m: Module, bits: Value) -> Signal:
     """The index of the lowest set bit, or 0 if there is none."""
     index = Signal(range(len(bits)), src_loc_at=1)
-    m.d.comb += index.eq(index_of(lowest(m, bits)))
+    drive(m, index, index_of(lowest(m, bits)))
     return index
 
 
@@ -68,5 +73,5 @@ def round_robin(m: Module, offers: Value, last: Value) -> Signal:
     """One-hot: the first of `offers` after the one-hot `last`, going round."""
     later = named(m, offers & above(last))
     grant = Signal(len(offers), src_loc_at=1)
-    m.d.comb += grant.eq(Mux(later.any(), lowest(m, later), lowest(m, offers)))
+    drive(m, grant, Mux(later.any(), lowest(m, later), lowest(m, offers)))
     return grant

@@ -2,33 +2,57 @@
 
 from typing import Any
 
-from amaranth.hdl import Module, Mux, Shape, Signal, Value
+from amaranth.hdl import Cat, Module, Mux, Shape, Signal, Value
 from amaranth.lib import data, stream
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
+from mrc_rtl.lib.bits import drive
 from mrc_rtl.lib.block import Block
 from mrc_rtl.lib.streams import Fifo
+
+
+def apart(read: Any, write: Any) -> Value:
+    """A read enable for a RAM whose reader has no use for a row while it is being written.
+
+    Some block RAMs cannot give the old row then. Synthesis would build that from two registers
+    and a multiplexer per bit.
+    """
+    return ~(write.en & (write.addr == read.addr))
 
 
 class Ram:
     """Added to `m`. With `wipe`, it is zeroed in the first `depth` cycles after reset."""
 
     def __init__(self, m: Module, name: str, shape: Any, depth: int, *, wipe: bool = False) -> None:
-        self._m, self._shape = m, shape
+        self._m, self._name, self._shape = m, name, shape
         self._memory: Any = Memory(shape=Shape.cast(shape).width, depth=depth, init=[])
         m.submodules[name] = self._memory
-        self._port = self._memory.write_port()
+        self._port = port = self._memory.write_port()
+        # The first writer stays on the port between writes: zeros would take a gate per bit.
+        self._resting = [Signal.like(port.addr, name=f"{name}_row")]
+        self._resting += [Signal.like(port.data, name=f"{name}_entry")]
+        m.d.comb += Cat(port.addr, port.data).eq(Cat(self._resting))
         if wipe:
-            row = Signal(range(depth + 1), name=f"{name}_wipe")
-            with m.If(row != depth):
-                m.d.sync += row.eq(row + 1)
-                self.write(row, 0)
+            self.wipe(0)
+
+    def wipe(self, zero: Any) -> None:
+        """As the argument `wipe`, with a value that is zero for that long."""
+        m, depth = self._m, self._memory.depth
+        row = Signal(range(depth + 1), name=f"{self._name}_wipe")
+        with m.If(row != depth):
+            m.d.sync += row.eq(row + 1)
+            self.write(row, zero)
 
     def write(self, address: Any, value: Any) -> None:
         """Write at the end of this cycle, under the enclosing conditions."""
-        port = self._port
-        self._m.d.comb += [port.en.eq(1), port.addr.eq(address), port.data.eq(value)]
+        m, port = self._m, self._port
+        m.d.comb += port.en.eq(1)
+        if self._resting:
+            drive(m, self._resting.pop(), value)
+            drive(m, self._resting.pop(), address)
+        else:
+            m.d.comb += [port.addr.eq(address), port.data.eq(value)]
 
     def share_address(self, address: Any) -> Any:
         """A read port that writes go through too, at `address`: one side of a dual-port RAM."""
@@ -38,9 +62,15 @@ class Ram:
     def write_shared(self, value: Any) -> None:
         self._m.d.comb += [self._port.en.eq(1), self._port.data.eq(value)]
 
-    def read(self, address: Any, *, enable: Any = 1, transparent: bool = False) -> Any:
-        """A new read port: the row that `address` named one cycle ago."""
+    def read(
+        self, address: Any, *, enable: Any = 1, transparent: bool = False, old_row: bool = True
+    ) -> Any:
+        """A new read port: the row that `address` named one cycle ago.
+
+        Without `old_row`, a read of the row that is being written is skipped: see `apart`.
+        """
         port = self._memory.read_port(transparent_for=[self._port] if transparent else [])
+        enable = enable if old_row else enable & apart(port, self._port)
         self._m.d.comb += [port.addr.eq(address), port.en.eq(enable)]
         is_struct = isinstance(self._shape, data.Layout)
         return self._shape(port.data) if is_struct else Value.cast(port.data)

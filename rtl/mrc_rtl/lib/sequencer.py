@@ -49,7 +49,8 @@ class Sequencer:
         """An event has yet to be written back."""
         self.write_back = Signal()
         self.idle = Signal()
-        self._ram = Ram(m, "state", len(self.s.flat), contexts, wipe=True)
+        self._ram = Ram(m, "state", len(self.s.flat), contexts)
+        self._ram.wipe(self.s.flat)  # zero from reset, and no event is offered meanwhile
         self._stored = self._ram.read(self.next_context)
         m.d.comb += self.write_back.eq(self.finished & may_commit)
         with m.If(self.write_back):

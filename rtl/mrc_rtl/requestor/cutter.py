@@ -80,7 +80,8 @@ class Cutter(Block):
         with m.If(self.numbers.valid):
             numbers.write(self.numbers.payload.slot, self.numbers.payload)
         rams = (messages, numbers)
-        stored: Any = _WHOLE(Cat(ram.read(self.i.payload.slot, enable=advance) for ram in rams))
+        slot = self.i.payload.slot
+        stored: Any = _WHOLE(Cat(ram.read(slot, enable=advance, old_row=False) for ram in rams))
         orders = [view(ORDER, f"order{n}") for n in range(4)]
         second, third, fourth = (view(_WHOLE, f"message{n}") for n in (1, 2, 3))
         offset = Signal(31, reset_less=True)

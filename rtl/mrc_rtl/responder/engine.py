@@ -138,7 +138,7 @@ class _Logic:
             event=engine.event,
             context=engine.context,
             now=self.now,
-            plane=packet.plane,
+            plane=Mux(engine.event == Event.REQUEST, packet.plane, 0),
         )
 
     def _tell_requestor(self, *, failed: bool) -> None:

@@ -34,7 +34,7 @@ class Stash:
         self.has_receive = Signal()
         """Of the request, two cycles after its load."""
         m.d.sync += [
-            self.first.eq(self._ram.read(self._address(s.rqmsn))),
+            self.first.eq(self._ram.read(self._address(s.rqmsn), old_row=False)),
             self.first_due.eq(
                 s.stashed.bit_select(s.rqmsn[:5], 1) & ~near_before(s.cack_psn, self.first.psn)
             ),

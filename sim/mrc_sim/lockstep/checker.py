@@ -205,6 +205,8 @@ class Checker:
 
     def _sampled(self, r: Record) -> None:
         """An engine samples its inputs after its last event, and before it commits this one."""
+        if r.get("plane", 0) >= self._config.planes:
+            raise IllegalStep(f"plane {r['plane']} does not exist")
         engine = r["kind"], r["context"] % self._banks if r["kind"] == "requestor" else 0
         since, self._committed[engine] = self._committed.get(engine, 0), r["cycle"]
         self._clock.check(r["now"], since, r["cycle"])
