@@ -14,8 +14,8 @@ LOG, REPORT = "nextpnr.log", "nextpnr.json"
 _OPTIONS = (
     # The caller judges timing, so that a failure has its report too.
     "--timing-allow-fail",
-    # With three LUTs in four taken, the placer would give up on a cell that does have a place.
-    *("--placer-heap-cell-placement-timeout", "0"),
+    # With seven LUTs in ten taken, the default placer gets stuck or leaves wires too long to route.
+    *("--placer", "static"),
 )
 
 
