@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import tempfile
 import time
@@ -102,6 +101,9 @@ def mutate(
     mutants: Annotated[int, typer.Option(min=1, max=2000, help="How many.")] = 220,
     seed: Annotated[int, typer.Option(min=0, help="Of the choice of mutants.")] = 1,
     seeds: Annotated[int, typer.Option(min=0, help="Random cases among the checks.")] = 100,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with the last run's survivors and new checks.")
+    ] = False,
     stored: Annotated[
         bool, typer.Option("--stored", help="Score the last run's results again.")
     ] = False,
@@ -111,8 +113,8 @@ def mutate(
     with one_message():
         make_folder(out)
         if not stored:
-            mutation.measure(suite.suite(seeds), mutants, seed, out)
-        met = mutation.report(json.loads((out / "results.json").read_text()))
+            mutation.measure(suite.suite(seeds), mutants, seed, out, resume)
+        met = mutation.report(mutation.load(out)["mutants"])
     raise typer.Exit(0 if met else FAILED)
 
 

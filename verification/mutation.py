@@ -2,7 +2,7 @@
 
 A survivor would cost a whole suite, so survivors run together, and a group that fails is halved.
 A mutant is caught only when a check fails with it alone. Faults that hid each other would lower
-the score, never raise it.
+the score, never raise it. Results are saved after every check, so that a run can be resumed.
 """
 
 from __future__ import annotations
@@ -15,18 +15,21 @@ import sys
 import tempfile
 import time
 import tomllib
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from mrc_fpga.cache import write_atomically
+from mrc_sim.errors import InputError
 from verification import bench, mutants
 from verification.mutants import Mutant
 from verification.regression import explain
 from verification.suite import CONFIG, Check
 
 REASONS = Path(__file__).with_name("survivors.toml")
+RESULTS = "results.json"
 TARGET = 0.95
 _COMPARED = 12  # checks whose traces show whether a survivor moves anything by a cycle
 _CHECK_S = 300
@@ -43,6 +46,7 @@ class _Runner:
     def __init__(self, library: Path, count: int) -> None:
         self._library, self._count = library, count
         self._sound: dict[str, tuple[Outcome, float]] = {}
+        self._group_of: Counter[Mutant] = Counter()
 
     def reference(self, check: Check) -> tuple[Outcome, float]:
         """With no mutant, and the seconds that it takes."""
@@ -83,45 +87,82 @@ class _Runner:
             pipe.send(Outcome(None, hashlib.sha256(traces).hexdigest()))
 
     def culprits(
+        self, check: Check, alive: Sequence[Mutant], guilty: Callable[[Outcome], object]
+    ) -> dict[Mutant, Outcome]:
+        groups = defaultdict(list)
+        for mutant in alive:
+            groups[self._group_of[mutant]].append(mutant)
+        found: dict[Mutant, Outcome] = {}
+        for group in groups.values():
+            found |= self._halve(check, group, guilty) or {}
+        return found
+
+    def _halve(
         self, check: Check, group: Sequence[Mutant], guilty: Callable[[Outcome], object]
-    ) -> Iterator[tuple[Mutant, Outcome]]:
-        """Only a mutant alone gets the whole time that a hung check needs to give up."""
+    ) -> dict[Mutant, Outcome] | None:
+        """None if the group is innocent."""
         if len(group) == 1:
-            if guilty(outcome := self._run(check, group, lambda: _CHECK_S)):
-                yield group[0], outcome
-        elif group and guilty(
-            self._run(check, group, lambda: _PATIENCE * self.reference(check)[1])
-        ):
-            yield from self.culprits(check, group[: len(group) // 2], guilty)
-            yield from self.culprits(check, group[len(group) // 2 :], guilty)
+            # Only a mutant alone gets all the time that a hung check needs to give up.
+            outcome = self._run(check, group, lambda: _CHECK_S)
+            return {group[0]: outcome} if guilty(outcome) else None
+        if not guilty(self._run(check, group, lambda: _PATIENCE * self.reference(check)[1])):
+            return None
+        first, second = group[: len(group) // 2], group[len(group) // 2 :]
+        found = [self._halve(check, half, guilty) for half in (first, second)]
+        if found == [None, None]:
+            # They fail only together, and would be halved again at every check.
+            self._group_of.update(second)
+        return (found[0] or {}) | (found[1] or {})
 
 
-def measure(checks: list[Check], count: int, seed: int, out: Path) -> None:
-    """Per mutant: its `name`, `block`, `fate` and `why`, into `results.json`."""
+def measure(checks: list[Check], count: int, seed: int, out: Path, resume: bool) -> None:
+    """Write the `checks` that were run, and each of the `mutants` with its `fate` and `why`."""
     verilog, drawn = mutants.make(bench.export(CONFIG), count, seed, out)
-    runner = _Runner(bench.compiled(CONFIG, verilog, "--x-initial", "unique"), len(drawn))
+    design = hashlib.sha256(verilog.read_bytes()).hexdigest()
     fates = {m: ("dead", "no path leads from it to a port") for m in drawn if m.dead}
-    alive = [m for m in drawn if not m.dead]
-    for n, check in enumerate(checks):
+    met: list[str] = []
+    if resume:
+        stored = load(out)
+        if stored["design"] != design:
+            raise InputError(f"{out / RESULTS} is of other mutants or another RTL: start anew")
+        met = stored["checks"]
+        earlier = zip(drawn, stored["mutants"], strict=True)
+        fates |= {m: (r["fate"], r["why"]) for m, r in earlier if r["fate"] == "caught"}
+
+    def save() -> None:
+        rows = [
+            {"name": m.name, "block": m.block, "fate": fate, "why": why, "yosys": m.options}
+            for m in drawn
+            for fate, why in [fates.get(m, ("not compared", ""))]
+        ]
+        results = {"design": design, "checks": met, "mutants": rows}
+        write_atomically({out / RESULTS: json.dumps(results, indent=1)})
+
+    def alive() -> list[Mutant]:
+        return [m for m in drawn if m not in fates]
+
+    runner = _Runner(bench.compiled(CONFIG, verilog, "--x-initial", "unique"), len(drawn))
+    for check in (check for check in checks if check.name not in met):
         # Most fail the first check, so there each runs alone.
-        for group in [[m] for m in alive] if n == 0 else [alive.copy()]:
-            for mutant, outcome in runner.culprits(check, group, lambda found: found.failure):
+        for some in [alive()] if met else [[m] for m in alive()]:
+            for mutant, outcome in runner.culprits(check, some, lambda o: o.failure).items():
                 runner.reference(check)
                 fates[mutant] = "caught", f"{check.name}: {outcome.failure}"
-                alive.remove(mutant)
-                print(f"{len(alive)} left: {mutant.name}: {fates[mutant][1]}", file=sys.stderr)
-
-    moved: set[Mutant] = set()
+                print(f"{len(alive())} left: {mutant.name}: {fates[mutant][1]}", file=sys.stderr)
+        met.append(check.name)
+        save()
     for check in checks[:_COMPARED]:
-        still = [m for m in alive if m not in moved]
-        moved |= {m for m, _ in runner.culprits(check, still, runner.reference(check)[0].__ne__)}
-    fates |= {m: ("moves events" if m in moved else "unseen", "") for m in alive}
-    results = [
-        {"name": m.name, "block": m.block, "fate": fates[m][0], "why": fates[m][1]}
-        | {"yosys": m.options}
-        for m in drawn
-    ]
-    (out / "results.json").write_text(json.dumps(results, indent=1))
+        moved = runner.culprits(check, alive(), runner.reference(check)[0].__ne__)
+        fates |= dict.fromkeys(moved, ("moves events", ""))
+    fates |= dict.fromkeys(alive(), ("unseen", ""))
+    save()
+
+
+def load(out: Path) -> Any:
+    try:
+        return json.loads((out / RESULTS).read_text())
+    except FileNotFoundError:
+        raise InputError(f"{out} holds no results of an earlier run") from None
 
 
 def report(results: list[dict[str, str]]) -> bool:

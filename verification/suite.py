@@ -37,7 +37,7 @@ def suite(seeds: int) -> list[Check]:
     drawn = [replace(cases.draw(seed, "tiny"), steps=12) for seed in range(2, 2 + seeds // 2)]
     drawn += [cases.draw(seed, "tiny") for seed in range(seeds)]
     random = [Check(f"seed {c.seed}, {c.steps} steps", partial(run_case, c)) for c in drawn]
-    return [first, *random, *directed()]
+    return [first, *random[:20], *directed(), *random[20:]]
 
 
 def wide_window() -> list[Check]:
