@@ -32,7 +32,8 @@ REASONS = Path(__file__).with_name("survivors.toml")
 RESULTS = "results.json"
 TARGET = 0.95
 _COMPARED = 12  # checks whose traces show whether a survivor moves anything by a cycle
-_CHECK_S = 300
+_SOUND_S = 300
+_HUNG_S, _HUNG_TIMES = 30, 20  # beyond both, a mutant alone has hung the check
 _PATIENCE = 3  # a group that takes so many times as long as the sound NIC is halved at once
 _QUICK_S = 5
 
@@ -52,7 +53,7 @@ class _Runner:
         """With no mutant, and the seconds that it takes."""
         if check.name not in self._sound:
             began = time.monotonic()
-            outcome = self._run(check, (), lambda: _CHECK_S)
+            outcome = self._run(check, (), lambda: _SOUND_S)
             if outcome.failure:
                 raise AssertionError(f"{check.name} fails with no mutant: {outcome.failure}")
             self._sound[check.name] = outcome, time.monotonic() - began
@@ -101,12 +102,15 @@ class _Runner:
         self, check: Check, group: Sequence[Mutant], guilty: Callable[[Outcome], object]
     ) -> dict[Mutant, Outcome] | None:
         """None if the group is innocent."""
-        if len(group) == 1:
-            # Only a mutant alone gets all the time that a hung check needs to give up.
-            outcome = self._run(check, group, lambda: _CHECK_S)
-            return {group[0]: outcome} if guilty(outcome) else None
-        if not guilty(self._run(check, group, lambda: _PATIENCE * self.reference(check)[1])):
+
+        def limit_s() -> float:
+            sound_s = self.reference(check)[1]
+            return _PATIENCE * sound_s if group[1:] else max(_HUNG_S, _HUNG_TIMES * sound_s)
+
+        if not guilty(outcome := self._run(check, group, limit_s)):
             return None
+        if len(group) == 1:
+            return {group[0]: outcome}
         first, second = group[: len(group) // 2], group[len(group) // 2 :]
         found = [self._halve(check, half, guilty) for half in (first, second)]
         if found == [None, None]:
