@@ -1,7 +1,7 @@
 """Keys, bus errors, and resources that change with packets in flight."""
 
 import pytest
-from wire_tools import MTU, counters, forge_write, frames, packets, quick
+from wire_tools import MTU, counters, forge_write, frames, inject, mute, packets, quick, stall
 
 from mrc_driver import DriverError, QpFailed, Sge, State, Status
 
@@ -161,3 +161,62 @@ def test_hostile_frames_do_not_slow_another_qp(net):
         )
     assert time_a_write() < 1.04 * alone
     assert victim.untouched and b.qp.state is State.ERROR
+
+
+@quick(on=("verilator",))
+def test_the_first_read_fault_keeps_the_blame_when_more_follow(net):
+    (a, _), sound = net.connect(), 3
+    mute(net, 0)
+    messages = [net.message(a, 8) for _ in range(sound + 8)]
+    for message in messages[sound:]:
+        a.host.memory.fail(message.source.address, 8)
+    # The faults then come together, and some while the sound messages are being flushed.
+    stall(a, 600, "data0_r", "data1_r")
+    for message in messages:
+        message.checked = False
+        message.post()
+    statuses = net.wait(*messages)
+    (blamed,) = (n for n, status in enumerate(statuses) if status is not Status.WR_FLUSH_ERR)
+    assert statuses[blamed] is Status.LOC_PROT_ERR and blamed >= sound
+
+
+@quick(on=("verilator",))
+def test_read_faults_on_both_planes_in_one_cycle(net):
+    messages = [net.message(net.connect()[0], 8) for _ in range(2)]
+    host = net.hosts[0]
+    stall(messages[0].end, 800, "data0_r", "data1_r")
+    for message in messages:
+        host.memory.fail(message.source.address, 8)
+        message.checked = False
+    for port, message in zip((2, 1), messages, strict=True):
+        host.nic.controller.deny_port(port)
+        message.post()
+        net.run_for(1)
+        host.nic.controller.restore_port(port)
+    assert net.wait() == [Status.LOC_PROT_ERR] * 2
+
+
+@pytest.mark.parametrize("plane", [0, 1])
+@quick()
+def test_a_write_fault_is_found_on_each_plane(net, plane):
+    a, b = net.connect()
+    mute(net, 1)
+    message = net.message(a, 8)
+    b.host.memory.fail(message.target.address, 8)
+    inject(net, b, forge_write(message, 0), plane=plane)
+    assert counters(b)["write_faults"] == 1 and b.qp.state is State.ERROR
+    message.checked = False
+
+
+@quick(on=("verilator",))
+def test_deregistering_waits_for_the_writes_that_memory_has_not_taken(net):
+    a, b = net.connect()
+    mute(net, 1)
+    message = net.message(a, 100)
+    region = b.host.nic.register_memory(message.target.address, 100, remote_write=True)
+    message.r_key = region.r_key
+    stall(b, 1500, "data0_w")
+    inject(net, b, forge_write(message, 0), settle_us=2)
+    assert message.untouched
+    b.host.nic.deregister_memory(region)
+    assert message.target.read() == message.source.read()

@@ -1,5 +1,6 @@
 """EV selection, path health, ports, routing and the controller."""
 
+import random
 from collections import Counter
 from dataclasses import replace
 
@@ -288,3 +289,20 @@ def test_a_port_report_does_not_outlive_the_connection(net):
     net.join(0, a.qp, 1, b.qp)
     net.wait(net.write(a, 8 * MTU))
     assert {frame.plane for frame in frames(net, "data")} == {0, 1}
+
+
+@quick()
+def test_every_bit_of_an_srv6_ev_reaches_the_wire(net):
+    a, b = net.connect(timeout_ns=1e6, tail_probe_ns=1e6)
+    mute(net, 0)
+    pattern = random.Random(1).getrandbits(256)
+    values = {pattern, pattern ^ (1 << 256) - 1}
+    profile = a.host.nic.create_ev_profile([Ev(value, 1) for value in values], EvMode.SRV6_SRH)
+    a.qp.reset()
+    a.qp.connect(b.qp.address(), profile)
+    net.write(a, 2 * MTU).checked = False
+    net.run_for(3)
+    # The outer destination, and the SRH's one segment.
+    sent = {int.from_bytes(f.frame[38:54] + f.frame[62:78]) for f in frames(net, "data")}
+    assert sent == values
+    a.qp.reset()

@@ -5,7 +5,7 @@ from itertools import combinations, pairwise
 import pytest
 from wire_tools import MTU, counters, forge, frames, inject, mute, nth, packets, quick
 
-from mrc_driver import Ev, FixedWindow, QpFailed, Status
+from mrc_driver import Ev, FixedWindow, QpFailed, Status, registers
 from mrc_golden.wire.packets import Ack, Nack, Opcode, Reason, Sack
 
 # With a SACK and an ACK for each packet. Resends and their replies are numbered on.
@@ -268,3 +268,16 @@ def test_an_mpr_of_0_is_counted_and_changes_nothing(net):
     net.write(a, MTU)
     net.run_for(3)
     assert (counters(a)["rx_mpr_zero"], len(frames(net, "data"))) == (1, 5)
+
+
+@pytest.mark.parametrize("psn", [1, 2])
+@quick(on=("verilator",))
+def test_a_resend_queues_for_the_other_plane_although_its_own_is_idle(net, psn):
+    a = silent_peer(net)
+    (lost_on,) = (frame.plane for frame in frames(net, "data") if frame.psn == psn)
+    a.host.nic.control.set(registers.TX_BACKLOG, MTU)
+    a.host.card.stall(f"tx{1 - lost_on}", 1000)
+    net.write(a, 2 * MTU).checked = False  # one packet makes the stalled lane busy
+    net.run_for(2)
+    inject(net, a, forge(a, Opcode.NACK, psn, Nack(Reason.NO_PKT_BUFFER, 0, psn)), settle_us=5)
+    assert [frame.plane for frame in frames(net, "data") if frame.rtx] == [1 - lost_on]

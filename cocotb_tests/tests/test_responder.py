@@ -1,7 +1,18 @@
 """The responder, with the test as its peer."""
 
 import pytest
-from wire_tools import MTU, counters, forge, forge_write, frames, inject, mute, packets, quick
+from wire_tools import (
+    MTU,
+    counters,
+    forge,
+    forge_write,
+    frames,
+    inject,
+    mute,
+    packets,
+    quick,
+    stall,
+)
 
 from mrc_driver import Status, registers
 from mrc_golden.wire.packets import Opcode, Probe, Reason, Write
@@ -209,3 +220,41 @@ def test_a_full_buffer_nacks_and_slow_memory_asks_for_a_penalty(net):
     assert counters(b)["rx_no_buffer"] == len(frames(net, "nack"))
     assert sacks(net)[0].rcv_cwnd_pen > 0
     assert (sacks(net)[-1].rcv_cwnd_pen, sacks(net)[-1].restore_cwnd) == (0, 1)
+
+
+@pytest.mark.parametrize(("ip", "encapsulation"), [(4, 0), (6, 0), (6, 1)])
+@pytest.mark.parametrize("tag", [b"", b"\x81\x00\x60\x64"])
+@quick()
+def test_the_ip_version_must_be_that_of_the_ethertype(net, ip, encapsulation, tag):
+    a, b = lone_responder(net)
+    message = net.message(a, 8)
+    frame = forge_write(message, 0, ip=ip, route={"encapsulation": encapsulation})
+    wrong = [bytes([version << 4 | frame[14] & 15]) for version in range(16) if version != ip]
+    inject(net, b, *(frame[:12] + tag + frame[12:14] + first + frame[15:] for first in wrong))
+    assert counters(b)["drop_foreign"] == 15 and message.untouched
+
+
+@quick(on=("verilator",), nic={"mtu": 4096})
+def test_a_frame_that_met_a_full_buffer_is_refused_although_room_comes_before_its_end(net):
+    a, b = lone_responder(net)
+    messages = [net.message(a, length) for length in (4096, 4096, 4096, 3000, 4096)]
+    # The last frame fills the buffer with its first quarter, and the stall ends in its second half.
+    stall(b, 2300, "data0_w")
+    inject(net, b, *(forge_write(m, psn) for psn, m in enumerate(messages)), settle_us=26)
+    assert [packet.header.reason for packet in packets(net, "nack")] == [Reason.NO_PKT_BUFFER]
+    assert messages[-1].untouched
+
+
+@quick(on=("verilator",))
+def test_more_bursts_than_a_lane_tracks_wait_for_their_responses(net):
+    a, b = lone_responder(net)
+    # The first 50 cross a page, and so take two bursts.
+    messages = [net.message(a, 8, dst_offset=4092 * (n < 50)) for n in range(100)]
+    stall(b, 3200, "data0_b")
+    inject(net, b, *(forge_write(m, psn) for psn, m in enumerate(messages)), settle_us=22)
+    assert all(message.target.read() == message.source.read() for message in messages)
+    # One response too many would have the next write acknowledged before memory has it.
+    stall(b, 600, "data0_b")
+    replies = len(net.frames)
+    inject(net, b, forge_write(net.message(a, 8), 100, ack_req=True), settle_us=2)
+    assert len(net.frames) == replies

@@ -1,11 +1,12 @@
 """Payloads arrive exactly. The script checks every target and its guard bytes."""
 
 from dataclasses import replace
+from itertools import groupby
 
 import pytest
-from wire_tools import MTU, all_succeed, counters, frames, packets, quick
+from wire_tools import MTU, all_succeed, counters, frames, packets, quick, stall
 
-from mrc_driver import Sge, Status, registers
+from mrc_driver import FixedWindow, Sge, Status, registers
 from mrc_golden.wire.packets import Opcode
 
 
@@ -187,3 +188,38 @@ def test_nscc_reaches_the_wire_limit_after(net, start):
     net.wait(net.write(a, 60 * 4096))
     sent = frames(net, "data")[-41:]
     assert 40 * 4096 * 8000 / (sent[-1].time_ps - sent[0].time_ps) > 0.95 * 19.4
+
+
+@pytest.mark.parametrize("burst", [1, 5])
+@quick(on=("verilator",), nic={"cc": "fixed"})
+def test_a_turn_lasts_burst_packets(net, burst):
+    ends = [net.connect(congestion=FixedWindow(64 * MTU))[0] for _ in range(2)]
+    nic = ends[0].host.nic
+    nic.control.set(registers.BURST, burst)
+    nic.controller.deny_port(2)  # so that the wire keeps the order
+    for end in ends:
+        net.write(end, 30 * MTU)
+    assert all_succeed(net)
+    turns = [len(list(run)) for _, run in groupby(f.dest_qp for f in frames(net, "data"))]
+    assert set(turns[1:-2]) == {burst}
+
+
+@quick(on=("verilator",))
+def test_packets_of_any_length_leave_no_backlog_behind(net):
+    a, _ = net.connect()
+    a.host.nic.control.set(registers.TX_BACKLOG, 1)  # a lane is used only while it is empty
+    for length in [*(1 << n for n in range(9)), *(MTU - (1 << n) for n in range(8))] * 2:
+        start = len(net.frames)
+        assert net.wait(net.write(a, length), net.write(a, length)) == [Status.SUCCESS] * 2
+        assert {f.plane for f in net.frames[start:] if f.kind == "data"} == {0, 1}
+
+
+@quick(on=("verilator",), nic={"mtu": 4096})
+def test_a_packet_of_three_bursts_waits_for_the_address_channels(net):
+    a, b = net.connect()
+    a.host.nic.controller.deny_port(2)
+    stall(a, 500, "data0_ar")
+    stall(b, 2200, "data0_aw")
+    net.write(a, 8)  # its burst is the one that waits in front
+    net.write(a, 4096, src_offset=1000, dst_offset=3000)
+    assert all_succeed(net)

@@ -83,3 +83,10 @@ def nth(kind, src, n):
         return len(seen) == n + 1
 
     return match
+
+
+def stall(end, cycles, *channels):
+    """Counted from the end of the set-up, whose register writes are posted."""
+    end.host.nic.control.fence()
+    for channel in channels:
+        end.host.card.stall(channel, cycles)
