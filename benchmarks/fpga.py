@@ -31,11 +31,12 @@ def synthesised(name: str, **changes: int) -> dict[str, Any]:
     return estimate(replace(PRESETS[name], **changes))[0]
 
 
-def area(name: str, _: Path) -> Figures:
-    report = synthesised(name)
-    others = f"{report['ffs']:,} FFs, {report['block_rams']:g} RAMB36, {report['ultra_rams']} URAM"
-    yield Figure(f"LUTs, beside {others}", report["luts"], most=MOST_LUTS.get(name))
-    yield Figure("LUT levels", report["logic_levels"], most=8)
+def presets(_: Path) -> Figures:
+    for name in PRESETS:
+        report = synthesised(name)
+        others = "{ffs:,} FFs, {block_rams:g} RAMB36, {ultra_rams} URAM".format(**report)
+        yield Figure(f"`{name}`: LUTs, beside {others}", report["luts"], most=MOST_LUTS.get(name))
+        yield Figure(f"`{name}`: LUT levels", report["logic_levels"], most=8)
 
 
 def qps(_: Path) -> Figures:
@@ -92,7 +93,7 @@ def rate(name: str, out: Path) -> Figures:
 
 CASES: dict[str, Callable[[Path], Figures]] = {
     **{name: partial(rate, name) for name in RATES},
-    **{name: partial(area, name) for name in PRESETS},
+    "presets": presets,
     "qps": qps,
     "ecp5": ecp5,
 }

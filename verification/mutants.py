@@ -22,7 +22,7 @@ read_verilog mrc_nic.v
 hierarchy -top mrc_nic
 proc -norom -noopt
 opt -fine; wreduce; opt -fine -purge
-# RAMs and registers power up at random, so that a missing or faulty reset shows.
+# RAMs and the registers that are left power up at random, so that a faulty reset shows.
 setattr -unset init w:*
 """
 _BITWISE = {

@@ -163,10 +163,14 @@ def measure(checks: list[Check], count: int, seed: int, out: Path, resume: bool)
 
 
 def load(out: Path) -> Any:
-    try:
-        return json.loads((out / RESULTS).read_text())
-    except FileNotFoundError:
-        raise InputError(f"{out} holds no results of an earlier run") from None
+    path = out / RESULTS
+    results = json.loads(path.read_text()) if path.is_file() else None
+    # Releases have also written the list of mutants alone, which can be scored but not resumed.
+    if isinstance(results, list):
+        return {"design": None, "mutants": results}
+    if results is None:
+        raise InputError(f"{out} holds no results of an earlier run")
+    return results
 
 
 def report(results: list[dict[str, str]]) -> bool:

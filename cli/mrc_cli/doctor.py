@@ -46,8 +46,7 @@ def _yosys() -> str:
 
 
 def _router() -> str:
-    """Found and not started: YoWASP's builds take long over their first start."""
-    path = fpga_tools.find("nextpnr-ecp5")
+    path = fpga_tools.require("nextpnr-ecp5")
     fpga_tools.find("ecppack")
     return path
 
@@ -79,7 +78,8 @@ def examine() -> list[Finding]:
         try:
             status, detail = "ok", look()
         except (InputError, fpga_tools.ToolError, OSError) as error:
-            status = "too old" if isinstance(error, simulators.TooOld) else "missing"
+            too_old = isinstance(error, simulators.TooOld | fpga_tools.TooOld)
+            status = "too old" if too_old else "missing"
             detail = str(error).partition(";")[0]
         findings.append(Finding(tool, status, detail, needed_for, how_to_get))
     return findings

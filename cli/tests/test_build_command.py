@@ -77,7 +77,7 @@ def test_bad_options_get_one_message(tmp_path, arguments, reason):
 
 
 def test_a_missing_tool_is_named_before_any_work(tmp_path, monkeypatch):
-    monkeypatch.setattr(tools.shutil, "which", lambda name, path: None if "pack" in name else name)
+    monkeypatch.setattr(tools.shutil, "which", lambda name, path: None if "pack" in name else "x")
     result = mrc("--board", "ecpix5", "--out", tmp_path)
     assert result.exit_code == 2 and "ecppack is not installed" in result.stderr
     assert not list(tmp_path.iterdir())

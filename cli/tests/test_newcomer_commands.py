@@ -86,12 +86,14 @@ def test_a_sweep_of_an_example_as_json(mrc):
 
 
 def test_the_doctor_tells_found_from_too_old(mrc, tmp_path):
-    (tmp_path / "verilator").write_text("#!/bin/sh\necho Verilator 5.006 2023-01-22\n")
-    (tmp_path / "verilator").chmod(0o755)
+    old = {"verilator": "Verilator 5.006 2023-01-22", "nextpnr-ecp5": "nextpnr (Version 0.4-1+b1)"}
+    for name, version in old.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\necho '{version}'\n")
+        (tmp_path / name).chmod(0o755)
     path = os.pathsep.join([str(tmp_path), os.path.dirname(sys.executable), os.environ["PATH"]])
     rows = {row["tool"]: row for row in json.loads(mrc("doctor", "--json", PATH=path).stdout)}
-    statuses = [rows[tool]["status"] for tool in ("verilator", "icarus", "yosys")]
-    assert statuses == ["too old", "ok", "ok"]
+    statuses = [rows[tool]["status"] for tool in (*old, "icarus", "yosys")]
+    assert statuses == ["too old", "too old", "ok", "ok"]
     assert "get it: micromamba install" in mrc("doctor", PATH=path).stdout
 
 

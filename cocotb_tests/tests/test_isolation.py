@@ -164,7 +164,7 @@ def test_hostile_frames_do_not_slow_another_qp(net):
 
 
 @quick(on=("verilator",))
-def test_the_first_read_fault_keeps_the_blame_when_more_follow(net):
+def test_of_many_read_faults_one_is_blamed_and_no_sound_message(net):
     (a, _), sound = net.connect(), 3
     mute(net, 0)
     messages = [net.message(a, 8) for _ in range(sound + 8)]
@@ -181,7 +181,7 @@ def test_the_first_read_fault_keeps_the_blame_when_more_follow(net):
 
 
 @quick(on=("verilator",))
-def test_read_faults_on_both_planes_in_one_cycle(net):
+def test_read_faults_on_both_planes_at_once_each_fail_their_qp(net):
     messages = [net.message(net.connect()[0], 8) for _ in range(2)]
     host = net.hosts[0]
     stall(messages[0].end, 800, "data0_r", "data1_r")

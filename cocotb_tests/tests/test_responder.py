@@ -258,3 +258,5 @@ def test_more_bursts_than_a_lane_tracks_wait_for_their_responses(net):
     replies = len(net.frames)
     inject(net, b, forge_write(net.message(a, 8), 100, ack_req=True), settle_us=2)
     assert len(net.frames) == replies
+    net.run_for(3)
+    assert sacks(net)[-1].cack_psn == 100

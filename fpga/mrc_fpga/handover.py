@@ -24,7 +24,7 @@ _ROLES = {
 }
 _SINGLE_PORTS = {
     "clk": "The only clock. Timers assume that it runs at `clock_mhz`",
-    "rst": "Synchronous, active high",
+    "rst": "Synchronous, active high, for at least 4 cycles",
     "link_up": "A bit per plane, synchronous to `clk`",
     "irq": "A level, high until `irq_clear` is written",
 }

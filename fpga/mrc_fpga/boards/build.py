@@ -27,7 +27,7 @@ def _core_files(config: NicConfig) -> dict[str, str]:
 def build_ecpix5(out: Path, seed: int, announce: Announce) -> dict[str, Any]:
     """Sources and bitstream. Returns what `--json` prints."""
     for program in trellis.PROGRAMS:
-        tools.find(program)
+        tools.require(program)
     top, bitstream = ecpix5.TOP, out / f"{ecpix5.TOP}.bit"
     bitstream.unlink(missing_ok=True)  # or it could pass for that of the new sources
     announce("Exporting")

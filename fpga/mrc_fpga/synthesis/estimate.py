@@ -33,7 +33,7 @@ def estimate(
     """The report, and nextpnr's log for each of `seeds`, which only ECP5 takes."""
     family = FAMILIES[family_name]
     for program in ("yosys", nextpnr.PROGRAM)[: 2 if seeds else 1]:
-        tools.find(program)
+        tools.require(program)
     if seeds:
         route.check_buffers(config)
     announce("Exporting")
