@@ -91,7 +91,8 @@ def coverage(
     """Measure the test plan, the Verilog's lines and toggles, and the model's branches."""
     with one_message():
         make_folder(out)
-        met = cover.report(cover.measure(suite.suite(seeds), suite.wide_window(), out))
+        checks = [*suite.soaks(), *suite.suite(seeds)]
+        met = cover.report(cover.measure(checks, suite.wide_window(), out))
     print(f"What was missed is listed in {out}")
     raise typer.Exit(0 if met else FAILED)
 

@@ -48,11 +48,16 @@ def wide_window() -> list[Check]:
     return [Check("a wide window", lambda out, _: run_case(case, out))]
 
 
-def directed() -> Iterator[Check]:
+def soaks() -> list[Check]:
+    """Too long to be run for every group of mutants."""
+    return list(directed("soaks.py"))
+
+
+def directed(files: str = "test_*.py") -> Iterator[Check]:
     """Every `@scripted` test that runs on Verilator, here on the compiled loop, which is faster."""
     if str(DIRECTED) not in sys.path:
         sys.path.append(str(DIRECTED))
-    for path in sorted(DIRECTED.glob("test_*.py")):
+    for path in sorted(DIRECTED.glob(files)):
         for name, test in vars(importlib.import_module(path.stem)).items():
             if name.startswith("test_") and hasattr(test, "scenario"):
                 for arguments in _cases(test):
