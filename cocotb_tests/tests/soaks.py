@@ -161,3 +161,17 @@ def test_every_refused_request_is_counted(net):
             b.host.nic.control.fence()
             inject(net, b, forge_write(message, life << 16, **fields), settle_us=1)
         assert counters(b)[name] == 32, name
+
+
+@quick(on=("verilator",), nic={"evs": 2})
+def test_the_pool_of_pages_runs_dry_and_every_qp_finishes(net):
+    options = {"congestion": FixedWindow(256 * MTU), "timeout_ns": 250_000, "tail_probe_ns": 1e6}
+    ends = [net.connect(**options)[0] for _ in range(16)]
+    began = net.now_us
+    net.drop(lambda frame: frame.src == 1 and net.now_us < began + 200, times=None)
+    for end in ends:
+        net.write(end, 70 * MTU)
+    net.run_for(195)
+    # 32 pages of 32 packets, where the QPs would need three pages each.
+    assert 16 * 32 < sum(frame.kind == "data" for frame in net.frames) <= 32 * 32
+    assert all_succeed(net)
