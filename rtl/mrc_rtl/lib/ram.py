@@ -12,7 +12,7 @@ from mrc_rtl.lib.block import Block
 from mrc_rtl.lib.streams import Fifo
 
 
-def apart(read: Any, write: Any) -> Value:
+def apart(read: Any, write: Any) -> Any:
     """A read enable for a RAM whose reader has no use for a row while it is being written.
 
     Some block RAMs cannot give the old row then. Synthesis would build that from two registers
