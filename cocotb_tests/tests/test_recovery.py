@@ -281,3 +281,15 @@ def test_a_resend_queues_for_the_other_plane_although_its_own_is_idle(net, psn):
     net.run_for(2)
     inject(net, a, forge(a, Opcode.NACK, psn, Nack(Reason.NO_PKT_BUFFER, 0, psn)), settle_us=5)
     assert [frame.plane for frame in frames(net, "data") if frame.rtx] == [1 - lost_on]
+
+
+@quick()
+def test_bytes_in_flight_wrap_as_the_sacks_count_does(net):
+    a = silent_peer(net, congestion=FixedWindow(7 * MTU))
+    # Together they claim 512 bytes less than 2^32, which is to take 512 back.
+    for rcvd_bytes in (2**23 - 1, 2**24 - 2):
+        header = sack(0xFFFFFF, 0xFFFFFF, bitmap=0, rcvd_bytes=rcvd_bytes)
+        inject(net, a, forge(a, Opcode.SACK, 0xFFFFFF, header), settle_us=1)
+    net.write(a, MTU).checked = False
+    net.run_for(3)
+    assert len(frames(net, "data")) == 4

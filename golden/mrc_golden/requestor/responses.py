@@ -41,7 +41,7 @@ def _sack(qp: RequestorQp, sack: Sack, rtx: bool, plane: int, rtt: int | None, n
     acked = max(psn_diff(sack.rcvd_bytes, qp.rcvd_bytes), 0) << 8
     if acked:
         qp.rcvd_bytes = sack.rcvd_bytes
-        queue.inflight -= acked
+        queue.received(acked)
     # A probe is small and may be on a bad path, so its RTT says nothing about the data's.
     if rtt is not None and not sack.pr:
         qp.rtt_peak = max(rtt << 4, qp.rtt_peak - (qp.rtt_peak - (rtt << 4) >> 5))

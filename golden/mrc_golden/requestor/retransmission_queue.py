@@ -54,8 +54,20 @@ class RetransmissionQueue:
         """PSNs declared lost. One that arrives after all is dropped when its turn comes."""
         self.scan_psn = window.next_psn
         """No first transmission before this one is still to be judged."""
-        self.inflight = 0
+        self._inflight = 0
         self._written_off = 0
+
+    @property
+    def inflight(self) -> int:
+        """Bytes sent less those received. SACKs count modulo 2^32, so this is signed and wraps."""
+        return (self._inflight + (1 << 31) & (1 << 32) - 1) - (1 << 31)
+
+    def add(self, psn: int, record: Record) -> None:
+        self.records[psn] = record
+        self._inflight += record.size
+
+    def received(self, size: int) -> None:
+        self._inflight -= size
 
     def advance(self, cack_psn: int) -> None:
         window = self._window
@@ -86,7 +98,7 @@ class RetransmissionQueue:
         record = self.records[psn]
         record.loss = loss
         self.queued.add(psn)
-        self.inflight -= record.size
+        self._inflight -= record.size
         self._written_off += record.size
         return record.size
 
@@ -115,7 +127,7 @@ class RetransmissionQueue:
     def resent(self, psn: int) -> None:
         record = self.records[psn]
         record.resends = min(record.resends + 1, 31)
-        self.inflight += record.size
+        self._inflight += record.size
         self._written_off -= record.size
         self._dequeue(psn)
 
@@ -123,10 +135,10 @@ class RetransmissionQueue:
         self.queued.remove(psn)
         if not self.queued:
             # What is left was written off and then arrived, so it has left `inflight` twice.
-            self.inflight += self._written_off
+            self._inflight += self._written_off
             self._written_off = 0
 
     def clear(self) -> None:
         self.records.clear()
         self.queued.clear()
-        self.inflight = self._written_off = 0
+        self._inflight = self._written_off = 0

@@ -111,8 +111,7 @@ def _first_transmission(qp: RequestorQp, now: int, ev: int, expires: int, yielde
     window, message = qp.window, qp.work.unsent[0]
     psn, window.next_psn = window.next_psn, window.next_psn + 1 & PSN_MASK
     opcode, header, payload, size = message.packet(psn)
-    qp.queue.records[psn] = Record(message, size, ev, now & 0xFFFF, expires)
-    qp.queue.inflight += size
+    qp.queue.add(psn, Record(message, size, ev, now & 0xFFFF, expires))
     qp.newest = message
     qp.wimm += message.immediate and psn == message.first_psn
     last = psn == message.last_psn
