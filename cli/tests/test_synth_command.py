@@ -1,6 +1,7 @@
 """The quick check of area and depth. `benchmarks/fpga.py` has the large presets."""
 
 import json
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -8,7 +9,9 @@ from typer.testing import CliRunner
 from mrc_cli.main import app
 
 # The area is held near what has been reached, so that it is not lost.
-MOST_LUTS, MOST_LEVELS = 41_000, 8
+MOST_LUTS, MOST_LEVELS = 37_000, 8
+# As released, with its lists cut to one entry. It is never made again.
+RELEASED = json.loads((Path(__file__).parent / "data" / "synth_version_1.json").read_text())
 
 
 def test_tiny_keeps_its_area_and_depth(tmp_path):
@@ -23,6 +26,9 @@ def test_tiny_keeps_its_area_and_depth(tmp_path):
     assert "fmax_mhz" not in report
     assert "rx_lane x 2" in done.output
     assert report["paths"][0]["end"] in done.output
+    assert report["version"] == RELEASED["version"] and report.keys() >= RELEASED.keys()
+    for name in ("blocks", "paths"):
+        assert report[name][0].keys() >= RELEASED[name][0].keys()
 
 
 @pytest.mark.parametrize(
