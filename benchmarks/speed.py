@@ -102,8 +102,8 @@ def rtl(run: Run) -> Iterator[Figure]:
 
 
 def agreement(run: Run) -> Iterator[Figure]:
-    # The engines draw different losses. In a short run that outweighs their timing.
-    for name, seeds in (("line_rate", 1), ("srv6", 1), ("loss_0.1", 1), ("write_imm", 10)):
+    # The engines draw different losses, which move a short run by a tenth: hence 100 seeds.
+    for name, seeds in (("line_rate", 1), ("srv6", 1), ("loss_0.1", 1), ("write_imm", 100)):
         scenarios = [f"seed = {seed + 1}\n{example(name)}" for seed in range(seeds)]
         model, verilog = (
             sum(run(text, *command).result["flows"][0]["goodput_gbps"] for text in scenarios)
