@@ -119,7 +119,8 @@ def test_other_processes_cache_the_same_text_and_a_hit_needs_no_amaranth(tiny, t
         for seed in ("1", "2")
     ]
     answers = [racer.communicate()[0] for racer in racers]
-    (path,) = (tmp_path / "mrc-nic").rglob("*.v*")
+    lock, path = sorted(path for path in (tmp_path / "mrc-nic").rglob("*") if path.is_file())
+    assert lock == path.with_name("lock")
     assert all(answer.startswith(f"{path} ") for answer in answers)
     assert sorted(answer.split()[-1] for answer in answers) == ["False", "True"]  # one export
     assert path.read_bytes() == tiny.read_bytes()
