@@ -24,6 +24,8 @@ _VERILATOR_ARGS = (
     *("-Wno-fatal", "-Wno-lint", "-Wno-style"),
     *("--x-assign", "0", "--x-initial", "0"),
     "--no-timing",
+    # The compiler's time grows faster than a function's length, and each file costs it a second.
+    *("--output-split-cfuncs", "500", "--output-groups", "4"),
 )
 _MAKE_VARIABLES = "OPT_FAST=-O1 OPT_GLOBAL=-O1"
 
