@@ -11,8 +11,9 @@ RUN := PATH="$(CURDIR)/$(ENV)/bin:$$PATH"
 demo: $(READY)
 	$(RUN) mrc cosim --out out/demo
 
+# In the files' own order. By default those with few tests go last, and they are the slowest.
 test: $(READY)
-	$(RUN) pytest -n auto --maxprocesses 4 --dist loadfile $(PYTEST_ARGS)
+	$(RUN) pytest -n logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
 
 test-browser: $(READY)
 	$(RUN) pytest sim/browser_tests
