@@ -6,6 +6,8 @@ import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 
+from mrc_driver.scalars import plain_fields
+
 MTUS = (256, 512, 1024, 2048, 4096)
 MAX_MTU = MTUS[-1]
 MAX_MESSAGE = 1 << 31
@@ -78,6 +80,7 @@ class NicConfig:
     """Requestor engines, each with its share of QPs and pools. 0: as many as the rate needs."""
 
     def __post_init__(self) -> None:
+        plain_fields(self)
         for name, (low, high) in _POWERS_OF_TWO.items():
             value = getattr(self, name)
             if type(value) is not int or not low <= value <= high or value & (value - 1):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 from typing import Generic, TypeVar
@@ -12,6 +12,7 @@ from typing import Generic, TypeVar
 from mrc_driver import registers
 from mrc_driver.commands import Op
 from mrc_driver.device import Control, DriverError
+from mrc_driver.pool import MemoryPool
 from mrc_driver.rings import CQE, CQE_BYTES, INDEX_MODULUS, MAX_RING, Status
 
 T = TypeVar("T")
@@ -39,12 +40,48 @@ def ring_log_size(what: str, entries: int) -> int:
     return (operator.index(entries) - 1).bit_length()
 
 
+class Backlog(Generic[T]):
+    """A queue of completions or events, from which one QP's can be dropped without a search."""
+
+    def __init__(self) -> None:
+        self._items: OrderedDict[int, T] = OrderedDict()
+        self._keys_of: dict[int | None, deque[int]] = {}
+        self._added = 0
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __reversed__(self) -> Iterator[T]:
+        return reversed(self._items.values())
+
+    def extend(self, items: Iterable[T]) -> None:
+        for item in items:
+            self._added += 1
+            self._items[self._added] = item
+            if (qp := getattr(item, "qp", None)) not in self._keys_of:
+                self._keys_of[qp] = deque()
+            self._keys_of[qp].append(self._added)
+
+    def take(self, limit: int | None = None) -> list[T]:
+        """The oldest, or all."""
+        count = len(self._items) if limit is None else min(limit, len(self._items))
+        items = [self._items.popitem(last=False)[1] for _ in range(count)]
+        for item in items:
+            self._keys_of[getattr(item, "qp", None)].popleft()
+        return items
+
+    def forget(self, qp: int) -> None:
+        for key in self._keys_of.pop(qp, ()):
+            del self._items[key]
+
+
 class Ring(Generic[T]):
     """A ring that the NIC fills. `decode` turns each entry into what `poll` returns."""
 
     def __init__(
         self,
         control: Control,
+        pool: MemoryPool,
         number: int,
         log_size: int,
         decode: Callable[[dict[str, int]], Iterable[T]],
@@ -54,11 +91,12 @@ class Ring(Generic[T]):
         # Indices start two laps before their wrap, so that every use of a ring tests it.
         self._consumed = self._reported = INDEX_MODULUS - (2 << log_size)
         self._unreported_at_most = self._slack(1 << log_size)
-        self.ready: deque[T] = deque()
+        self.ready: Backlog[T] = Backlog()
+        self.closed = False
         self.number = number
         self.size = 1 << log_size
         self.ring_bytes = self.size * CQE_BYTES
-        self.address = control.device.alloc(self.ring_bytes)
+        self.address = pool.take(self.ring_bytes)
         control.command(
             Op.SET_CQ, number, base=self.address, log_size=log_size, index=self._consumed
         )
@@ -66,11 +104,17 @@ class Ring(Generic[T]):
     def poll(self, limit: int | None = None) -> list[T]:
         """What has arrived, oldest first. Never waits."""
         self.collect(limit)
-        count = len(self.ready) if limit is None else min(limit, len(self.ready))
-        return [self.ready.popleft() for _ in range(count)]
+        return self.ready.take(limit) if self.ready else []
 
     def collect(self, limit: int | None = None) -> None:
-        """Move entries from the ring to `ready`."""
+        """Move entries from the ring to `ready`, and give their room back."""
+        self.read_ahead(limit)
+        if self._consumed - self._reported > self._unreported_at_most:
+            self._report()
+
+    def read_ahead(self, limit: int | None = None) -> None:
+        """Move entries to `ready`. For the NIC they are still in the ring."""
+        self._check_open()
         while limit is None or len(self.ready) < limit:
             lap, slot = divmod(self._consumed, self.size)
             address = self.address + slot * CQE_BYTES
@@ -80,12 +124,19 @@ class Ring(Generic[T]):
             entry = self._control.device.read(address, CQE_BYTES)
             self._consumed += 1
             self.ready.extend(self._decode(CQE.unpack(int.from_bytes(entry, "little"))))
-        if self._consumed - self._reported > self._unreported_at_most:
-            self._report()
 
     def arm(self) -> None:
         """Raise `irq` once, as soon as the ring is not empty."""
-        self._report(arm=True)
+        self._check_open()
+        if self.ready:
+            # What was read ahead has not been polled, so it must still count.
+            self._control.ring(registers.CQ_DOORBELL, self.number, self._reported, arm=True)
+        else:
+            self._report(arm=True)
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise DriverError(f"completion queue {self.number} is destroyed")
 
     def report_always(self) -> None:
         """Give room back at every poll, for entries that cannot wait for it."""
@@ -104,6 +155,21 @@ class Ring(Generic[T]):
 
 class CompletionQueue(Ring[Completion]):
     """Made by `Nic.create_cq`. While it is full, send completions wait in the NIC."""
+
+    send_entries = receive_entries = 0
+    """The most that its QPs' send queues, and their receive queues, can put into it."""
+    awaits_writes = False
+    """A QP was reset while the NIC may have been writing a completion."""
+
+    def check_room(self, sends: int, receives: int) -> None:
+        """A receive completion cannot wait for room, so its ring must never be able to fill."""
+        receives += self.receive_entries
+        needed = self.send_entries + sends + receives
+        if receives and needed > self.size:
+            raise DriverError(
+                f"a completion queue that takes receives must hold all that its QPs can post:"
+                f" {needed} entries, and this one has {self.size}"
+            )
 
     @staticmethod
     def _slack(size: int) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
@@ -10,6 +11,8 @@ from mrc_driver import registers
 from mrc_driver.commands import ARGUMENTS, Op
 from mrc_driver.config import NicConfig
 from mrc_driver.registers import Register
+
+PAGE_BYTES = 4096
 
 
 class DriverError(Exception):
@@ -20,6 +23,7 @@ class Device(Protocol):
     """A NIC's registers, and the memory that it can reach.
 
     Register writes may be posted but stay in order, and a read waits for earlier writes.
+    It may also have `free(address)`, which takes back what one `alloc` gave.
     """
 
     def read32(self, offset: int) -> int: ...
@@ -59,7 +63,7 @@ class Control:
             self.device.write32(register.offset + 4 * word, value >> 32 * word & 0xFFFFFFFF)
 
     def get(self, register: Register) -> int:
-        return self.device.read32(register.offset)
+        return int(self.device.read32(register.offset))
 
     def ring(self, doorbell: Register, queue: int, index: int, arm: bool = False) -> None:
         word = registers.DOORBELL.pack(queue=queue, index=index & 0xFFFF, arm=arm)
@@ -91,7 +95,7 @@ class Numbers:
         self._what = what
         self._count = len(indices)
         self._fresh = iter(indices)
-        self._returned: list[int] = []
+        self._returned: deque[int] = deque()
 
     def take(self) -> int:
         index = next(self._fresh, None)
@@ -99,7 +103,7 @@ class Numbers:
             return index
         if not self._returned:
             raise DriverError(f"all {self._count} {self._what} of this NIC are in use")
-        return self._returned.pop(0)
+        return self._returned.popleft()
 
     @contextmanager
     def taking(self) -> Iterator[int]:

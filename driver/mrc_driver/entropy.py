@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from mrc_driver.device import DriverError
+from mrc_driver.scalars import plain_arguments, plain_fields
 
 _EPHEMERAL = range(0xC000, 0x10000)
 
@@ -30,6 +31,9 @@ class Ev:
     value: int
     port: int
 
+    def __post_init__(self) -> None:
+        plain_fields(self)
+
 
 @dataclass(frozen=True)
 class EvField:
@@ -44,6 +48,7 @@ class EvField:
     """The width that the field is extended to; its own by default."""
 
     def __post_init__(self) -> None:
+        plain_fields(self)
         if not 1 <= self.width <= min(32, self.slot_width):
             raise DriverError(f"a field is 1 to 32 bits and fits its slot; {self.width} is not")
         for name in ("init", "mask"):
@@ -99,6 +104,7 @@ def _check_count(ports: Sequence[int], count: int) -> None:
         raise DriverError(f"{count} EVs for {len(ports)} ports: give each one, and 16,384 at most")
 
 
+@plain_arguments
 def auto_evs(ports: Sequence[int], count: int, seed: int = 0) -> list[Ev]:
     """AUTO: `count` distinct source ports for ECMP, equally many on each port."""
     _check_count(ports, count)
@@ -106,6 +112,7 @@ def auto_evs(ports: Sequence[int], count: int, seed: int = 0) -> list[Ev]:
     return [Ev(value, port) for value, port in zip(values, itertools.cycle(ports))]
 
 
+@plain_arguments
 def generated_evs(
     mode: EvMode, fields: Sequence[EvField], ports: Sequence[int], count: int, seed: int = 0
 ) -> list[Ev]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from mrc_driver.scalars import plain_arguments
+
 
 class Sge(NamedTuple):
     """One entry of a gather list."""
@@ -24,11 +26,13 @@ class MemoryRegion:
     pd: int
     users: int = field(default=0, repr=False)
     """Work requests that may still read it."""
+    was_source: bool = field(default=False, repr=False)
 
     @property
     def l_key(self) -> int:
         return self.r_key & 0xFFFFFF
 
+    @plain_arguments
     def sge(self, offset: int = 0, length: int | None = None) -> Sge:
         """A part of the region; by default all of it from `offset` on."""
         length = self.length - offset if length is None else length

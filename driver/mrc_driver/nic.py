@@ -5,23 +5,30 @@ from __future__ import annotations
 import secrets
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from ipaddress import IPv4Address, IPv6Address
 
 from mrc_driver import registers
 from mrc_driver.commands import Op
 from mrc_driver.config import FIRST_QP, MAX_MTU
-from mrc_driver.congestion import CongestionProfile
 from mrc_driver.controller import Controller, Event
 from mrc_driver.cq import Completion, CompletionQueue, Ring, ring_log_size
 from mrc_driver.device import Control, Device, DriverError, Numbers
 from mrc_driver.entropy import Ev, EvMode, auto_evs
 from mrc_driver.memory import MemoryRegion
+from mrc_driver.pool import MemoryPool
 from mrc_driver.profile import EvProfile
-from mrc_driver.qp import QueuePair, State, stash_share
+from mrc_driver.psn import PsnSpace
+from mrc_driver.qp import QueuePair
 from mrc_driver.qp_options import QpOptions
 from mrc_driver.rings import EVENT_CQ, MAX_RING
+from mrc_driver.scalars import plain, plain_arguments
+from mrc_driver.tables import CongestionTable, Stash, stash_share
+from mrc_driver.timer import RegisterTimer, Timer
 
 _EVENT_LOG_SIZE = 10
+# Memory that the NIC may be using is held for this many host latencies, and at least 100 us.
+_HOLD_LATENCIES = 100
 
 
 class Nic:
@@ -29,9 +36,11 @@ class Nic:
 
     `host_latency_ns` sizes the lanes' backlog. `settings` overrides registers by name. A `seed`
     makes keys and EVs repeat from run to run, as a simulation needs; without one they are random.
-    `port_mask_shift` is the bit that port 1 takes in port status updates.
+    `port_mask_shift` is the bit that port 1 takes in port status updates, and `port_report_ns` the
+    time between their repeats. A simulator gives its own `timer`, to save reads of a register.
     """
 
+    @plain_arguments
     def __init__(
         self,
         device: Device,
@@ -43,7 +52,11 @@ class Nic:
         settings: Mapping[str, int] | None = None,
         seed: int | None = None,
         port_mask_shift: int = 0,
+        port_report_ns: float = 1e6,
+        timer: Timer | None = None,
     ) -> None:
+        if not 1000 <= port_report_ns <= 1e11:
+            raise DriverError(f"port_report_ns must be from 1 us to 100 s, not {port_report_ns}")
         self.device = device
         self.control = Control(device)
         self.config = config = self.control.config
@@ -69,7 +82,7 @@ class Nic:
         for name, value in (settings or {}).items():
             if name not in self._settings:
                 raise DriverError(f"no setting is called {name!r}")
-            self._settings[name] = value
+            self._settings[name] = plain(value)
         for register in registers.SETTINGS:
             if self._settings[register.name] != register.reset:
                 self.control.set(register, self._settings[register.name])
@@ -80,16 +93,21 @@ class Nic:
         self._mrs = Numbers("memory regions", range(config.mrs))
         self._cqs = Numbers("completion queues", range(EVENT_CQ + 1, config.cqs))
         self._profiles = Numbers("EV profiles", range(config.profiles))
-        self._ccs: dict[tuple[tuple[str, int], ...], int] = {}
+        self.timer = timer or RegisterTimer(self.control)
+        hold_ns = round(_HOLD_LATENCIES * max(host_latency_ns, 1000))
+        self.pool = MemoryPool(device, self.timer, hold_ns)
+        self.psns = PsnSpace(self._seed << 48 | mac, self.timer)
+        self.congestion_table = CongestionTable(self.control)
         self._generations: Counter[int] = Counter()
         self._keys_made = 0
-        self._stash_used = 0
+        self._stash = Stash(config.stash)
         self._own_cqs: set[CompletionQueue] = set()
         self._live_profiles: set[EvProfile] = set()
+        self.profile_users: Counter[int] = Counter()
         self._auto: EvProfile | None = None
-        self.controller = Controller(self, port_mask_shift)
+        self.controller = Controller(self, port_mask_shift, round(port_report_ns))
         self.events: Ring[Event] = Ring(
-            self.control, EVENT_CQ, _EVENT_LOG_SIZE, self.controller.decode
+            self.control, self.pool, EVENT_CQ, _EVENT_LOG_SIZE, self.controller.decode
         )
 
     def ip(self, version: int) -> IPv4Address | IPv6Address:
@@ -105,12 +123,20 @@ class Nic:
 
     def poll_events(self) -> list[Event]:
         """Take the NIC's events. Port status is passed on and acted on only during this call."""
-        return self.events.poll()
+        self.tend()
+        return self.events.ready.take() if self.events.ready else []
+
+    def tend(self) -> None:
+        """Act on events and do what is due. The events stay for `poll_events`."""
+        self.events.collect()
+        self.controller.tend()
+        self.pool.tend()
 
     def clear_irq(self) -> None:
         """Lower `irq`. Do this first; then poll the rings, and arm them again."""
         self.control.set(registers.IRQ_CLEAR, 0)
 
+    @plain_arguments
     def register_memory(
         self,
         bus_address: int,
@@ -163,13 +189,29 @@ class Nic:
         del self.regions[region.l_key]
         self._mrs.give_back(region.r_key % self.config.mrs)
 
+    @plain_arguments
     def create_cq(self, size: int = 1024) -> CompletionQueue:
         log_size = ring_log_size("a completion queue", size)
         with self._cqs.taking() as number:
-            cq = CompletionQueue(self.control, number, log_size, self._completions)
+            decode = partial(self._completions, number)
+            cq = CompletionQueue(self.control, self.pool, number, log_size, decode)
         self._own_cqs.add(cq)
         return cq
 
+    def destroy_cq(self, cq: CompletionQueue) -> None:
+        self._check_cq(cq)
+        if cq.send_entries or cq.receive_entries:
+            raise DriverError("this completion queue is in use; destroy its QPs first")
+        self._own_cqs.remove(cq)
+        cq.closed = True
+        self.pool.give_back(cq.address, in_use=cq.awaits_writes)
+        self._cqs.give_back(cq.number)
+
+    def _check_cq(self, cq: CompletionQueue) -> None:
+        if cq not in self._own_cqs:
+            raise DriverError("this completion queue is destroyed, or belongs to another NIC")
+
+    @plain_arguments
     def create_ev_profile(
         self,
         evs: Sequence[Ev],
@@ -195,7 +237,7 @@ class Nic:
 
     def destroy_ev_profile(self, profile: EvProfile) -> None:
         self.check_profile(profile)
-        if profile is self._auto or any(qp.profile is profile for qp in self.qps.values()):
+        if profile is self._auto or self.profile_users[profile.number]:
             raise DriverError("this profile is in use; reset or close its QPs first")
         self._live_profiles.remove(profile)
         profile.destroyed = True
@@ -209,19 +251,7 @@ class Nic:
             self._auto = self.create_ev_profile(evs)
         return self._auto
 
-    def cc_profile(self, profile: CongestionProfile) -> int:
-        """The table entry that holds these parameters. Equal profiles share one."""
-        fields = profile.fields()
-        key = tuple(fields.items())
-        if key not in self._ccs:
-            held = {qp.cc for qp in self.qps.values()}
-            number = next((n for n in range(self.config.profiles) if n not in held), None)
-            if number is None:
-                raise DriverError(f"all {len(self._ccs)} congestion-control profiles are in use")
-            self.control.command(Op.SET_CC, number, **fields)
-            self._ccs = {old: n for old, n in self._ccs.items() if n != number} | {key: number}
-        return self._ccs[key]
-
+    @plain_arguments
     def create_qp(
         self,
         cq: CompletionQueue,
@@ -233,65 +263,55 @@ class Nic:
         pd: int = 0,
     ) -> QueuePair:
         options, recv_cq = options or QpOptions(), recv_cq or cq
-        if not {cq, recv_cq} <= self._own_cqs:
-            raise DriverError("this completion queue belongs to another NIC")
+        self._check_cq(cq)
+        self._check_cq(recv_cq)
         options.check(self.config)
         _check_pd(pd)
         log_size = ring_log_size("send_depth", send_depth)
         if not 0 <= recv_depth <= MAX_RING or bool(recv_depth) != bool(options.max_wimm):
             raise DriverError(f"recv_depth (up to {MAX_RING}) and max_wimm must be set together")
-        self._check_room([(cq, 1 << log_size, False), (recv_cq, recv_depth, True)])
-        if recv_depth:
-            recv_cq.report_always()
+        sends, receives = 1 << log_size, _receive_entries(recv_depth)
+        cq.check_room(sends, receives if recv_cq is cq else 0)
+        recv_cq.check_room(0, receives)
         share = stash_share(options.max_wimm)
-        base = self._find_stash(share)
+        base = self._stash.find(share)
         with self._contexts.taking() as context:
             qp = QueuePair(self, context, (cq, recv_cq), log_size, recv_depth, pd, options, base)
-        self._stash_used |= (1 << share) - 1 << base
+        if recv_depth:
+            recv_cq.report_always()
+        cq.send_entries += sends
+        recv_cq.receive_entries += receives
+        self._stash.take(base, share)
         self.qps[qp.number] = qp
         return qp
 
     def destroy_qp(self, qp: QueuePair) -> None:
         if self.qps.get(qp.number) is not qp:
             raise DriverError(f"QP {qp.number} is closed, or belongs to another NIC")
-        qp.reset()
-        qp.state = State.CLOSED
+        qp.release()
         del self.qps[qp.number]
-        self._stash_used &= ~((1 << stash_share(qp.options.max_wimm)) - 1 << qp.stash_base)
+        qp.send_cq.send_entries -= qp.send_depth
+        qp.recv_cq.receive_entries -= _receive_entries(qp.recv_depth)
+        self._stash.give_back(qp.stash_base, qp.stash_share)
         self._contexts.give_back(qp.number - FIRST_QP)
 
-    def next_generation(self, context: int) -> int:
-        self._generations[context] += 1
+    def generation(self, context: int, *, advance: bool = False) -> int:
+        self._generations[context] += advance
         return self._generations[context] % 128
 
     def owner(self, cqe: dict[str, int]) -> QueuePair | None:
         """The QP that an entry is about, unless it has been reset since."""
         qp = self.qps.get(cqe["qp"])
-        return qp if qp and qp.generation == cqe["generation"] else None
+        return qp if qp and qp.peer and qp.generation == cqe["generation"] else None
 
-    def _completions(self, cqe: dict[str, int]) -> Iterable[Completion]:
+    def _completions(self, cq: int, cqe: dict[str, int]) -> Iterable[Completion]:
         qp = self.owner(cqe)
-        return qp.complete(cqe) if qp else ()
+        return qp.complete(cqe) if qp and cq in (qp.send_cq.number, qp.recv_cq.number) else ()
 
-    def _check_room(self, new: list[tuple[CompletionQueue, int, bool]]) -> None:
-        """A receive completion cannot wait for room, so its ring must never be able to fill."""
-        queues = new + [(qp.send_cq, qp.send_depth, False) for qp in self.qps.values()]
-        queues += [(qp.recv_cq, qp.recv_depth, True) for qp in self.qps.values()]
-        for cq, _, _ in new:
-            users = [(depth, receives) for on, depth, receives in queues if on is cq and depth]
-            # One more for each receive queue: the entry that reports its flush.
-            needed = sum(depth + receives for depth, receives in users)
-            if needed > cq.size and any(receives for _, receives in users):
-                raise DriverError(
-                    f"a completion queue that takes receives must hold all that its QPs can post:"
-                    f" {needed} entries, and this one has {cq.size}"
-                )
 
-    def _find_stash(self, share: int) -> int:
-        for base in range(0, self.config.stash, share or 1):
-            if not self._stash_used >> base & (1 << share) - 1:
-                return base
-        raise DriverError(f"all {self.config.stash} stash entries are in use; lower max_wimm")
+def _receive_entries(recv_depth: int) -> int:
+    """One more than the receives: the entry that reports their flush."""
+    return recv_depth + 1 if recv_depth else 0
 
 
 def _check_pd(pd: int) -> None:

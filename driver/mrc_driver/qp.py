@@ -6,18 +6,21 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from enum import Enum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mrc_driver import registers
 from mrc_driver.commands import Op
-from mrc_driver.config import FIRST_QP, MAX_MESSAGE, MAX_SGES, MAX_WIMM, MPR_UNIT, MTUS
+from mrc_driver.config import FIRST_QP, MAX_WIMM, MPR_UNIT, MTUS
 from mrc_driver.congestion import Nscc, ticks
-from mrc_driver.cq import Completion, CompletionOp, CompletionQueue
+from mrc_driver.cq import Completion, CompletionOp, CompletionQueue, Ring
 from mrc_driver.device import DriverError
 from mrc_driver.memory import MemoryRegion, Sge
 from mrc_driver.profile import EvProfile, EvState
-from mrc_driver.qp_options import QpAddress, QpOptions
-from mrc_driver.rings import INDEX_MODULUS, WQE, WQE_BYTES, CqeKind, Status, WqeOp
+from mrc_driver.psn import Life
+from mrc_driver.qp_options import AUTO_PSN, AutoPsn, QpAddress, QpOptions
+from mrc_driver.rings import INDEX_MODULUS, WQE_BYTES, CqeKind, Status
+from mrc_driver.tables import stash_share
+from mrc_driver.wqe import pack_write
 
 if TYPE_CHECKING:
     from mrc_driver.nic import Nic
@@ -34,6 +37,7 @@ class _Posted(NamedTuple):
     index: int  # type: ignore[assignment]
     wr_id: int
     length: int
+    packets: int
     regions: list[MemoryRegion]
 
 
@@ -53,11 +57,13 @@ class QueuePair:
     ) -> None:
         self._nic, self._control, self._context = nic, nic.control, context
         self._log_size = log_size
-        self._ring = nic.device.alloc(WQE_BYTES << log_size)
+        self._ring = nic.pool.take(WQE_BYTES << log_size)
         self.number = context + FIRST_QP
         self.send_cq, self.recv_cq = cqs
         self.send_depth, self.recv_depth = 1 << log_size, recv_depth
-        self.pd, self.options, self.stash_base = pd, options, stash_base
+        self.pd, self._options = pd, options
+        self.stash_base, self.stash_share = stash_base, stash_share(options.max_wimm)
+        self._ring_in_use = False
         self._sends: deque[_Posted] = deque()
         self._receives: deque[int] = deque()
         self._begin_life()
@@ -68,10 +74,33 @@ class QueuePair:
         self.profile: EvProfile | None = None
         self.cc: int | None = None
         self.bad_evs: set[int] = set()
-        self.generation = self._nic.next_generation(self._context)
+        self.generation = self._nic.generation(self._context)
+        self._life: Life | None = None
+        self._mtu = self._connected_ns = 0
         self._posted = INDEX_MODULUS - self.send_depth  # one lap before the wrap, to test it
         self._receives_posted = 0
         self._receives_flushed = False
+
+    @property
+    def options(self) -> QpOptions:
+        """With the first PSN that is in force."""
+        if self.state is State.INIT:
+            self._settled_life()
+        return self._options
+
+    @options.setter
+    def options(self, options: QpOptions) -> None:
+        self._options = options
+
+    def _settled_life(self) -> Life:
+        """The first PSN is chosen as late as can be, since other QPs' PSNs move meanwhile."""
+        if not self._life:
+            psns, first = self._nic.psns, self._options.first_psn
+            if isinstance(first, AutoPsn):
+                first = psns.choose(self._context)
+                self._options = replace(self._options, first_psn=AutoPsn(first))
+            self._life = Life(psns, self._context, int(first), self.fail)
+        return self._life
 
     def address(self, ip: int = 6) -> QpAddress:
         """What to give the peer's `connect`, for IP version 4 or 6."""
@@ -80,7 +109,7 @@ class QueuePair:
             self._nic.mac,
             self._nic.ip(ip),
             self.number,
-            o.first_psn,
+            int(o.first_psn),
             o.first_msn,
             o.mtu,
             o.mpr or self._control.config.mpr,
@@ -100,16 +129,7 @@ class QueuePair:
             raise DriverError(f"QP {self.number} is in {self.state.value}; connect needs INIT")
         o, config = self.options, self._control.config
         self._nic.ip(peer.ip.version)
-        QpOptions(
-            peer.mtu, peer.first_psn, peer.first_msn, sack_threshold=peer.sack_threshold
-        ).check(config)
-        if (
-            peer.mpr < MPR_UNIT
-            or peer.max_wimm < 0
-            or not 0 <= peer.qp < 1 << 24
-            or not 0 <= peer.mac < 1 << 48
-        ):
-            raise DriverError(f"mpr, max_wimm, QP number or MAC is out of range in {peer}")
+        peer.check(config)
         if profile:
             self._nic.check_profile(profile)
         mtu, rtt = min(o.mtu, peer.mtu), o.base_rtt_ns
@@ -121,8 +141,14 @@ class QueuePair:
             sack_bytes=o.sack_threshold + mtu,
         )
         profile = profile or self._nic.auto_profile()
-        self.cc, self.profile = self._nic.cc_profile(congestion), profile
-        self.peer = peer
+        self.cc = self._nic.congestion_table.take(congestion)
+        # Generations wrap, so entries of earlier lives are dropped while none can pass for ours.
+        for ring in self._rings:
+            ring.read_ahead()
+        self.peer, self.profile = peer, profile
+        self._nic.profile_users[profile.number] += 1
+        self._mtu, self._connected_ns = int(mtu), self._nic.timer.now_ns()
+        self._settled_life().connect(int(o.first_psn), peer)
         self.update_path()
         self._set_responder()
         self._set_requestor()
@@ -136,8 +162,13 @@ class QueuePair:
         self.state = State.RTS
         if self._receives_posted:
             self._ring_receives()
+        self._nic.controller.connected(self, peer.ip)
         # The peer may be told to send as soon as this returns.
         self._control.fence()
+
+    @property
+    def _rings(self) -> tuple[Ring[Any], ...]:
+        return self.send_cq, self.recv_cq, self._nic.events
 
     def update_path(self) -> None:
         assert self.peer and self.profile
@@ -195,7 +226,7 @@ class QueuePair:
             sack_threshold=o.sack_threshold,
             max_wimm=o.max_wimm,
             stash_base=self.stash_base,
-            stash_mask=max(0, stash_share(o.max_wimm) - 1),
+            stash_mask=max(0, self.stash_share - 1),
             cq=self.recv_cq.number,
         )
 
@@ -240,37 +271,22 @@ class QueuePair:
         With `more` the doorbell is left to a later request, so that one serves a whole batch.
         """
         sges = [source] if isinstance(source, Sge) else list(source)
-        length = sum(sge.length for sge in sges)
         if not self.peer:
             raise DriverError(f"QP {self.number} is in {self.state.value}; connect it first")
         if not self.send_room:
             raise DriverError(f"the send queue of QP {self.number} is full; poll its completions")
-        if len(sges) > MAX_SGES:
-            raise DriverError(f"a gather list has at most {MAX_SGES} entries, not {len(sges)}")
-        if length > MAX_MESSAGE:
-            raise DriverError(f"a message has at most {MAX_MESSAGE} bytes, not {length}")
         if immediate is not None and not self.peer.max_wimm:
             raise DriverError("the peer takes no Write with Immediate: its max_wimm is 0")
-        gather: dict[str, int] = {}
-        for n, sge in enumerate(sges):
-            gather |= {f"address{n}": sge.address, f"length{n}": sge.length, f"l_key{n}": sge.l_key}
-        try:
-            entry = WQE.pack(
-                op=WqeOp.WRITE if immediate is None else WqeOp.WRITE_IMM,
-                remote_address=remote_address,
-                r_key=r_key,
-                immediate=immediate or 0,
-                signalled=signalled,
-                **gather,
-            )
-        except ValueError as error:
-            raise DriverError(str(error)) from None
+        entry, length = pack_write(sges, remote_address, r_key, immediate, signalled)
         address = self._ring + self._posted % self.send_depth * WQE_BYTES
-        self._nic.device.write(address, entry.to_bytes(WQE_BYTES, "little"))
+        self._nic.device.write(address, entry)
         regions = [mr for sge in sges if (mr := self._nic.regions.get(sge.l_key))]
         for region in regions:
             region.users += 1
-        self._sends.append(_Posted(self._posted % INDEX_MODULUS, wr_id, length, regions))
+            region.was_source = True
+        packets = -(-length // self._mtu) or 1
+        self._settled_life().post(packets)
+        self._sends.append(_Posted(self._posted % INDEX_MODULUS, wr_id, length, packets, regions))
         self._posted += 1
         if not more or not self.send_room:
             self._control.ring(registers.SQ_DOORBELL, self._context, self._posted)
@@ -302,9 +318,12 @@ class QueuePair:
             wr_id, op = self._receives.popleft(), CompletionOp.RECEIVE
             yield Completion(wr_id, Status.SUCCESS, self.number, op, cqe["length"], cqe["value"])
         else:
-            while (posted := self._retire()).index != cqe["index"]:
-                pass
-            if cqe["status"] != Status.SUCCESS:
+            packets = (posted := self._retire()).packets
+            while posted.index != cqe["index"]:
+                packets += (posted := self._retire()).packets
+            if cqe["status"] == Status.SUCCESS:
+                self._settled_life().retire(packets)
+            else:
                 self.state = State.ERROR
             yield Completion(posted.wr_id, Status(cqe["status"]), self.number, length=posted.length)
 
@@ -341,30 +360,52 @@ class QueuePair:
             self.recv_cq.ready.extend(self._flush_receives())
 
     def reset(self, first_psn: int | None = None) -> None:
-        """Go through RESET to INIT. Unfinished work is forgotten, without completions.
+        """Go through RESET to INIT. Unfinished work and unpolled completions are forgotten.
 
-        Packets of the old connection may still be in the network: choose a distant `first_psn`.
+        Unless one is given, the driver chooses a new first PSN, so exchange addresses again.
         """
         if self.state is State.CLOSED:
             raise DriverError(f"QP {self.number} is closed")
-        if first_psn is not None:
-            options = replace(self.options, first_psn=first_psn)
-            options.check(self._control.config)
-            self.options = options
+        if first_psn is None:
+            # A PSN that the caller gave is good until something has been sent from it.
+            first_psn = AUTO_PSN if self._life and self._life.sent else self._options.first_psn
+        elif first_psn is not AUTO_PSN and isinstance(first_psn, AutoPsn):
+            first_psn = int(first_psn)
+        options = replace(self._options, first_psn=first_psn)
+        options.check(self._control.config)
         self._control.command(Op.RESET_QP, self._context)
         self._control.fence()
-        while self._sends:
-            self._retire()
-        self._receives.clear()
-        peer = self.peer
+        self._end_life()
+        self._options = options
         self._begin_life()
         # Entries of the last life would take room that the next one's receives count on.
         if self.recv_depth:
             self.recv_cq.collect()
-        if peer:
-            self._nic.controller.disconnected(peer.ip)
 
+    def release(self) -> None:
+        """The QP's part of `Nic.destroy_qp`."""
+        self.reset()
+        self.state = State.CLOSED
+        self._nic.pool.give_back(self._ring, in_use=self._ring_in_use)
 
-def stash_share(max_wimm: int) -> int:
-    """Stash entries that a QP needs: a power of two, so that the RQMSN can index them."""
-    return 1 << (max_wimm - 1).bit_length() if max_wimm else 0
+    def _end_life(self) -> None:
+        nic = self._nic
+        if self.peer:
+            assert self.profile and self.cc is not None
+            nic.congestion_table.give_back(self.cc)
+            nic.profile_users[self.profile.number] -= 1
+            nic.controller.disconnected(self, self.peer.ip)
+            self._ring_in_use |= bool(self._sends)
+            # A life that wrote no entry keeps its generation. So resets in which no time passes
+            # cannot wrap it onto an entry that is still on its way to memory.
+            if self.state is State.ERROR or nic.timer.now_ns() != self._connected_ns:
+                nic.generation(self._context, advance=True)
+                self.send_cq.awaits_writes |= bool(self._sends)
+                self.recv_cq.awaits_writes |= bool(self.recv_depth)
+        if self._life:
+            self._life.end()
+        while self._sends:
+            self._retire()
+        self._receives.clear()
+        for ring in self._rings:
+            ring.ready.forget(self.number)

@@ -6,8 +6,20 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address
 
 from mrc_driver.config import MAX_WIMM, MPR_UNIT, MTUS, NicConfig
-from mrc_driver.congestion import CongestionProfile
+from mrc_driver.congestion import CongestionProfile, FixedWindow, Nscc
 from mrc_driver.device import DriverError
+from mrc_driver.scalars import plain_fields
+
+
+class AutoPsn(int):
+    """A first PSN that is the driver's to choose.
+
+    It is a number, so that `QueuePair.options` can show the choice. A QP that is made from those
+    options gets a choice of its own.
+    """
+
+
+AUTO_PSN = AutoPsn()
 
 
 @dataclass(frozen=True)
@@ -15,7 +27,8 @@ class QpOptions:
     """How one end of a connection behaves. The first group is negotiated with the peer."""
 
     mtu: int = 4096
-    first_psn: int = 0
+    first_psn: int = AUTO_PSN
+    """By default the driver chooses one that no packet of an old connection fits."""
     first_msn: int = 1
     mpr: int | None = None
     """Our window as a responder, in packets; the NIC's largest by default."""
@@ -34,13 +47,19 @@ class QpOptions:
     tail_probe_ns: float | None = None
     probe_interval_ns: float | None = None
     retry_linear: int = 7
-    retry_exponential: int = 3
+    retry_exponential: int = 16
+    """Enough for an outage of a second, at any timeout from 8 us up."""
     congestion: CongestionProfile | None = None
     """NSCC at the NIC's full rate by default."""
     trimming: bool = False
     penalty: bool = True
     check_length: bool = False
     ev_events: bool = False
+
+    def __post_init__(self) -> None:
+        plain_fields(self)
+        if isinstance(self.congestion, Nscc | FixedWindow):
+            plain_fields(self.congestion)
 
     @property
     def timeout(self) -> int:
@@ -62,8 +81,9 @@ class QpOptions:
             ("retry_exponential", 25),
             ("timeout", 24),
         ):
-            if not 0 <= getattr(self, name) <= most:
-                raise DriverError(f"{name} must be from 0 to {most}, not {getattr(self, name)}")
+            value = getattr(self, name)
+            if not 0 <= value <= most or value != int(value):
+                raise DriverError(f"{name} must be from 0 to {most}, not {value}")
 
 
 @dataclass(frozen=True)
@@ -82,3 +102,18 @@ class QpAddress:
     dynamic_mpr: bool
     trim_nack: bool
     service_time: bool
+
+    def __post_init__(self) -> None:
+        plain_fields(self)
+
+    def check(self, config: NicConfig) -> None:
+        QpOptions(
+            self.mtu, self.first_psn, self.first_msn, sack_threshold=self.sack_threshold
+        ).check(config)
+        if (
+            self.mpr < MPR_UNIT
+            or self.max_wimm < 0
+            or not 0 <= self.qp < 1 << 24
+            or not 0 <= self.mac < 1 << 48
+        ):
+            raise DriverError(f"mpr, max_wimm, QP number or MAC is out of range in {self}")

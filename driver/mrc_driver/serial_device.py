@@ -7,12 +7,12 @@ from enum import IntEnum
 from os import PathLike, fspath
 from typing import Any, Self
 
-from mrc_driver.device import DriverError
+from mrc_driver.device import PAGE_BYTES, DriverError
 from mrc_driver.registers import ADDRESS_BITS
+from mrc_driver.scalars import plain_arguments
 
 BAUD = 1_000_000
 HEADER_BYTES = 6
-_PAGE = 4096
 
 
 class Request(IntEnum):
@@ -38,12 +38,13 @@ class SerialDevice:
     After an error on the line, every call fails until the device is opened again.
     """
 
+    @plain_arguments
     def __init__(self, port: Any, *, baud: int = BAUD, timeout_s: float = 2.0) -> None:
         named = isinstance(port, str | PathLike)
         self._port = _open(fspath(port), baud, timeout_s) if named else port
         self._name = getattr(self._port, "name", "the serial port")
         self._failure = ""
-        self._allocated = 0
+        self._allocations: dict[int, int] = {}  # where each ends, by its address
         try:
             try:
                 self._port.send_break()
@@ -66,37 +67,56 @@ class SerialDevice:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @plain_arguments
     def read32(self, offset: int) -> int:
         word = self._exchange(Request.READ_REGISTER, _register(offset), 4, reply=4)
         return int.from_bytes(word, "little")
 
+    @plain_arguments
     def write32(self, offset: int, value: int) -> None:
         if not 0 <= value < 1 << 32:
             raise DriverError(f"a register takes 32 bits, not {value:#x}")
         self._exchange(Request.WRITE_REGISTER, _register(offset), 4, value.to_bytes(4, "little"))
 
+    @plain_arguments
     def alloc(self, size: int) -> int:
-        address, free = self._allocated, self.memory_bytes - self._allocated
-        if not 0 <= size <= free:
+        length = max(-(-size // PAGE_BYTES), 1) * PAGE_BYTES
+        taken = sorted(self._allocations.items())
+        starts, ends = (
+            [0, *(end for _, end in taken)],
+            [*(at for at, _ in taken), self.memory_bytes],
+        )
+        gaps = [(end - start, start) for start, end in zip(starts, ends, strict=True)]
+        fitting = [gap for gap in gaps if gap[0] >= length]
+        if size < 0 or not fitting:
             raise DriverError(
-                f"cannot allocate {size} bytes: {free} of the board's {self.memory_bytes} are free"
+                f"cannot allocate {size} bytes: {sum(room for room, _ in gaps)} of the board's"
+                f" {self.memory_bytes} are free, and {max(gaps)[0]} in one piece"
             )
-        end = address + max(-(-size // _PAGE), 1) * _PAGE
-        self._check_range(address, end - address)
-        for page in range(address, end, _PAGE):
-            self._exchange(Request.CLEAR, page, _PAGE // 8)
-        self._allocated = end
+        address = min(fitting)[1]
+        end = address + length
+        for page in range(address, end, PAGE_BYTES):
+            self._exchange(Request.CLEAR, page, PAGE_BYTES // 8)
+        self._allocations[address] = end
         return address
 
+    def free(self, address: int) -> None:
+        if self._allocations.pop(address, None) is None:
+            raise DriverError(f"{address:#x} is not the address of an allocation")
+
+    @plain_arguments
     def read(self, address: int, length: int) -> bytes:
         self._check_range(address, length)
-        counts = ((start, min(_PAGE, length - start)) for start in range(0, length, _PAGE))
+        counts = (
+            (start, min(PAGE_BYTES, length - start)) for start in range(0, length, PAGE_BYTES)
+        )
         return b"".join(self._exchange(Request.READ, address + at, n, reply=n) for at, n in counts)
 
+    @plain_arguments
     def write(self, address: int, data: bytes) -> None:
         self._check_range(address, len(data))
-        for start in range(0, len(data), _PAGE):
-            part = bytes(data[start : start + _PAGE])
+        for start in range(0, len(data), PAGE_BYTES):
+            part = bytes(data[start : start + PAGE_BYTES])
             self._exchange(Request.WRITE, address + start, len(part), part)
 
     def _check_range(self, address: int, length: int) -> None:

@@ -222,16 +222,6 @@ def test_closed_objects_give_their_room_back(ends):
     assert len(addresses) == 1
 
 
-def test_memory_that_is_used_again_was_allocated_large_enough(ends, monkeypatch):
-    a, _ = ends
-    device, sizes = a.device.nic.device, []
-    alloc = device.alloc
-    monkeypatch.setattr(device, "alloc", lambda size: sizes.append(size) or alloc(size))
-    for size in (5000, 8000):
-        a.pd.reg_mr(bytes(size)).close()
-    assert sizes == [8192]
-
-
 def test_leaving_a_block_does_not_hide_the_error_that_ended_it(pair):
     a, b = pair
     with pytest.raises(KeyError), a.mr:

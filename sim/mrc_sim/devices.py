@@ -5,21 +5,26 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from mrc_driver import Device, QpOptions, SerialDevice
+from mrc_driver.scalars import plain
 from mrc_driver.verbs import Context
 from mrc_sim import derived
 from mrc_sim.engine import Engine
 from mrc_sim.errors import InputError
-from mrc_sim.host import open_card, open_nic
+from mrc_sim.host import KernelTimer, open_card, open_nic
 from mrc_sim.network import Network
 from mrc_sim.scenario import Scenario, parse_scenario
 
 VARIABLE = "MRC_DEVICES"
 # A generous guess for two ECPIX-5 boards on one cable; no board has been measured.
 _BOARD_RTT_NS = 150_000
+# A report takes milliseconds of the serial line.
+_BOARD_REPORT_NS = 1e9
+_LEAST_WAIT_US = 100_000
 
 
 @contextmanager
@@ -36,7 +41,8 @@ def open_devices(
     between them; or `Device`s. `tables` are a scenario's `seed`, `nic`, `fabric` and `fault`, on
     preset `tiny` by default. Of those, boards take only `nic.mtu` and `nic.ip`.
     """
-    scenario = _scenario(count, tables)
+    count = plain(count)
+    scenario = _scenario(count, _plain_table(tables))
     chosen = (os.environ.get(VARIABLE, "").strip() or "golden") if on is None else on
     with ExitStack() as stack:
         if isinstance(chosen, str) and chosen.lower() in ("golden", "rtl"):
@@ -45,10 +51,16 @@ def open_devices(
                 from mrc_sim.verilated.engine import open_engine  # slow to import
 
                 engine = stack.enter_context(closing(open_engine(scenario, Path(out), check=True)))
-            contexts = stack.enter_context(_simulated(engine, count))
+            contexts = stack.enter_context(_simulated(engine, count, chosen.lower() == "rtl"))
         else:
             contexts = _boards(chosen, count, scenario, stack)
         yield [stack.enter_context(context) for context in contexts]
+
+
+def _plain_table(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _plain_table(inner) for name, inner in value.items()}
+    return [_plain_table(inner) for inner in value] if isinstance(value, list) else plain(value)
 
 
 def _scenario(count: int, tables: dict[str, Any]) -> Scenario:
@@ -69,17 +81,24 @@ def _scenario(count: int, tables: dict[str, Any]) -> Scenario:
 
 
 @contextmanager
-def _simulated(engine: Engine, count: int) -> Iterator[list[Context]]:
+def _simulated(engine: Engine, count: int, rtl: bool) -> Iterator[list[Context]]:
     network, scenario = Network(engine), engine.scenario
     parts = network.plug_in(range(count))
-    nics = [open_card(card, memory, host, scenario) for host, memory, card in parts]
+    nics = [
+        open_card(card, memory, host, scenario, KernelTimer(engine.kernel))
+        for host, memory, card in parts
+    ]
     network.start()
-    # So that a QP which hears nothing reports its own error before a wait gives up.
-    timeout_us = max(100_000, derived.retries_ns(network.options) / 1000)
+    # A script is a program for a real NIC, so it gets the driver's defaults, not a scenario's.
+    unset = {"first_psn", "retry_exponential"} - scenario.nic.model_fields_set
+    options = replace(network.options, **{name: getattr(QpOptions(), name) for name in unset})
+    # The RTL would take hours over the seconds of the driver's retries.
+    retries_us = derived.retries_ns(network.options) / 1000 if rtl else _retries_us(options)
+    timeout_us = max(_LEAST_WAIT_US, retries_us)
     yield [
         Context(
             nic,
-            options=network.options,
+            options=options,
             ip_version=scenario.nic.ip,
             clock=network,
             timeout_us=timeout_us,
@@ -88,6 +107,14 @@ def _simulated(engine: Engine, count: int) -> Iterator[list[Context]]:
     ]
     network.drain()
     engine.finish(drained=True)
+
+
+def _retries_us(options: QpOptions) -> float:
+    """Long enough that a QP which hears nothing reports its own error before a wait gives up."""
+    doublings = range(1, min(options.retry_exponential, 24) + 1)
+    timeouts = [options.timeout] * (1 + options.retry_linear)
+    timeouts += [min(options.timeout + n, 24) for n in doublings]
+    return 2 * 1.024 * sum(1 << timeout for timeout in timeouts)
 
 
 def _boards(
@@ -102,5 +129,6 @@ def _boards(
         )
     devices += [stack.enter_context(SerialDevice(port)) for port in ports[:count]]
     options, ip = QpOptions(mtu=scenario.nic.mtu, base_rtt_ns=_BOARD_RTT_NS), scenario.nic.ip
-    nics = [open_nic(device, host) for host, device in enumerate(devices)]
-    return [Context(nic, options=options, ip_version=ip) for nic in nics]
+    nics = [open_nic(d, host, port_report_ns=_BOARD_REPORT_NS) for host, d in enumerate(devices)]
+    timeout_us = _retries_us(options)
+    return [Context(nic, options=options, ip_version=ip, timeout_us=timeout_us) for nic in nics]

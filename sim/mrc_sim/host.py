@@ -13,7 +13,7 @@ from mrc_driver.rings import MAX_RING
 from mrc_sim.engine import Card
 from mrc_sim.errors import Violation
 from mrc_sim.fabric.addressing import host_ip, host_mac
-from mrc_sim.kernel import Kernel
+from mrc_sim.kernel import NEVER, NS, Kernel
 from mrc_sim.memory import HostMemory
 from mrc_sim.scenario import Scenario
 
@@ -25,7 +25,37 @@ class CardDevice:
 
     def __init__(self, card: Card, memory: HostMemory) -> None:
         self.read32, self.write32 = card.read32, card.write32
-        self.alloc, self.read, self.write = memory.alloc, memory.read, memory.write
+        self.alloc, self.free, self._memory = memory.alloc, memory.free, memory
+
+    def read(self, address: int, length: int) -> bytes:
+        return self._memory.read(int(address), int(length))
+
+    def write(self, address: int, data: bytes) -> None:
+        self._memory.write(int(address), data)
+
+
+class KernelTimer:
+    """The driver's `Timer`. It calls `wake` only at times that the driver has asked for.
+
+    Reading the RTL's `time` register would run the simulation from within one of its own events.
+    """
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel, self._due_ps = kernel, NEVER
+        self.wake: Callable[[], object] = lambda: None
+
+    def now_ns(self) -> int:
+        return self._kernel.now // NS
+
+    def wake_at(self, time_ns: int) -> None:
+        if (due_ps := max(time_ns * NS, self._kernel.now)) < self._due_ps:
+            self._due_ps = due_ps
+            self._kernel.at(due_ps, self._ring)
+
+    def _ring(self) -> None:
+        if self._due_ps == self._kernel.now:
+            self._due_ps = NEVER
+            self.wake()
 
 
 def open_nic(device: Device, index: int, **arguments: Any) -> Nic:
@@ -39,9 +69,14 @@ def open_nic(device: Device, index: int, **arguments: Any) -> Nic:
     )
 
 
-def open_card(card: Card, memory: HostMemory, index: int, scenario: Scenario) -> Nic:
+def open_card(
+    card: Card, memory: HostMemory, index: int, scenario: Scenario, timer: KernelTimer
+) -> Nic:
     latency_ns, seed = scenario.nic.host_latency_ns, scenario.seed + index
-    return open_nic(CardDevice(card, memory), index, host_latency_ns=latency_ns, seed=seed)
+    device = CardDevice(card, memory)
+    nic = open_nic(device, index, host_latency_ns=latency_ns, seed=seed, timer=timer)
+    timer.wake = nic.tend
+    return nic
 
 
 class Host:
@@ -54,8 +89,10 @@ class Host:
         self.memory = memory
         self.card = card
         self._kernel = kernel
-        self.nic = open_card(card, memory, index, scenario)
+        timer = KernelTimer(kernel)
+        self.nic = open_card(card, memory, index, scenario, timer)
         self.events: list[Event] = []
+        timer.wake = lambda: self.events.extend(self.nic.poll_events())
         self.listeners: dict[int, Callable[[Completion], object]] = {}
         """Who takes each QP's completions, by QP number."""
         self.follow(self.nic.events, self.events.append)
@@ -83,7 +120,7 @@ class Host:
             nonlocal due
             due = False
             try:
-                entries = ring.poll()
+                entries = [] if ring.closed else ring.poll()
             except (IndexError, ValueError):
                 raise Violation(
                     f"host {self.index}: ring {ring.number} has an entry that fits no request"

@@ -7,6 +7,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from contextlib import suppress
 
+from mrc_driver import DriverError
+
 PAGE_BYTES = 4096
 # Just below a multiple of 4 GiB, so that upper address bits and the carry into them matter.
 FIRST_ADDRESS = 0x0012_34AB_FFF0_0000
@@ -73,14 +75,27 @@ class HostMemory:
         self._bases: list[int] = []
         self._allocations: list[_Allocation] = []
         self._next = FIRST_ADDRESS
+        self._freed: dict[int, list[int]] = {}  # places in the lists, by size
 
     def alloc(self, size: int) -> int:
         """The address of `size` new bytes, 4 KiB aligned."""
-        base, size = self._next, max(1, -(-size // PAGE_BYTES)) * PAGE_BYTES
+        base, size = self._next, max(1, -(-int(size) // PAGE_BYTES)) * PAGE_BYTES
+        if freed := self._freed.get(size):
+            index = freed.pop()
+            self._allocations[index] = _Allocation(self._bases[index], size)
+            return self._bases[index]
         self._bases.append(base)
         self._allocations.append(_Allocation(base, size))
         self._next += size + PAGE_BYTES
         return base
+
+    def free(self, address: int) -> None:
+        """Unmap one allocation. The next of its size gets its address."""
+        index = bisect_left(self._bases, address := int(address))
+        if self._bases[index : index + 1] != [address] or not self._allocations[index].size:
+            raise DriverError(f"{address:#x} is not the address of an allocation")
+        self._freed.setdefault(self._allocations[index].size, []).append(index)
+        self._allocations[index] = _Allocation(address, 0)
 
     def read(self, address: int, length: int) -> bytes:
         if not length:

@@ -12,6 +12,8 @@ _OVERHEAD = 128  # headers, FCS, preamble and gap of a frame, roughly
 _CYCLES_PER_SACK = 160
 _BACKLOG_CYCLES = 2000  # that replies can wait in the engines' queues
 _PIPELINE_CYCLES = 100  # through both NICs, there and back
+# Far fewer than the driver's, so that a run with a dead link ends soon.
+_RETRY_LINEAR, _RETRY_EXPONENTIAL = 7, 3
 
 
 def _base_rtt_ns(scenario: Scenario) -> float:
@@ -55,7 +57,6 @@ def qp_options(scenario: Scenario, queue_ns: float) -> QpOptions:
             initial_cwnd=nic.cwnd,
             sack_bytes=packets_per_sack * mtu,
         )
-    defaults = QpOptions()
     return QpOptions(
         mtu=mtu,
         first_psn=nic.first_psn,
@@ -64,9 +65,9 @@ def qp_options(scenario: Scenario, queue_ns: float) -> QpOptions:
         base_rtt_ns=loaded,
         timeout_ns=1000 * nic.timeout_us if nic.timeout_us else longest + 1.5 * queue_ns,
         probe_interval_ns=1.25 * loaded + queue_ns,
-        retry_linear=defaults.retry_linear if nic.retry_linear is None else nic.retry_linear,
+        retry_linear=_RETRY_LINEAR if nic.retry_linear is None else nic.retry_linear,
         retry_exponential=(
-            defaults.retry_exponential if nic.retry_exponential is None else nic.retry_exponential
+            _RETRY_EXPONENTIAL if nic.retry_exponential is None else nic.retry_exponential
         ),
         congestion=congestion,
         trimming=fabric.trimming,

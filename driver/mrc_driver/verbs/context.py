@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import time
-from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from mrc_driver.config import NicConfig
 from mrc_driver.controller import Event, ProbeAnswered
-from mrc_driver.cq import CompletionQueue
+from mrc_driver.cq import Backlog
 from mrc_driver.device import Numbers
 from mrc_driver.nic import Nic
 from mrc_driver.profile import EvProfile
 from mrc_driver.qp_options import QpAddress, QpOptions
+from mrc_driver.scalars import plain, plain_arguments
 from mrc_driver.verbs.cq import Cq
 from mrc_driver.verbs.pd import Pd
 from mrc_driver.verbs.qp import Qp
 from mrc_driver.verbs.resource import Resource
 
-_PAGE = 4096
 _EVENTS_KEPT = 1 << 16
 _PROBES_AT_ONCE = 16  # a lane queues no more control packets than this
 
@@ -56,6 +55,7 @@ class Context(Resource):
     `options` are the defaults of its QPs, and `timeout_us` that of `Cq.wait`.
     """
 
+    @plain_arguments
     def __init__(
         self,
         nic: Nic,
@@ -69,10 +69,7 @@ class Context(Resource):
         self.nic, self.options, self.ip_version = nic, options or QpOptions(), ip_version
         self.clock, self.timeout_us = clock or WallClock(), timeout_us
         self.pd_numbers = Numbers("protection domains", range(1, 1 << 16))
-        # The driver gives back no memory, so that of closed CQs and MRs is used again.
-        self.spare_rings: list[CompletionQueue] = []
-        self._spare_memory: defaultdict[int, list[int]] = defaultdict(list)
-        self._events: deque[Event] = deque(maxlen=_EVENTS_KEPT)
+        self.events: Backlog[Event] = Backlog()
         self._probes: dict[int, int | None] = {}
 
     def query_device(self) -> NicConfig:
@@ -85,17 +82,13 @@ class Context(Resource):
     def create_cq(self, cqe: int = 256) -> Cq:
         """With room for at least `cqe` completions."""
         self.check_open()
-        fitting = [ring for ring in self.spare_rings if 0 < cqe <= ring.size]
-        if not fitting:
-            return Cq(self, self.nic.create_cq(cqe))
-        self.spare_rings.remove(ring := min(fitting, key=lambda ring: ring.size))
-        return Cq(self, ring)
+        return Cq(self, self.nic.create_cq(cqe))
 
     def get_async_events(self) -> list[Event]:
         """QP failures, and changes of ports and of EVs, since the last call. Never waits."""
         self.check_open()
         self._collect()
-        return [self._events.popleft() for _ in range(len(self._events))]
+        return self.events.take()
 
     def probe_ev(
         self,
@@ -134,16 +127,7 @@ class Context(Resource):
             self._collect()
             return done()
 
-        return self.clock.advance(look, timeout_us)
-
-    def take_memory(self, size: int) -> int:
-        """Whole pages, since the next region to have them may be longer."""
-        pages = -(-size // _PAGE)
-        spare = self._spare_memory[pages]
-        return spare.pop() if spare else self.nic.device.alloc(pages * _PAGE)
-
-    def give_memory(self, address: int, size: int) -> None:
-        self._spare_memory[-(-size // _PAGE)].append(address)
+        return self.clock.advance(look, plain(timeout_us))
 
     def close(self) -> None:
         # QPs first, since their unfinished work holds regions; then the newest first.
@@ -156,7 +140,8 @@ class Context(Resource):
             if isinstance(event, ProbeAnswered) and event.id in self._probes:
                 self._probes[event.id] = event.rtt_ns
             else:
-                self._events.append(event)
+                self.events.extend([event])
+                self.events.take(max(0, len(self.events) - _EVENTS_KEPT))
 
     def _release(self) -> None:
         """The `Device` stays open: it is its maker's to close."""

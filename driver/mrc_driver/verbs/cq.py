@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from mrc_driver.cq import Completion, CompletionQueue
 from mrc_driver.device import DriverError
 from mrc_driver.rings import Status
+from mrc_driver.scalars import plain_arguments
 from mrc_driver.verbs.resource import Resource
 
 if TYPE_CHECKING:
@@ -54,20 +56,23 @@ class Cq(Resource):
         self.context.wait_for(lambda: self._has(1), 0.1)
         return self.ring.poll(num_entries)
 
+    @plain_arguments
     def wait(self, count: int = 1, timeout_us: float | None = None) -> list[Completion]:
         """The next `count` completions. A failed one ends the wait with `CompletionError`."""
         self.check_open()
         if count < 0:
             raise DriverError(f"count must be at least 0, not {count}")
         timeout_us = self.context.timeout_us if timeout_us is None else timeout_us
-        ready, good = self.ring.ready, 0
+        ready, seen = self.ring.ready, 0
 
         def enough_or_failed() -> bool:
-            nonlocal good
-            enough = self._has(count)
-            while good < len(ready) and ready[good].status is Status.SUCCESS:
-                good += 1
-            return enough or good < len(ready)
+            nonlocal seen
+            if self._has(count):
+                return True
+            new, seen = len(ready) - seen, len(ready)
+            return new > 0 and any(
+                c.status is not Status.SUCCESS for c in islice(reversed(ready), new)
+            )
 
         if not self.context.wait_for(enough_or_failed, timeout_us):
             raise WaitTimeout(
@@ -93,5 +98,4 @@ class Cq(Resource):
         return len(self.ring.ready) >= count
 
     def _release(self) -> None:
-        self.ring.poll()
-        self.context.spare_rings.append(self.ring)
+        self.context.nic.destroy_cq(self.ring)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from mrc_driver.device import DriverError
 from mrc_driver.memory import Sge
+from mrc_driver.scalars import plain
 from mrc_driver.verbs.resource import Resource
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ class Mr(Resource):
         self._context, self.buffer = pd.context, buffer
         self._bytes = data = bytes_of(buffer)
         try:
-            access = Access(access)
+            access = Access(plain(access))
         except ValueError:
             raise DriverError(f"access must be made of the flags of Access, not {access}") from None
         if not data.size:
@@ -68,14 +69,14 @@ class Mr(Resource):
         if access and not data.flags.writeable:
             raise DriverError("the buffer is read-only; register a copy, or give no write access")
         nic, self._remote_write = self._context.nic, Access.REMOTE_WRITE in access
-        address = self._context.take_memory(data.size)
+        address = nic.pool.take(data.size)
         try:
             nic.device.write(address, data.tobytes())
             self._region = nic.register_memory(
                 address, data.size, remote_write=self._remote_write, pd=pd.number
             )
         except DriverError:
-            self._context.give_memory(address, data.size)
+            nic.pool.give_back(address, in_use=False)
             raise
         self.addr, self.length = address, data.size
         self.lkey, self.rkey = self._region.l_key, self._region.r_key
@@ -115,5 +116,6 @@ class Mr(Resource):
 
     def _release(self) -> None:
         self._context.nic.deregister_memory(self._region)
-        self._context.give_memory(self.addr, self.length)
-        self._pd.mrs.remove(self)
+        # A resend that is already in a lane reads its source even after the work has ended.
+        self._context.nic.pool.give_back(self.addr, in_use=self._region.was_source)
+        del self._pd.mrs[self]

@@ -23,7 +23,7 @@ class Pd(Resource):
 
     def __init__(self, context: Context) -> None:
         self.context, self.number = context, context.pd_numbers.take()
-        self.mrs: list[Mr] = []
+        self.mrs: dict[Mr, None] = {}
         super().__init__(f"PD {self.number}", context)
 
     def reg_mr(self, buffer: Any, access: Access = Access.LOCAL_READ) -> Mr:
@@ -32,8 +32,9 @@ class Pd(Resource):
         The NIC works on a copy: the buffer shows what a peer wrote only after `Mr.sync`.
         """
         self.check_open()
-        self.mrs.append(Mr(self, buffer, access))
-        return self.mrs[-1]
+        mr = Mr(self, buffer, access)
+        self.mrs[mr] = None
+        return mr
 
     def create_qp(
         self,

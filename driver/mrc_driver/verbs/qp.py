@@ -8,16 +8,14 @@ from typing import TYPE_CHECKING, Any
 from mrc_driver.device import DriverError
 from mrc_driver.profile import EvProfile, EvState
 from mrc_driver.qp import QueuePair, State
-from mrc_driver.qp_options import QpAddress, QpOptions
+from mrc_driver.qp_options import AUTO_PSN, QpAddress, QpOptions
+from mrc_driver.scalars import plain_arguments
 from mrc_driver.verbs.memory import RemoteBuffer, bytes_of
 from mrc_driver.verbs.resource import Resource
 
 if TYPE_CHECKING:
     from mrc_driver.verbs.cq import Cq
     from mrc_driver.verbs.pd import Pd
-
-# Packets of the last connection may still be on their way, and must fall outside any window.
-_PSN_STEP = 0x31_0000
 
 
 class QpState(Enum):
@@ -81,6 +79,7 @@ class Qp(Resource):
         self._qp.connect(peer, self._profile)
         self._state = QpState.RTR
 
+    @plain_arguments
     def to_rts(
         self,
         *,
@@ -108,9 +107,10 @@ class Qp(Resource):
         self._state = QpState.ERR
 
     def to_reset(self) -> None:
-        """Unfinished work is forgotten. The first PSN moves on, so exchange addresses again."""
+        """Forgets work, completions and events. The first PSN moves: exchange addresses again."""
         self.check_open()
-        self._qp.reset((self.options.first_psn + _PSN_STEP) % (1 << 24))
+        self._qp.reset(AUTO_PSN)
+        self.context.events.forget(self.qp_num)
         self._state = QpState.RESET
 
     def post_send(
@@ -182,6 +182,7 @@ class Qp(Resource):
 
     def _release(self) -> None:
         self.context.nic.destroy_qp(self._qp)
+        self.context.events.forget(self.qp_num)
 
 
 def connect(a: Qp, b: Qp) -> None:

@@ -1,0 +1,74 @@
+"""Who has which entries of the tables that a NIC's QPs share."""
+
+from __future__ import annotations
+
+from collections import Counter, OrderedDict
+
+from mrc_driver.commands import Op
+from mrc_driver.congestion import CongestionProfile
+from mrc_driver.device import Control, DriverError
+
+_Key = tuple[tuple[str, int], ...]
+
+
+def stash_share(max_wimm: int) -> int:
+    """Stash entries that a QP needs: a power of two, so that the RQMSN can index them."""
+    return 1 << (max_wimm - 1).bit_length() if max_wimm else 0
+
+
+class Stash:
+    """A share starts at a multiple of its size."""
+
+    def __init__(self, entries: int) -> None:
+        self._entries = entries
+        self._all = self._free = (1 << entries) - 1
+
+    def find(self, share: int) -> int:
+        """The lowest base at which the share is free."""
+        if not share:
+            return 0
+        runs = self._free
+        for n in range(share.bit_length() - 1):
+            runs &= runs >> (1 << n)
+        runs &= self._all // ((1 << share) - 1)  # a bit at each multiple of the share
+        if not runs:
+            raise DriverError(f"all {self._entries} stash entries are in use; lower max_wimm")
+        return (runs & -runs).bit_length() - 1
+
+    def take(self, base: int, share: int) -> None:
+        self._free &= ~((1 << share) - 1 << base)
+
+    def give_back(self, base: int, share: int) -> None:
+        self._free |= (1 << share) - 1 << base
+
+
+class CongestionTable:
+    """Equal profiles share an entry. One that no QP holds stays loaded until it is needed."""
+
+    def __init__(self, control: Control) -> None:
+        self._control = control
+        self._numbers: dict[_Key, int] = {}
+        self._keys: dict[int, _Key] = {}
+        self._holders: Counter[int] = Counter()
+        self._unheld = OrderedDict.fromkeys(range(control.config.profiles))
+
+    def take(self, profile: CongestionProfile) -> int:
+        fields = profile.fields()
+        key = tuple(fields.items())
+        if key not in self._numbers:
+            if not self._unheld:
+                raise DriverError(f"all {len(self._keys)} congestion-control profiles are in use")
+            number = next(iter(self._unheld))
+            self._control.command(Op.SET_CC, number, **fields)
+            if number in self._keys:
+                del self._numbers[self._keys[number]]
+            self._numbers[key], self._keys[number] = number, key
+        number = self._numbers[key]
+        self._holders[number] += 1
+        self._unheld.pop(number, None)
+        return number
+
+    def give_back(self, number: int) -> None:
+        self._holders[number] -= 1
+        if not self._holders[number]:
+            self._unheld[number] = None
