@@ -83,7 +83,8 @@ class Controller:
         self._nic, self._control = nic, nic.control
         self._all = (1 << nic.config.planes) - 1
         self._shift = port_mask_shift
-        self._link = self._control.get(registers.LINK)
+        # A stand-in that only records writes may read as anything. That is no news for a peer.
+        self._link = min(self._control.get(registers.LINK), self._all)
         self._enabled = self._all & nic.setting("port_enable")
         self._probe_id = self._status_id = 0
         self._report_ns = report_ns
