@@ -80,3 +80,13 @@ def test_a_missing_port_or_library_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "serial", None)
     with pytest.raises(DriverError, match="pip install pyserial"):
         SerialDevice(tmp_path / "no port")
+
+
+def test_freed_memory_joins_its_neighbours_and_is_cleared_again(board):
+    with board((3 * 4096).to_bytes(4, "little"), *[b""] * 5) as device:
+        first, second, _ = (device.alloc(1) for _ in range(3))
+        device.free(second), device.free(first)
+        with pytest.raises(DriverError, match="not the address of an allocation"):
+            device.free(second)
+        assert device.alloc(8192) == first
+    assert [request[0] for request in board.requests[1:]] == [6] * 5
