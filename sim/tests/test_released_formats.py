@@ -1,11 +1,15 @@
 """Files that version 0.1.0 read and wrote. They are never made again: users have their like."""
 
 import json
+import lzma
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
 
+import pytest
+
+from mrc_sim.lockstep import check_file
 from mrc_sim.runner import simulate
 from mrc_sim.scenario import load_scenario
 
@@ -39,3 +43,20 @@ def test_diff_accepts_the_trace():
     command = [sys.executable, "-m", "mrc_cli", "diff", RELEASED / "host0.trace.jsonl"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "OK: 522 events checked, 0 mismatches\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "events"),
+    [
+        ("loss", 597),
+        ("faults", 664),
+        ("blackout", 664),
+        ("immediates", 748),
+        ("trimming_receiver", 2211),
+        ("trimming_sender", 547),
+    ],
+)
+def test_traces_of_revision_1_pass(name, events, tmp_path):
+    trace = tmp_path / "trace.jsonl"
+    trace.write_bytes(lzma.decompress((RELEASED / f"{name}.trace.jsonl.xz").read_bytes()))
+    assert check_file(trace) == events
