@@ -81,13 +81,14 @@ EV_ROW = Layout(
     active=(6, "EVs in use at a QP's start; those after them are backups"),
     max_bad_row=(6, "No more of this row become ASSUMED_BAD while its plane is heard from"),
     max_bad=(9, "No more of the profile become ASSUMED_BAD: the floor on active EVs"),
+    reuse=(1, "An EV whose packet came through unmarked is taken again next"),
 )
 CC = Layout(
     "cc",
     algorithm=(8, "0 fixed window, 1 NSCC"),
     cwnd=(24, "Bytes: the fixed window, or NSCC's first"),
     max_wnd=(24, "Bytes: NSCC's largest cwnd, until a lower base RTT is seen"),
-    mtu=(16, "Bytes: the least cwnd"),
+    mtu=(16, "Bytes in a packet"),
     base_rtt=(16, "Ticks"),
     target_qdelay=(16, "Ticks"),
     wnd_per_tick=(16, "max_wnd per tick of base RTT"),
@@ -103,6 +104,8 @@ CC = Layout(
     adjust_bytes=24,
     adjust_period=(16, "Ticks"),
     avg_shift=(3, "A delay sample weighs 2^-avg_shift"),
+    least_cwnd=(12, "Bytes: the least cwnd, if that is to be below `mtu`"),
+    measure_base=(1, "The first unmarked RTT replaces `base_rtt`, and the delays follow it"),
 )
 PATH = Layout(
     "path",
@@ -115,6 +118,8 @@ PATH = Layout(
     log_mtu=(3, "MTU = 256 << this"),
     pd=(16, "Protection domain"),
     generation=(7, "Copied into completions, to tell them from those of the QP's earlier lives"),
+    has_peer_sid=1,
+    peer_sid=(128, "SRv6: ORed into the last container of each EV, to name the peer"),
 )
 RESPONDER = Layout(
     "responder",
@@ -148,6 +153,8 @@ REQUESTOR = Layout(
     tail_probe=(16, "Ticks after the last send at which an unanswered QP probes"),
     probe_interval=(16, "Ticks between rounds of probes for path health"),
     sack_threshold=(20, "The peer's, in bytes"),
+    follow_rtt=(1, "`reorder` and `tail_probe` grow with the measured RTT"),
+    follow_timeout=(1, "Twice the measured RTT is added to each wait of the timer"),
 )
 START = Layout(
     "start",
@@ -166,6 +173,8 @@ ENDPOINT = Layout(
     op=(2, "0 port status, 1 EV probe"),
     id=(16, "Request id"),
     port_status_mask=32,
+    has_peer_sid=1,
+    peer_sid=(128, "As in SET_PATH"),
 )
 
 ARGUMENTS = {

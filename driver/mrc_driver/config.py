@@ -8,6 +8,9 @@ from dataclasses import dataclass, fields, replace
 
 from mrc_driver.scalars import plain_fields
 
+REVISION = 2
+"""Of the NIC's behaviour. It rises whenever an old trace would no longer fit the model."""
+
 MTUS = (256, 512, 1024, 2048, 4096)
 MAX_MTU = MTUS[-1]
 MAX_MESSAGE = 1 << 31

@@ -11,6 +11,10 @@ from mrc_driver.config import TICK_NS
 MAX_WINDOW = (1 << 24) - 1
 
 
+class AssumedRtt(float):
+    """A base RTT that nobody has set, which the NIC replaces with what it measures."""
+
+
 def ticks(nanoseconds: float) -> int:
     """Rounded to the NIC's clock, and kept within a 16-bit field."""
     return max(1, min(0xFFFF, round(nanoseconds / TICK_NS)))
@@ -79,4 +83,6 @@ class Nscc:
             "adjust_bytes": 8 * self.mtu,
             "adjust_period": ticks(self.base_rtt_ns),
             "avg_shift": min(6, max(2, int(bdp / self.sack_bytes).bit_length() - 1)),
+            "least_cwnd": max(1, self.mtu // 1024),
+            "measure_base": isinstance(self.base_rtt_ns, AssumedRtt),
         }

@@ -116,6 +116,7 @@ class Controller:
         self._nic.check_profile(profile)
         profile.check(ev)
         self._nic.ip(peer.ip.version)
+        self._control.check_peer_sid(peer.peer_sid)
         self._probe_id = (self._probe_id + 1) & 0xFFFF
         dscp = self._nic.setting("dscp_no_trim") if dscp is None else dscp
         self._send(peer, profile, ev, dscp=dscp, op=EndpointOp.EV_PROBE, id=self._probe_id)
@@ -261,6 +262,8 @@ class Controller:
             ipv6=peer.ip.version == 6,
             profile=profile.number,
             ev=profile.slots[ev],
+            has_peer_sid=bool(peer.peer_sid),
+            peer_sid=peer.peer_sid,
             **fields,
         )
 

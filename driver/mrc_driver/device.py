@@ -83,6 +83,10 @@ class Control:
                 self.device.write32(registers.MAILBOX.offset + 4 * word, value)
         self.set(registers.COMMAND, registers.COMMAND_WORD.pack(op=op, index=index))
 
+    def check_peer_sid(self, peer_sid: int) -> None:
+        if peer_sid and not self.get(registers.REVISION):
+            raise DriverError("this NIC is of revision 1, which cannot take a peer_sid")
+
     def fence(self) -> None:
         """Wait until every command so far has ended."""
         self.get(registers.ID)

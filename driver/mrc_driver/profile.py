@@ -105,6 +105,8 @@ class EvProfile:
                 active=self._active[row],
                 max_bad_row=max(0, mask.bit_count() - max(1, self._active[row] // 4)),
                 max_bad=max(0, len(self.evs) - len(self.denied) - self.min_active),
+                # Any other kind of EV names its path, and taking them in turn is even already.
+                reuse=self.mode is EvMode.UDP,
             )
 
     def check(self, *evs: int) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from mrc_driver import registers
 from mrc_driver.commands import Op
 from mrc_driver.config import FIRST_QP, MAX_WIMM, MPR_UNIT, MTUS
-from mrc_driver.congestion import Nscc, ticks
+from mrc_driver.congestion import AssumedRtt, Nscc, ticks
 from mrc_driver.cq import Completion, CompletionOp, CompletionQueue, Ring
 from mrc_driver.device import DriverError
 from mrc_driver.memory import MemoryRegion, Sge
@@ -130,6 +130,7 @@ class QueuePair:
         o, config = self.options, self._control.config
         self._nic.ip(peer.ip.version)
         peer.check(config)
+        self._control.check_peer_sid(peer.peer_sid)
         if profile:
             self._nic.check_profile(profile)
         mtu, rtt = min(o.mtu, peer.mtu), o.base_rtt_ns
@@ -184,6 +185,8 @@ class QueuePair:
             log_mtu=MTUS.index(min(self.options.mtu, self.peer.mtu)),
             pd=self.pd,
             generation=self.generation,
+            has_peer_sid=bool(self.peer.peer_sid),
+            peer_sid=self.peer.peer_sid,
         )
 
     def _set_requestor(self) -> None:
@@ -209,6 +212,8 @@ class QueuePair:
             tail_probe=ticks(o.tail_probe_ns or 1.125 * rtt),
             probe_interval=ticks(o.probe_interval_ns or 1.5 * rtt),
             sack_threshold=peer.sack_threshold,
+            follow_rtt=o.reorder_ns is None and o.tail_probe_ns is None,
+            follow_timeout=o.timeout_ns is None and isinstance(rtt, AssumedRtt),
         )
 
     def _set_responder(self) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address
 
 from mrc_driver.config import MAX_WIMM, MPR_UNIT, MTUS, NicConfig
-from mrc_driver.congestion import CongestionProfile, FixedWindow, Nscc
+from mrc_driver.congestion import AssumedRtt, CongestionProfile, FixedWindow, Nscc
 from mrc_driver.device import DriverError
 from mrc_driver.scalars import plain_fields
 
@@ -20,6 +20,7 @@ class AutoPsn(int):
 
 
 AUTO_PSN = AutoPsn()
+ASSUMED_RTT = AssumedRtt(12_000)
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,8 @@ class QpOptions:
     trim_nack: bool = True
     service_time: bool = True
 
-    base_rtt_ns: float = 12_000
-    """The unloaded RTT. The times left as None follow from it."""
+    base_rtt_ns: float = ASSUMED_RTT
+    """The unloaded RTT; by default the NIC measures it. The times left as None follow from it."""
     timeout_ns: float | None = None
     """Rounded up to 1.024 us times a power of two."""
     reorder_ns: float | None = None
@@ -102,6 +103,8 @@ class QpAddress:
     dynamic_mpr: bool
     trim_nack: bool
     service_time: bool
+    peer_sid: int = 0
+    """SRv6: the bits that lead to this end, which the connecting side ORs into each of its EVs."""
 
     def __post_init__(self) -> None:
         plain_fields(self)
@@ -115,5 +118,6 @@ class QpAddress:
             or self.max_wimm < 0
             or not 0 <= self.qp < 1 << 24
             or not 0 <= self.mac < 1 << 48
+            or not 0 <= self.peer_sid < 1 << 128
         ):
-            raise DriverError(f"mpr, max_wimm, QP number or MAC is out of range in {self}")
+            raise DriverError(f"mpr, max_wimm, QP number, MAC or peer_sid is out of range: {self}")

@@ -46,6 +46,7 @@ def _setting(name: str, offset: int, bits: int, reset: int, doc: str) -> Registe
 ID = _add("id", 0x000, 32, Access.READ, MAGIC, "Reads as `MRC1` in ASCII")
 LINK = _add("link", 0x004, 8, Access.READ, 0, "`link_up`, one bit per plane")
 TIME = _add("time", 0x008, 32, Access.BOTH, 0, "Ticks of 128 ns. Write only while no QP is started")
+REVISION = _add("revision", 0x00C, 32, Access.READ, 0, "Of the NIC's behaviour; 0 on revision 1")
 
 # New parameters go at the end: the position gives the offset.
 _PARAMETERS = "planes data_width link_gbps clock_mhz qps mpr evs profiles mrs cqs wqes pages stash"

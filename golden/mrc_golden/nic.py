@@ -10,7 +10,7 @@ from collections import deque
 
 from mrc_driver import registers
 from mrc_driver.commands import ARGUMENTS, Op, index_limit
-from mrc_driver.config import NicConfig
+from mrc_driver.config import REVISION, NicConfig
 from mrc_driver.rings import CqeKind
 from mrc_driver.verdict import Verdict
 from mrc_golden.completions import Completions
@@ -34,11 +34,14 @@ _OPS = {int(op): op for op in Op}
 
 
 class Model:
+    revision = REVISION
+    new_requestor = requestor.Requestor
+
     def __init__(self, config: NicConfig, outputs: Outputs, congestion: Algorithm = Nscc) -> None:
         self.config = config
         self.shared = Shared(config, outputs)
         self.completions = Completions(self.shared)
-        self.requestor = requestor.Requestor(self.shared, self.completions, congestion)
+        self.requestor = self.new_requestor(self.shared, self.completions, congestion)
         self.commit = Commit(self.shared, self.completions, self.requestor.bad_evs)
         self.responder = responder.Responder(self.shared, self.commit)
         self.commands: deque[Command] = deque()
@@ -59,6 +62,8 @@ class Model:
             return int(getattr(self.config, register.name))
         if register.name in registers.COUNTERS:
             return self.shared.counters[register.name] & 0xFFFFFFFF
+        if register is registers.REVISION:
+            return self.revision
         if register is registers.LINK:
             return self.link
         return self.shared.settings.get(register.name, register.reset) >> shift & 0xFFFFFFFF
@@ -81,8 +86,7 @@ class Model:
             word = registers.COMMAND_WORD.unpack(value)
             op = _OPS.get(word["op"])
             if op and word["index"] < index_limit(self.config, op):
-                argument = Entry(**ARGUMENTS[op].unpack(self._mailbox))
-                self.commands.append(Command(op, word["index"], argument))
+                self.commands.append(Command(op, word["index"], self.argument(op, self._mailbox)))
         elif register is registers.IRQ_CLEAR:
             self.completions.doorbells.append(None)
         else:
@@ -93,6 +97,9 @@ class Model:
                 self.requestor.doorbells.append(doorbell)
             elif register is registers.RQ_DOORBELL and doorbell["queue"] < self.config.qps:
                 self.responder.doorbells.append(doorbell)
+
+    def argument(self, op: Op, mailbox: int) -> Entry:
+        return Entry(**ARGUMENTS[op].unpack(mailbox))
 
     def command(self) -> Command:
         """Take the oldest command: fill its table entry, and pass it on to the engines."""

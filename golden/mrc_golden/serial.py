@@ -3,6 +3,8 @@
 ADDRESS_MASK = (1 << 64) - 1
 PSN_MASK = (1 << 24) - 1
 TIME_MASK = (1 << 32) - 1
+SENT_MASK = (1 << 24) - 1
+"""The bits of the clock that are kept of a packet's sending."""
 
 
 def psn_diff(a: int, b: int) -> int:

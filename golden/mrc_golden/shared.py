@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from mrc_driver import registers
-from mrc_driver.commands import ARGUMENTS, Op
+from mrc_driver.commands import ARGUMENTS, Encapsulation, Op
 from mrc_driver.config import NicConfig
 from mrc_golden.wire.packets import Packet, Route
 
@@ -93,6 +93,8 @@ class Shared:
 
     def _route(self, path: Entry, ev: int, dscp: int, ecn: int) -> Route:
         entry = self._evs[path.profile % self.config.profiles * self.config.evs + ev]
+        peer = path.peer_sid if path.has_peer_sid else 0
+        further = entry.encapsulation == Encapsulation.SRH_FURTHER
         return Route(
             path.dest_mac,
             self.settings["mac"],
@@ -103,8 +105,8 @@ class Shared:
             ecn,
             entry.entropy,
             entry.encapsulation,
-            entry.outer_dest,
-            entry.srh_segment,
+            entry.outer_dest | (0 if further else peer),
+            entry.srh_segment | peer,
         )
 
     def region(self, key: int, key_bits: int, pd: int, address: int, length: int) -> Entry | None:

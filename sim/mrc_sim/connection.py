@@ -63,7 +63,7 @@ class MrcConnection:
                 self._peer.post_receive(number)
         else:
             self._peer = receiver.nic.create_qp(receiver.cq, network.options, send_depth=1)
-        network.join(flow.src, self._qp, flow.dst, self._peer)
+        network.join(flow.src, self._qp, flow.dst, self._peer, shared=True)
         sender.listeners[self._qp.number] = request.sent
         receiver.listeners[self._peer.number] = self._received
         network.fabric.meter(flow.dst, self._peer.number, QpMeter(request.meter))

@@ -16,14 +16,15 @@ from mrc_golden.congestion.nscc import Nscc
 from mrc_golden.congestion.slot import Algorithm
 from mrc_golden.nic import Model
 from mrc_golden.requestor import sending, timers
-from mrc_golden.requestor.qp import RequestorQp
+from mrc_golden.requestor.qp import TAIL_PROBE, RequestorQp
 from mrc_golden.requestor.sending import Want
 from mrc_golden.responder.commit import Kind
 from mrc_golden.serial import TIME_MASK, time_diff
 from mrc_golden.shared import Segment
-from mrc_golden.wire.packets import WRITES, Packet
+from mrc_golden.wire.packets import WRITES, Opcode, Packet, Probe
 from mrc_sim.fabric.packet import WIRE_OVERHEAD
 from mrc_sim.fabric.unencoded import Unencoded, for_the_wire
+from mrc_sim.golden_turns import ReplyBudget, Turns
 from mrc_sim.kernel import NEVER, NS, Kernel
 from mrc_sim.memory import BusError, HostMemory
 
@@ -70,12 +71,12 @@ class GoldenNic:
         self._idle_lanes = (1 << config.planes) - 1
         self._most_held = config.wqes // config.bank_count // 2
         self._time_offset = 0
-        self._runnable: deque[RequestorQp] = deque()
-        self._queued: set[RequestorQp] = set()
+        self._turns, self._replies = Turns(config), ReplyBudget(self._cycle)
+        self._resume_at = 0
         self._blocked: dict[RequestorQp, None] = {}  # on a full completion ring
         self._alarms: dict[RequestorQp, int] = {}
-        self._probing: set[RequestorQp] = set()
-        self._last_plane = self._turn = self._host_accesses = 0
+        self._probing: dict[RequestorQp, None] = {}  # in the order of their turns
+        self._last_plane = self._host_accesses = 0
 
     @property
     def irq(self) -> bool:
@@ -142,6 +143,8 @@ class GoldenNic:
 
     def send(self, plane: int, packet: Packet, payload: Sequence[Segment]) -> None:
         lane, settings = self._lanes[plane], self._settings
+        if (packet.ack_req or packet.opcode is Opcode.PROBE) and self._draws_reply(packet):
+            self._replies.ask(self._kernel.now)
         if packet.opcode not in WRITES:
             lane.control.append(for_the_wire(packet, settings))
             return self._pump(plane)
@@ -158,6 +161,12 @@ class GoldenNic:
             self._idle_lanes &= ~(1 << plane)
         lane.data.append((self._through_lane(length), for_the_wire(packet, settings), length))
         return None if lane.sending else self._pump(plane)
+
+    def _draws_reply(self, packet: Packet) -> bool:
+        """Whether it counts against the budget. With several banks, path probes have their own."""
+        if isinstance(packet.header, Probe) and not packet.header.probe_id & TAIL_PROBE:
+            return self._config.bank_count == 1
+        return True
 
     def place(self, plane: int, address: int, payload: bytes) -> None:
         try:
@@ -197,7 +206,8 @@ class GoldenNic:
             self.model.requestor.ring_data.append(self._memory.read(address, WQE_BYTES))
         except BusError:
             self.model.requestor.ring_data.append(None)
-        self._tend(self.model.requestor.wqe(self._now()))
+        idle = not self.model.requestor.fetches[0].work.unsent
+        self._tend(self.model.requestor.wqe(self._now()), woken=idle)
 
     def _write_entry(self, address: int, entry: bytes) -> None:
         try:
@@ -282,9 +292,9 @@ class GoldenNic:
             elif commit.errors:
                 model.responder.commit_error()
             else:
-                return self._schedule() if self._runnable and self._idle_lanes else None
+                return self._schedule() if self._turns.waiting and self._idle_lanes else None
 
-    def _tend(self, context: int | None) -> None:
+    def _tend(self, context: int | None, woken: bool = False) -> None:
         """After a step of a QP: complete, fetch, and plan what it does next."""
         if context is None:
             return
@@ -297,12 +307,12 @@ class GoldenNic:
         else:
             self._blocked[qp] = None
         self._prefetch(qp)
-        if qp not in self._queued and sending.wanted(qp):
-            self._queued.add(qp)
-            self._runnable.append(qp)
-        if qp.probe_from is not None and qp not in self._probing:
-            self._probing.add(qp)
-            self._kernel.at(self._kernel.now, self._probe, qp)
+        if qp not in self._turns.waiting and sending.wanted(qp):
+            self._turns.join(qp, woken)
+        if qp.rounds.next_ev is not None and qp not in self._probing:
+            if not self._probing:
+                self._kernel.at(self._kernel.now + _PROBE_CYCLES * self._cycle, self._probe)
+            self._probing[qp] = None
         self._set_alarm(qp)
 
     def _prefetch(self, qp: RequestorQp) -> None:
@@ -332,59 +342,78 @@ class GoldenNic:
                 self._tend(qp.context)
                 self._settle()
 
-    def _probe(self, qp: RequestorQp) -> None:
-        if qp.state is QpState.RUNNING and qp.probe_from is not None:
+    def _probe(self) -> None:
+        qp = next(iter(self._probing))
+        del self._probing[qp]
+        if qp.state is QpState.RUNNING and qp.rounds.next_ev is not None:
             sending.probe_path(qp, self._now(), self.model.ports, room=True)
-            self._kernel.at(self._kernel.now + _PROBE_CYCLES * self._cycle, self._probe, qp)
-        else:
-            self._probing.remove(qp)
-            self._tend(qp.context)
-            self._settle()
+        if self._probing:
+            self._kernel.at(self._kernel.now + _PROBE_CYCLES * self._cycle, self._probe)
+        self._tend(qp.context)
 
     def _schedule(self) -> None:
         """Send while a lane is idle. QPs take turns of `burst` packets."""
-        runnable, passed = self._runnable, 0
-        while self._idle_lanes and passed < len(runnable):
-            ports, settings = self.model.ports, self._settings
+        turns, kernel, passed = self._turns, self._kernel, 0
+        while self._idle_lanes and passed < len(turns.waiting):
+            ports = self.model.ports
             if not (idle := self._idle_lanes & ports):
                 return
-            qp = runnable[0]
+            if self._replies.open_at > kernel.now:
+                if self._resume_at != self._replies.open_at:
+                    self._resume_at = self._replies.open_at
+                    kernel.at(self._resume_at, self._schedule)
+                return
+            qp = turns.holder(kernel.now)
             want = sending.wanted(qp)
-            planes = idle
             if want is Want.RESEND:
-                psn = qp.queue.next_resend()
-                if psn is None:
+                if (psn := qp.queue.next_resend()) is None:
                     continue
-                others = ~(1 << qp.evs.plane_of(qp.queue.records[psn].ev))
-                others &= sending.usable_planes(qp, ports)
-                # A resend keeps off the plane that lost it, even if it must queue for that.
-                planes = idle & others or self._lanes_below(2 * settings["tx_backlog"]) & others
-                planes = planes or idle
                 want = want if qp.window.allows(psn) else None
             if want is None:
-                self._queued.remove(runnable.popleft())
-                self._turn = 0
-                continue
-            planes &= sending.usable_planes(qp, ports)
-            if not planes:
+                turns.leave()
+            elif planes := self._planes(qp, want, ports, idle):
+                self._send(qp, want, ports, planes)
+                passed = 0
+            else:
                 # Behind it may be a QP that can use the idle lanes.
                 passed += 1
-                runnable.rotate(-1)
-                continue
-            later = planes >> self._last_plane + 1 << self._last_plane + 1 or planes
-            self._last_plane = (later & -later).bit_length() - 1
-            self._turn, passed = self._turn + 1, 0
-            yielded = self._turn >= settings["burst"] and len(runnable) > 1
-            sent, timer_at, tail_at = len(qp.work.sent), qp.timer_at, qp.tail_at or NEVER
-            sending.send(qp, self._now(), ports, self._last_plane, yielded)
-            if yielded:
-                self._turn = 0
-                runnable.rotate(-1)
-            if len(qp.work.sent) != sent:
-                self._prefetch(qp)
-            # Most packets only put the tail timer off, and an alarm may ring early.
-            if qp.timer_at != timer_at or want is not Want.NEW or (qp.tail_at or 0) < tail_at:
-                self._set_alarm(qp)
+                turns.pass_on()
+
+    def _planes(self, qp: RequestorQp, want: Want, ports: int, idle: int) -> int:
+        allowed = sending.planes_for(qp, want, ports)
+        if want is Want.NEW:
+            return allowed & idle
+        sound = allowed & ~qp.planes.struck
+        if want is not Want.RESEND:
+            return idle & (sound or allowed)
+        psn = qp.queue.next_resend()
+        assert psn is not None
+        others = ~(1 << qp.evs.plane_of(qp.queue.records[psn].ev))
+        others = sound & others or allowed & others
+        # A resend keeps off the plane that lost it, even if it must queue for that.
+        return (
+            idle & others
+            or self._lanes_below(2 * self._settings["tx_backlog"]) & others
+            or idle & allowed
+        )
+
+    def _send(self, qp: RequestorQp, want: Want, ports: int, planes: int) -> None:
+        turns = self._turns
+        later = planes >> self._last_plane + 1 << self._last_plane + 1 or planes
+        self._last_plane = (later & -later).bit_length() - 1
+        turns.packets += 1
+        burst = self._settings["burst"] >> 2 * turns.first_turn
+        yielded = turns.packets >= burst and turns.others_wait(self._kernel.now)
+        sent, timer_at, tail_at = len(qp.work.sent), qp.timer_at, qp.tail_at or NEVER
+        sending.send(qp, self._now(), ports, self._last_plane, yielded)
+        if yielded:
+            turns.pass_on()
+        if len(qp.work.sent) != sent:
+            self._prefetch(qp)
+        # Most packets only put the tail timer off, and an alarm may ring early.
+        routine = want is Want.NEW and qp.timer_at == timer_at and not qp.pacer.interval
+        if not routine or (qp.tail_at or 0) < tail_at:
+            self._set_alarm(qp)
 
     def _lanes_below(self, backlog: int) -> int:
         mask = 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 
 from mrc_driver import EvProfile, MemoryRegion, QueuePair
@@ -30,7 +31,7 @@ class Network:
         self.arena_regions: dict[tuple[int, bool], MemoryRegion] = {}
         """Of the arenas, by host and by whether peers write to it."""
         self._cards: list[Card] = []
-        self._profiles: dict[tuple[int, int | None], EvProfile] = {}
+        self._profiles: dict[tuple[int, bool, int], EvProfile] = {}
 
     def plug_in(self, indices: Iterable[int]) -> list[tuple[int, HostMemory, Card]]:
         """Make all the NICs at once: opening a driver takes simulated time, so it comes after."""
@@ -63,19 +64,30 @@ class Network:
     def counters(self) -> dict[int, dict[str, int]]:
         return {index: host.nic.counters() for index, host in self.hosts.items()}
 
-    def profile(self, src: int, dst: int) -> EvProfile:
-        """The EVs that suit the fabric's routing."""
-        key = src, dst if self.scenario.fabric.routing == "srv6" else None
+    def profile(self, src: int, dst: int, *, shared: bool = False) -> EvProfile:
+        """The EVs that suit the fabric's routing.
+
+        Under SRv6 a `shared` profile leaves the peer's bits to the QP. So a host needs two: for
+        the peers on its own T0, and for all others.
+        """
+        fabric = self.scenario.fabric
+        peer_sid = addressing.peer_sid(fabric, src, dst)
+        near = bool(peer_sid) and src // fabric.hosts_per_t0 == dst // fabric.hosts_per_t0
+        key = src, near, 0 if shared else peer_sid
         if key not in self._profiles:
-            mode, evs = addressing.evs(self.scenario, src, dst)
+            mode, evs = addressing.evs(self.scenario, src, dst, peer_sid if shared else 0)
             self._profiles[key] = self.hosts[src].nic.create_ev_profile(evs, mode)
         return self._profiles[key]
 
-    def join(self, a: int, a_qp: QueuePair, b: int, b_qp: QueuePair) -> None:
+    def join(
+        self, a: int, a_qp: QueuePair, b: int, b_qp: QueuePair, *, shared: bool = False
+    ) -> None:
         """Connect a QP of host `a` and one of host `b` to each other."""
-        ip = self.scenario.nic.ip
-        a_qp.connect(b_qp.address(ip), self.profile(a, b))
-        b_qp.connect(a_qp.address(ip), self.profile(b, a))
+        for src, ours, dst, theirs in ((a, a_qp, b, b_qp), (b, b_qp, a, a_qp)):
+            peer = theirs.address(self.scenario.nic.ip)
+            if shared:
+                peer = replace(peer, peer_sid=addressing.peer_sid(self.scenario.fabric, src, dst))
+            ours.connect(peer, self.profile(src, dst, shared=shared))
 
     def start(self) -> None:
         """Let set-up end, and make that moment scenario time 0."""

@@ -57,6 +57,9 @@ def qp_options(scenario: Scenario, queue_ns: float) -> QpOptions:
             initial_cwnd=nic.cwnd,
             sack_bytes=packets_per_sack * mtu,
         )
+    # In a crowd each trim is a retry too, and with no fault there is no dead link to give up on.
+    faultless = not (scenario.fault or fabric.loss or fabric.corrupt)
+    retries = QpOptions().retry_exponential if queue_ns and faultless else _RETRY_EXPONENTIAL
     return QpOptions(
         mtu=mtu,
         first_psn=nic.first_psn,
@@ -66,9 +69,7 @@ def qp_options(scenario: Scenario, queue_ns: float) -> QpOptions:
         timeout_ns=1000 * nic.timeout_us if nic.timeout_us else longest + 1.5 * queue_ns,
         probe_interval_ns=1.25 * loaded + queue_ns,
         retry_linear=_RETRY_LINEAR if nic.retry_linear is None else nic.retry_linear,
-        retry_exponential=(
-            _RETRY_EXPONENTIAL if nic.retry_exponential is None else nic.retry_exponential
-        ),
+        retry_exponential=retries if nic.retry_exponential is None else nic.retry_exponential,
         congestion=congestion,
         trimming=fabric.trimming,
     )

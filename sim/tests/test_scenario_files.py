@@ -83,7 +83,6 @@ def load(tmp_path):
         (2 * (JOB + "hosts = 2\n"), "job[1].name: an earlier job"),
         ("[fabric]\nhosts = 4\n" + JOB + "hosts = 5", "job[0].hosts: there is no host 4"),
         ("[nic]\npreset = 'tiny'\n" + JOB + "hosts = 10", "would need 17 QPs"),
-        ("[fabric]\nrouting = 'srv6'\n" + JOB + "hosts = 18", "an EV profile for each peer"),
     ],
 )
 def test_a_bad_file_is_refused_in_one_line(load, text, message):

@@ -23,6 +23,8 @@ class Requestor:
     The steps that a QP takes by itself are here too, or in `sending` and `timers`.
     """
 
+    new_qp = RequestorQp
+
     def __init__(self, shared: Shared, completions: Completions, algorithm: Algorithm) -> None:
         self._shared, self._completions, self._algorithm = shared, completions, algorithm
         self.qps: dict[int, RequestorQp] = {}
@@ -37,7 +39,7 @@ class Requestor:
 
     def qp(self, context: int) -> RequestorQp:
         if context not in self.qps:
-            self.qps[context] = RequestorQp(self._shared, self._completions, self.windows, context)
+            self.qps[context] = self.new_qp(self._shared, self._completions, self.windows, context)
         return self.qps[context]
 
     def bad_evs(self, context: int, row: int) -> int:
@@ -59,7 +61,7 @@ class Requestor:
     def window(self) -> int:
         context, cwnd = self.windows.popleft()
         if self.qp(context).state is QpState.RUNNING:
-            self.qp(context).cwnd = cwnd
+            self.qp(context).set_window(cwnd)
         return context
 
     def note(self, now: int) -> int:
@@ -68,7 +70,7 @@ class Requestor:
         if failed:
             qp.fail(Status.WR_FLUSH_ERR, tell_responder=False)
         elif qp.state is QpState.RUNNING:
-            qp.receiving = True
+            qp.rounds.receiving = True
             qp.plan_round(now)
         return context
 
@@ -125,7 +127,7 @@ class Requestor:
         entry, qp = self.ring_data.popleft(), self.fetches.popleft()
         if qp.state is not QpState.RESET:
             qp.work.add(self._shared, qp.path, qp.options.max_wimm, entry)
-            if qp.state is QpState.RUNNING and qp.evs.bad_count:
+            if qp.state is QpState.RUNNING and qp.paths_in_doubt:
                 qp.plan_round(now)
         return qp.context
 

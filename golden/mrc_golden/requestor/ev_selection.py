@@ -12,8 +12,6 @@ FIRST_DEBT = 3
 """Answered probes that revive an EV which lost one packet."""
 FULL_DEBT = 7
 """Answered probes in a row that revive an EV which has also lost a probe."""
-SILENT = 7
-"""Losses on a plane, with no SACK from it between them, that show the whole plane to be dead."""
 
 
 def _lowest(bits: int) -> int:
@@ -58,7 +56,8 @@ class EvSelection:
             for row in range(shared.config.rows)
         ]
         self._current = [0] * shared.config.planes
-        self.strikes = [0] * shared.config.planes
+        self._proven: list[int | None] = [None] * shared.config.planes
+        """Per plane, the EV that last came through unmarked, until it has been taken again."""
         self.bad_count = 0
         self.empty_planes = 0
         """Planes on which the last search found no EV."""
@@ -72,6 +71,12 @@ class EvSelection:
     def pick(self, plane: int, avoid: int | None = None) -> int | None:
         """The next EV of a plane. Each lap visits a row in a new order: rank = position ^ salt."""
         size, rows = self._size, self._rows_per_plane
+        if (ev := self._proven[plane]) is not None and avoid is None:
+            self._proven[plane] = None
+            number, rank = divmod(ev, size)
+            profile = self._profile(number)
+            if profile.reuse and (profile.present & ~self.rows[number].bad) >> rank & 1:
+                return ev
         may_skip = True
         for visit in range(3 * rows + 1):
             number = plane * rows + self._current[plane]
@@ -101,18 +106,21 @@ class EvSelection:
     def skip_once(self, ev: int) -> None:
         self.rows[ev // self._size].skip |= 1 << ev % self._size
 
-    def strike(self, ev: int) -> None:
-        plane = self.plane_of(ev)
-        self.strikes[plane] = min(self.strikes[plane] + 1, SILENT)
+    def came_through(self, ev: int) -> None:
+        self._proven[ev // self._evs_per_plane] = ev
+
+    def is_bad(self, ev: int) -> bool:
+        return bool(self.rows[ev // self._size].bad >> ev % self._size & 1)
+
+    def _row_may_shrink(self, number: int) -> bool:
+        """Loss must not empty a row: its plane needs EVs the moment that it works again."""
+        return bool(self.rows[number].bad.bit_count() < self._profile(number).max_bad_row)
 
     def retire(self, ev: int) -> bool:
         """Make an EV ASSUMED_BAD, unless it is already or a floor forbids it."""
         number, rank = divmod(ev, self._size)
-        row, limits = self.rows[number], self._profile(number)
-        # Random loss must not empty a plane that still works.
-        row_allows = row.bad.bit_count() < limits.max_bad_row
-        silent = self.strikes[self.plane_of(ev)] == SILENT
-        if row.bad >> rank & 1 or self.bad_count >= limits.max_bad or not (row_allows or silent):
+        row, most = self.rows[number], self._profile(number).max_bad
+        if self.is_bad(ev) or self.bad_count >= most or not self._row_may_shrink(number):
             return False
         row.bad |= 1 << rank
         row.awaiting &= ~(1 << rank)  # only a later probe may revive it
@@ -120,17 +128,17 @@ class EvSelection:
         self.bad_count += 1
         return True
 
-    def next_probe(self, start: int, planes: int, reverse_turn: int | None) -> int | None:
-        """The first EV from `start` on that is bad, unanswered, or a reverse path to check."""
+    def next_probe(self, start: int, planes: int, checked: int, turn: int) -> int | None:
+        """The first EV from `start` on that is bad or unanswered on one of `planes`, or that
+        stands for one of the `checked` planes as a reply's would."""
         for number in range(start // self._size, self._config.rows):
             plane, within = divmod(number, self._rows_per_plane)
             row, present = self.rows[number], self._profile(number).present
-            wanted = row.bad | row.awaiting
-            if reverse_turn is not None and within == 0:
-                good = _of_class(present & ~row.bad, reverse_turn)
+            wanted = row.bad | row.awaiting if planes >> plane & 1 else 0
+            if checked >> plane & 1 and within == 0:
+                good = _of_class(present & ~row.bad, turn)
                 wanted |= good & -good
-            wanted = (wanted & present) << number * self._size >> start
-            if wanted and planes >> plane & 1:
+            if wanted := (wanted & present) << number * self._size >> start:
                 return start + _lowest(wanted)
         return None
 

@@ -12,13 +12,19 @@ from mrc_golden.completions import Completions
 from mrc_golden.congestion.slot import Cause, Controller, Feedback
 from mrc_golden.requestor.ev_selection import EvSelection
 from mrc_golden.requestor.mpr_window import MprWindow
-from mrc_golden.requestor.retransmission_queue import RetransmissionQueue
+from mrc_golden.requestor.pacing import Pacer
+from mrc_golden.requestor.plane_balance import PlaneBalance
+from mrc_golden.requestor.probe_rounds import ProbeRounds
+from mrc_golden.requestor.retransmission_queue import Loss, RetransmissionQueue
+from mrc_golden.requestor.round_trip import RoundTrip
 from mrc_golden.requestor.work_queue import Message, WorkQueue
-from mrc_golden.serial import PSN_MASK, TIME_MASK
-from mrc_golden.shared import Entry, Shared
+from mrc_golden.serial import PSN_MASK, SENT_MASK, TIME_MASK
+from mrc_golden.shared import Entry, Shared, mtu_of
 
 TAIL_PROBE = 0x8000
 """In a probe_id, beside a 7-bit serial number in bits 14:8. A path probe has its EV below."""
+STALE = 1 << 14
+"""A SACK whose cack_psn is this far behind is useless, and may be of an earlier connection."""
 
 
 class RequestorQp:
@@ -34,17 +40,20 @@ class RequestorQp:
         self.read_tables()
         self.state = QpState.RESET
         self.window = MprWindow()
-        self.queue = RetransmissionQueue(self.window)
         self.work = WorkQueue()
-        self.evs = EvSelection(shared, context)
+        self.make_parts()
         self.wimm = 0
         """Writes with Immediate begun and not yet completed."""
 
         self._congestion: Controller | None = None
         self.cwnd = self._cwnd_offered = 0
         self.rcvd_bytes = 0
-        self.rtt_peak = 0
-        """The slowest recent RTT, with 4 fraction bits."""
+        self.pacer = Pacer()
+        self.heard = True
+        """A response has come since the last write was sent."""
+        self.answer_by = 0
+        self.unanswered = False
+        """None came for a whole round trip, so the QP sends only what its timer lets go."""
 
         self.timer_at: int | None = None
         self.unblocked = False
@@ -58,12 +67,6 @@ class RequestorQp:
         self.tail_due = False
         self.tail_serial = self.tail_sent = 0
 
-        self.round_at: int | None = None
-        self.round_serial = 0
-        self.probe_from: int | None = None
-        """The next EV to look at, while a round of path probes is under way."""
-        self.receiving = self.check_reverse = False
-
         self.error = Status.WR_FLUSH_ERR
         self.error_psn = 0
 
@@ -71,19 +74,76 @@ class RequestorQp:
         self.options = self.shared.tables[Op.SET_REQUESTOR][self.context]
         self.path = self.shared.paths[self.context]
 
+    def make_parts(self) -> None:
+        self.queue = RetransmissionQueue(self.window)
+        self.evs = EvSelection(self.shared, self.context)
+        self.planes = PlaneBalance(self.shared.config.planes)
+        self.rtt, self.rounds = RoundTrip(), ProbeRounds()
+
     def start(self, first: Entry, congestion: Controller, now: int) -> None:
+        self.make_parts()  # anew, since the EV profile is known only now
         self.state, psn, work = QpState.RUNNING, first.psn, self.work
         work.posted = work.fetched = work.completed = first.index
         work.msn = work.rqmsn = first.msn - 1 & 0xFFFF
         self.window.next_psn = self.work.tail_psn = self.queue.scan_psn = psn
         self.window.cack_psn = self.window.acked_psn = psn - 1 & PSN_MASK
         self.set_mpr(self.options.mpr)
-        self.evs = EvSelection(self.shared, self.context)
         self._congestion = congestion
         self.feed(Feedback(Cause.START, now))
 
     def set_mpr(self, mpr: int) -> None:
         self.window.mpr = min(mpr, self.shared.config.mpr // MPR_UNIT)
+
+    def set_window(self, cwnd: int) -> None:
+        self.cwnd = cwnd
+        self.pacer.set_window(cwnd, mtu_of(self.path), self.rtt.latest or self.options.tail_probe)
+        # With nothing unacknowledged the last packet may be too long ago for the clock to tell.
+        if self.window.unacked or not self.pacer.interval:
+            self.pacer.hold_from(self.sent_at)
+
+    def usable_planes(self, ports: int) -> int:
+        peer_ports: int = self.path.peer_ports
+        return ports & peer_ports & ~self.evs.empty_planes
+
+    def is_stale(self, cack_psn: int) -> bool:
+        """Or not sent yet, which comes to the same modulo 2^24."""
+        return self.window.age(cack_psn) >= STALE
+
+    @property
+    def strained(self) -> bool:
+        """Queues are or were long, or no data has got through yet: loss may be on all paths."""
+        return bool(self.pacer.interval or self.rtt.was_long or not self.rtt.peak)
+
+    def blames_path(self, loss: Loss, plane: int) -> bool:
+        """Only if other packets got through meanwhile, and met no full queue."""
+        congested = self.strained or self.planes.congested >> plane & 1
+        return loss is Loss.INFERRED and not congested
+
+    def wrote(self, now: int) -> None:
+        """A write was sent. The first since the last response starts the wait for the next."""
+        self.tail_at = now + self.rtt.tail_wait(self.options) & TIME_MASK
+        if self.heard:
+            self.answer_by = self.tail_at
+        elif now - self.answer_by & SENT_MASK <= SENT_MASK // 2:
+            self.unanswered = True
+        self.sent_at, self.unblocked, self.heard = now, False, False
+        if self.pacer.interval:
+            self.pacer.hold_from(now)
+
+    def tail_expired(self) -> None:
+        """Nothing was sent for a round trip. Packets that only wait their turn need no probe."""
+        waiting = bool(self.queue.queued) and self.queue.inflight <= 0 and self.heard
+        self.tail_at, self.tail_due = None, self.window.unacked > 0 and not waiting
+        self.unanswered = self.tail_due and not self.heard
+
+    def answered(self, now: int) -> None:
+        if self.unanswered and self.paths_in_doubt:
+            self.plan_round(now)
+        self.heard, self.unanswered = True, False
+
+    @property
+    def paths_in_doubt(self) -> bool:
+        return bool(self.evs.bad_count or self.planes.silent)
 
     def feed(self, feedback: Feedback) -> None:
         """Tell congestion control. A new window takes effect at a later step."""
@@ -104,7 +164,8 @@ class RequestorQp:
         self.state, self.error = QpState.ERROR, status
         self.error_psn = self.window.acked_psn + 1 & PSN_MASK if psn is None else psn
         self.queue.clear()
-        self.timer_at = self.tail_at = self.round_at = self.probe_from = None
+        self.timer_at = self.tail_at = self.pacer.until = None
+        self.rounds.at = self.rounds.next_ev = None
         self.shared.counters["qp_errors"] += 1
         self.completions.event(CqeKind.QP_ERROR, self.context, status=status)
         if tell_responder:
@@ -113,10 +174,10 @@ class RequestorQp:
     def ev_changed(self, ev: int, state: EvState, now: int) -> None:
         self.shared.counters["evs_revived" if state is EvState.GOOD else "evs_retired"] += 1
         if state is EvState.ASSUMED_BAD:
+            self.rounds.fruitless = 0
             self.plan_round(now)
         if self.options.ev_events:
             self.completions.event(CqeKind.EV_STATE, self.context, index=ev, value=state.value)
 
     def plan_round(self, now: int) -> None:
-        if self.round_at is None and self.probe_from is None:
-            self.round_at = now + self.options.probe_interval & TIME_MASK
+        self.rounds.plan(now, self.options.probe_interval)

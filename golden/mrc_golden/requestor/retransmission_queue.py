@@ -8,7 +8,7 @@ from enum import Enum, auto
 
 from mrc_golden.requestor.mpr_window import MprWindow
 from mrc_golden.requestor.work_queue import Message
-from mrc_golden.serial import PSN_MASK, psn_max, stamp_diff
+from mrc_golden.serial import PSN_MASK, SENT_MASK, psn_max
 from mrc_golden.shared import Entry
 
 
@@ -16,6 +16,8 @@ class Loss(Enum):
     """How a loss came to be known."""
 
     INFERRED = auto()
+    EXCUSED = auto()
+    """Inferred too, but the fabric was so full that the path is not to blame."""
     TIMED_OUT = auto()
     NACKED = auto()
 
@@ -26,19 +28,11 @@ class Record:
     size: int
     ev: int
     sent: int
-    """Low 16 bits of the time of the latest transmission."""
+    """The time of the latest transmission."""
     expires: int
     resends: int = 0
     arrived: bool = False
     loss: Loss = Loss.INFERRED
-
-
-def wait_ticks(options: Entry, resends: int) -> int:
-    """T for the linear retries, then doubling up to 1.024 us * 2^24."""
-    exponent: int = options.timeout
-    if resends > options.retry_linear:
-        exponent += resends - options.retry_linear
-    return 8 << exponent if exponent < 24 else 8 << 24
 
 
 def exhausted(options: Entry, resends: int) -> bool:
@@ -102,18 +96,22 @@ class RetransmissionQueue:
         self._written_off += record.size
         return record.size
 
-    def infer_losses(self, horizon: int) -> int:
+    def infer_losses(self, horizon: int, loss: Loss) -> int:
         """A packet sent at `horizon` plus the reordering window has arrived, so first
         transmissions from before `horizon` are lost. Each is judged once only."""
         lost = 0
         for psn, record in self.missing(self.scan_psn):
             if not record.resends and psn not in self.queued:
-                if stamp_diff(record.sent, horizon) >= 0:
+                if not self._before(record.sent, horizon):
                     self.scan_psn = psn
                     return lost
-                lost += self.declare_lost(psn, Loss.INFERRED)
+                lost += self.declare_lost(psn, loss)
         self.scan_psn = self._window.next_psn
         return lost
+
+    @staticmethod
+    def _before(sent: int, horizon: int) -> bool:
+        return sent - horizon & SENT_MASK > SENT_MASK // 2
 
     def next_resend(self) -> int | None:
         """The oldest queued PSN that is still missing."""

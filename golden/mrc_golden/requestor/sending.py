@@ -7,9 +7,8 @@ from enum import Enum, auto
 from mrc_driver.commands import QpState
 from mrc_driver.config import FIRST_QP
 from mrc_driver.profile import EvState
-from mrc_golden.requestor.ev_selection import REVERSE_CLASSES
 from mrc_golden.requestor.qp import TAIL_PROBE, RequestorQp
-from mrc_golden.requestor.retransmission_queue import Loss, Record, wait_ticks
+from mrc_golden.requestor.retransmission_queue import Loss, Record
 from mrc_golden.requestor.work_queue import Message
 from mrc_golden.serial import PSN_MASK, TIME_MASK, earlier, time_diff
 from mrc_golden.shared import IllegalStep, Segment
@@ -33,7 +32,9 @@ def wanted(qp: RequestorQp) -> Want | None:
     if qp.solicit_ack:
         return Want.SOLICIT
     window = qp.window
-    if qp.cwnd <= qp.queue.inflight and window.outstanding and not qp.unblocked:
+    if qp.pacer.until is not None:
+        return None
+    if (qp.cwnd <= qp.queue.inflight or qp.unanswered) and window.outstanding and not qp.unblocked:
         return None
     if qp.queue.queued:
         return Want.RESEND
@@ -46,9 +47,12 @@ def wanted(qp: RequestorQp) -> Want | None:
     return Want.NEW
 
 
-def usable_planes(qp: RequestorQp, ports: int) -> int:
-    peer_ports: int = qp.path.peer_ports
-    return ports & peer_ports & ~qp.evs.empty_planes
+def planes_for(qp: RequestorQp, want: Want, ports: int) -> int:
+    """The planes that the packet may take. A QP that hears nothing tries them all."""
+    usable = qp.usable_planes(ports)
+    if qp.unanswered:
+        return usable
+    return qp.planes.open(usable) if want is Want.NEW else qp.planes.awake(usable)
 
 
 def send(qp: RequestorQp, now: int, ports: int, plane: int | None, yielded: bool) -> None:
@@ -64,29 +68,28 @@ def send(qp: RequestorQp, now: int, ports: int, plane: int | None, yielded: bool
         raise IllegalStep("it resent a packet, but all that were queued have arrived")
     if plane is None:
         raise IllegalStep(f"it sent nothing, but PSN {psn:#x} is due")
-    if not usable_planes(qp, ports) >> plane & 1:
+    if not qp.usable_planes(ports) >> plane & 1:
         raise IllegalStep(f"it sent on plane {plane}, which is down, denied or without EVs")
+    if not planes_for(qp, want, ports) >> plane & 1:
+        raise IllegalStep(f"it sent on plane {plane}, which is silent or has had its share")
     if resend and not qp.window.allows(psn):
         raise IllegalStep(f"it resent PSN {psn:#x}, which is beyond the MPR window")
 
     lost = qp.queue.records[psn] if resend else None
     if lost and lost.loss is not Loss.NACKED:
-        # Judged only now, so that a packet which was merely late costs no EV.
-        qp.evs.strike(lost.ev)
-        if qp.evs.retire(lost.ev):
-            qp.ev_changed(lost.ev, EvState.ASSUMED_BAD, now)
+        _judge_loss(qp, lost, now)
     ev = qp.evs.pick(plane, lost.ev if lost else None)
-    first_wait = now + wait_ticks(qp.options, 0) & TIME_MASK
+    first_wait = now + qp.rtt.timeout(qp.options, 0) & TIME_MASK
     qp.timer_at = first_wait if qp.timer_at is None else earlier(first_wait, qp.timer_at)
     if ev is None:
         return
     if want is Want.TAIL_PROBE:
-        qp.tail_due, qp.tail_serial, qp.tail_sent = False, (qp.tail_serial + 1) % 128, now & 0xFFFF
+        qp.tail_due, qp.tail_serial, qp.tail_sent = False, (qp.tail_serial + 1) % 128, now
         _probe(qp, now, ev, TAIL_PROBE | qp.tail_serial << 8)
         return
-    qp.sent_at, qp.unblocked = now, False
-    qp.tail_at = now + qp.options.tail_probe & TIME_MASK
+    qp.wrote(now)
     if want is Want.NEW:
+        qp.planes.sent(plane, psn)
         _first_transmission(qp, now, ev, first_wait, yielded)
     elif lost:
         _resend(qp, now, ev, psn, lost)
@@ -96,12 +99,28 @@ def send(qp: RequestorQp, now: int, ports: int, plane: int | None, yielded: bool
         _again(qp, now, ev, psn - 1 & PSN_MASK, qp.newest)
 
 
+def _judge_loss(qp: RequestorQp, lost: Record, now: int) -> None:
+    """Only at the resend, so that a packet which was merely late costs no path."""
+    plane = qp.evs.plane_of(lost.ev)
+    if qp.planes.congested >> plane & 1:
+        qp.planes.queue_long(plane)
+    qp.planes.strike(plane)
+    if qp.planes.silent:
+        qp.plan_round(now)
+    if qp.blames_path(lost.loss, plane) and qp.evs.retire(lost.ev):
+        qp.ev_changed(lost.ev, EvState.ASSUMED_BAD, now)
+
+
 def _why_not(qp: RequestorQp) -> str:
     window = qp.window
     if qp.state is not QpState.RUNNING:
         return f"it sent in state {qp.state.name}"
     if not window.allows(window.next_psn):
         return f"it sent PSN {window.next_psn:#x}, beyond the MPR window of {window.cack_psn:#x}"
+    if qp.pacer.until is not None:
+        return f"it sent before its pacing let it, at tick {qp.pacer.until}"
+    if qp.unanswered:
+        return "it sent although its peer has stopped answering"
     if qp.cwnd <= qp.queue.inflight:
         return f"it sent with {qp.queue.inflight} bytes in flight and a cwnd of {qp.cwnd}"
     return "it sent with no work request that may start"
@@ -111,7 +130,7 @@ def _first_transmission(qp: RequestorQp, now: int, ev: int, expires: int, yielde
     window, message = qp.window, qp.work.unsent[0]
     psn, window.next_psn = window.next_psn, window.next_psn + 1 & PSN_MASK
     opcode, header, payload, size = message.packet(psn)
-    qp.queue.add(psn, Record(message, size, ev, now & 0xFFFF, expires))
+    qp.queue.add(psn, Record(message, size, ev, now, expires))
     qp.newest = message
     qp.wimm += message.immediate and psn == message.first_psn
     last = psn == message.last_psn
@@ -133,17 +152,17 @@ def _first_transmission(qp: RequestorQp, now: int, ev: int, expires: int, yielde
 
 def _resend(qp: RequestorQp, now: int, ev: int, psn: int, record: Record) -> None:
     qp.queue.resent(psn)
-    if record.loss is Loss.INFERRED:
+    if record.loss in (Loss.INFERRED, Loss.EXCUSED):
         # A fast resend does not restart the timer; it only gets the time to be answered.
-        answered_by = now + qp.options.tail_probe & TIME_MASK
+        answered_by = now + qp.rtt.tail_wait(qp.options) & TIME_MASK
         if time_diff(answered_by, record.expires) > 0:
             record.expires = answered_by
     else:
         resends = 0 if record.loss is Loss.NACKED else record.resends
-        record.expires = now + wait_ticks(qp.options, resends) & TIME_MASK
+        record.expires = now + qp.rtt.timeout(qp.options, resends) & TIME_MASK
     assert qp.timer_at is not None
     qp.timer_at = earlier(qp.timer_at, record.expires)
-    record.ev, record.sent = ev, now & 0xFFFF
+    record.ev, record.sent = ev, now
     _again(qp, now, ev, psn, record.message)
 
 
@@ -155,21 +174,21 @@ def _again(qp: RequestorQp, now: int, ev: int, psn: int, message: Message) -> No
 
 def probe_path(qp: RequestorQp, now: int, ports: int, room: bool) -> None:
     """One step of a round of path probes. Without `room` the EV waits for the next round."""
-    if qp.probe_from is None:
+    rounds = qp.rounds
+    if rounds.next_ev is None:
         raise IllegalStep("it probed a path outside a round of probes")
-    turn = qp.round_serial % REVERSE_CLASSES if qp.check_reverse else None
-    ev = qp.evs.next_probe(qp.probe_from, ports & qp.path.peer_ports, turn)
+    reachable, silent = ports & qp.path.peer_ports, qp.planes.silent
+    # One probe is enough to learn that a silent plane is back.
+    checked = reachable if rounds.check_reverse else reachable & silent
+    ev = qp.evs.next_probe(rounds.next_ev, reachable & ~silent, checked, rounds.turn)
     if ev is None:
-        qp.probe_from = None
-        # The next round also judges this one's probes, so it keeps its distance.
-        if qp.evs.bad_count or qp.receiving:
-            qp.plan_round(now)
+        rounds.end(now, qp.rtt.probe_wait(qp.options), qp.paths_in_doubt or rounds.receiving)
         return
-    qp.probe_from = ev + 1
+    rounds.next_ev = ev + 1
     if room:
         if qp.evs.probing(ev):
             qp.ev_changed(ev, EvState.ASSUMED_BAD, now)
-        _probe(qp, now, ev, qp.round_serial << 8 | ev)
+        _probe(qp, now, ev, rounds.serial << 8 | ev)
 
 
 def _probe(qp: RequestorQp, now: int, ev: int, probe_id: int) -> None:

@@ -1,17 +1,17 @@
-"""A QP's three timers: retransmission, the tail probe, and rounds of path probes."""
+"""A QP's timers: retransmission, the tail probe, pacing, and rounds of path probes."""
 
 from __future__ import annotations
 
 from mrc_driver.rings import Status
 from mrc_golden.congestion.slot import Cause, Feedback
 from mrc_golden.requestor.qp import RequestorQp
-from mrc_golden.requestor.retransmission_queue import Loss, exhausted, wait_ticks
+from mrc_golden.requestor.retransmission_queue import Loss, exhausted
 from mrc_golden.serial import PSN_MASK, TIME_MASK, due, earlier
 
 
 def next_deadline(qp: RequestorQp) -> int | None:
     first = None
-    for at in (qp.timer_at, qp.tail_at, qp.round_at):
+    for at in (qp.timer_at, qp.tail_at, qp.rounds.at, qp.pacer.until):
         if at is not None:
             first = at if first is None else earlier(first, at)
     return first
@@ -19,12 +19,14 @@ def next_deadline(qp: RequestorQp) -> int | None:
 
 def expire(qp: RequestorQp, now: int) -> None:
     if due(qp.tail_at, now):
-        qp.tail_at, qp.tail_due = None, qp.window.unacked > 0
-    if due(qp.round_at, now):
-        qp.round_at = None
-        if qp.work.sent or qp.work.unsent or qp.receiving:
-            qp.probe_from, qp.round_serial = 0, (qp.round_serial + 1) % 128
-            qp.check_reverse, qp.receiving = qp.receiving, False
+        qp.tail_expired()
+    if due(qp.pacer.until, now):
+        qp.pacer.until = None
+    if due(qp.rounds.at, now):
+        qp.rounds.at = None
+        # While nothing at all comes back, a lost probe would say nothing about its path.
+        if (qp.work.sent or qp.work.unsent or qp.rounds.receiving) and not qp.unanswered:
+            qp.rounds.begin()
     if due(qp.timer_at, now):
         qp.timer_at = None
         qp.evs.empty_planes = 0  # the controller may have restored their EVs
@@ -34,7 +36,7 @@ def expire(qp: RequestorQp, now: int) -> None:
 
 def _retransmission_timer(qp: RequestorQp, now: int) -> None:
     options, queue = qp.options, qp.queue
-    qp.timer_at = now + wait_ticks(options, 0) & TIME_MASK
+    qp.timer_at = now + qp.rtt.timeout(options, 0) & TIME_MASK
     lost, any_missing, any_in_flight = 0, False, False
     for psn, record in queue.missing(qp.window.cack_psn + 1 & PSN_MASK):
         any_missing = True
@@ -52,11 +54,12 @@ def _retransmission_timer(qp: RequestorQp, now: int) -> None:
     qp.unblocked = any_missing and not any_in_flight
     if lost:
         qp.shared.counters["timeouts"] += 1
+        qp.rtt.timed_out()
         qp.feed(Feedback(Cause.TIMER, now, lost=min(lost, (1 << 24) - 1)))
     if any_missing or qp.solicit_ack:
         return None
 
-    expires = qp.sent_at + wait_ticks(options, qp.ack_retries) & TIME_MASK
+    expires = qp.sent_at + qp.rtt.timeout(options, qp.ack_retries) & TIME_MASK
     if not due(expires, now):
         qp.timer_at = expires
     elif exhausted(options, qp.ack_retries):

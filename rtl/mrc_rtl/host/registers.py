@@ -7,7 +7,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrc_driver import registers as reg
-from mrc_driver.config import TICK_NS, NicConfig
+from mrc_driver.config import REVISION, TICK_NS, NicConfig
 from mrc_driver.verdict import Verdict
 from mrc_rtl.descriptors import RX_VERDICT
 from mrc_rtl.host.contract import COUNTS, DOORBELL, SETTINGS, struct
@@ -133,6 +133,7 @@ class Registers(Block):
         axil = self.axil
         values: dict[reg.Register, Any] = {
             reg.ID: Const(reg.MAGIC, 32),
+            reg.REVISION: Const(REVISION, 32),
             reg.LINK: self.link,
             reg.TIME: self.now,
             **{r: Const(getattr(self._config, name), 32) for name, r in reg.PARAMETERS.items()},

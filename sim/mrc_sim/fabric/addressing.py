@@ -34,6 +34,14 @@ def usids(fabric: FabricSpec, src: int, dst: int, t1: int) -> tuple[int, ...]:
     return T0_USID + first, T1_USID + t1, T0_USID + last, PORT_USID + port
 
 
+def peer_sid(fabric: FabricSpec, src: int, dst: int) -> int:
+    """The bits of an SRv6 EV that name `dst`: its port, and its T0 unless that is ours too."""
+    if fabric.routing != "srv6":
+        return 0
+    hops = usids(fabric, src, dst, 0)
+    return sum(usid << 80 - 16 * n for n, usid in enumerate(hops) if n >= len(hops) // 2)
+
+
 def ev_format(fabric: FabricSpec, src: int, dst: int) -> tuple[EvMode, list[EvField]]:
     """What the EVs from `src` to `dst` look like. Only under SRv6 does it depend on the two."""
     last_t1 = fabric.t1_per_plane - 1
@@ -65,8 +73,8 @@ def _in_sending_order(drawn: list[Ev], config: NicConfig) -> list[Ev]:
     return [drawn[first + n] for first in range(0, len(drawn), per_port) for n in source]
 
 
-def evs(scenario: Scenario, src: int, dst: int) -> tuple[EvMode, list[Ev]]:
-    """The contents of an EV profile for QPs from `src` to `dst`."""
+def evs(scenario: Scenario, src: int, dst: int, left_out: int = 0) -> tuple[EvMode, list[Ev]]:
+    """The contents of an EV profile for QPs from `src` to `dst`, without the bits `left_out`."""
     config = scenario.nic.config
     ports, count = range(1, config.planes + 1), scenario.nic.evs or config.evs
     seed = scenario.seed * MAX_HOSTS + src
@@ -74,6 +82,7 @@ def evs(scenario: Scenario, src: int, dst: int) -> tuple[EvMode, list[Ev]]:
     if mode is EvMode.UDP:
         return mode, auto_evs(ports, count, seed)
     drawn = _in_sending_order(generated_evs(mode, fields, ports, count, seed), config)
+    drawn = [Ev(ev.value & ~left_out, ev.port) for ev in drawn]
     if scenario.fabric.srh:
         return EvMode.SRV6_SRH, [Ev(ev.value << 128 | ev.value, ev.port) for ev in drawn]
     return mode, drawn

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence, Sized
 
 from mrc_driver import NicConfig, registers
-from mrc_driver.config import FIRST_QP
+from mrc_driver.config import FIRST_QP, REVISION
 from mrc_driver.trace import RequestorEvent, ResponderEvent, RingEvent
 from mrc_driver.verdict import Verdict
 from mrc_golden.congestion.slot import Algorithm
@@ -43,8 +43,10 @@ def _show(value: object) -> str:
 
 
 class Checker:
-    def __init__(self, config: NicConfig, congestion: Algorithm, replay: str) -> None:
-        self._pins = Pins(config, congestion)
+    def __init__(
+        self, config: NicConfig, congestion: Algorithm, replay: str, revision: int = REVISION
+    ) -> None:
+        self._pins = Pins(config, congestion, revision)
         self._model = self.model = self._pins.model
         self._config, self._replay = config, replay
         self._clock = Clock(config.clock_mhz)

@@ -9,6 +9,7 @@ from importlib.resources import files
 from string import Template
 
 from mrc_driver import NicConfig, registers
+from mrc_driver.config import REVISION
 from mrc_driver.trace import trace_ports
 
 FILE_NAME = "mrc_trace_monitor.v"
@@ -20,6 +21,7 @@ def monitor_verilog(config: NicConfig) -> str:
     settings = json.dumps({"config": asdict(config)}, separators=(",", ":"))[1:-1]
     return Template((files(__package__) / "monitor.v.in").read_text()).substitute(
         ports=",\n".join(f"  input [{bits - 1}:0] {name}" for name, bits in _ports(config)),
+        revision=REVISION,
         planes=config.planes,
         lanes=config.data_bytes,
         config=settings.replace('"', r"\""),

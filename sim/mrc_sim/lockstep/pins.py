@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 from mrc_driver import NicConfig
 from mrc_driver.rings import CQE, WQE_BYTES
 from mrc_golden.congestion.slot import Algorithm
-from mrc_golden.nic import Model
 from mrc_golden.shared import Segment
 from mrc_golden.wire.encode import encode
 from mrc_golden.wire.packets import WRITES, Opcode, Packet
+from mrc_sim.lockstep.revisions import MODELS
 from mrc_sim.lockstep.wording import excerpt, first_unequal
 
 
@@ -73,8 +73,8 @@ def _opcode_of(frame: bytes) -> int:
 class Pins:
     """Owns the model, and stands where its outputs go."""
 
-    def __init__(self, config: NicConfig, congestion: Algorithm) -> None:
-        self.model = Model(config, self, congestion)
+    def __init__(self, config: NicConfig, congestion: Algorithm, revision: int) -> None:
+        self.model = MODELS[revision](config, self, congestion)
         self._beat = config.data_bytes
         self._lanes = [_Lane() for _ in range(config.planes)]
         self._ring_reads: deque[int] = deque()

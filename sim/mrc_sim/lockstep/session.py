@@ -93,7 +93,7 @@ def check_file(
     """Check a stored trace, and return its number of events. `progress` gets the share read."""
     with closing(TraceReader(path)) as reader:
         config = reader.header()
-        checker = Checker(config, congestion, _replay(path))
+        checker = Checker(config, congestion, _replay(path), reader.revision)
         try:
             for record in reader.records(config):
                 checker.feed(record, f"line {reader.line}")

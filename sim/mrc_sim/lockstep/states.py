@@ -22,7 +22,7 @@ def requestor_state(qp: RequestorQp) -> dict[str, int]:
         "wimm": qp.wimm,
         "evs_bad": qp.evs.bad_count,
         "empty_planes": qp.evs.empty_planes,
-        "rtt_peak": qp.rtt_peak,
+        "rtt_peak": qp.rtt.peak,
     }
 
 

@@ -18,7 +18,9 @@ from typing import Any
 from uuid import uuid4
 
 from mrc_driver import ConfigError, NicConfig
+from mrc_driver.config import REVISION
 from mrc_driver.trace import trace_ports
+from mrc_sim.lockstep.revisions import MODELS, UNNAMED
 from mrc_sim.outputs import publish
 from mrc_sim.text import encoding_of
 
@@ -71,7 +73,8 @@ class TraceWriter:
         self._file = self._partial.open("wb")
         weakref.finalize(self, self._partial.unlink, missing_ok=True)
         self._count = 0
-        header = {"format": FORMAT, "version": VERSION, "host": host, "config": asdict(config)}
+        header = {"format": FORMAT, "version": VERSION, "revision": REVISION, "host": host}
+        header["config"] = asdict(config)
         self._line(header | {"crc": _header_checksum(header)})
 
     def write(self, record: Record) -> None:
@@ -102,6 +105,8 @@ class TraceReader:
 
     def __init__(self, path: Path) -> None:
         self.path, self.line = path, 0
+        self.revision = UNNAMED
+        """Of the NIC that wrote it, once the header is read."""
         self.damage: str | None = None
         """The first sign, in `n` or `crc`, that the file was changed."""
         try:
@@ -154,6 +159,9 @@ class TraceReader:
         header["format"] = FORMAT
         if header.get("version") != VERSION:
             raise self._error(f"format version {header.get('version')!r}; this program reads 1")
+        self.revision = header.get("revision", UNNAMED)
+        if type(self.revision) is not int or self.revision not in MODELS:
+            raise self._error(f"NIC revision {self.revision!r}; this program knows 1 to {REVISION}")
         try:
             config = NicConfig(**header["config"])
         except (KeyError, TypeError, ConfigError) as error:

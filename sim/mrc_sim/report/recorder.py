@@ -126,5 +126,5 @@ def _look_at(qp: RequestorQp) -> QpSample:
         in_use = present & ~row.bad & (1 << row.active + row.bad.bit_count()) - 1
         good += (in_use & ~row.skip).bit_count()
         skip += (in_use & row.skip).bit_count()
-    rtt_us = qp.rtt_peak / 16 * TICK_NS / 1000
+    rtt_us = qp.rtt.peak / 16 * TICK_NS / 1000
     return QpSample(qp.cwnd, rtt_us or None, good, skip, qp.evs.bad_count)

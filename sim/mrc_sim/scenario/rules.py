@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
 from mrc_driver.config import MAX_MESSAGE
@@ -84,10 +84,7 @@ def _jobs(scenario: Scenario) -> Problems:
 
 def _flows(scenario: Scenario) -> Problems:
     hosts, most_qps = scenario.fabric.hosts, scenario.nic.config.qps
-    profiles = scenario.nic.config.profiles
-    by_profile = scenario.fabric.routing == "srv6" and scenario.nic.transport == "mrc"
     qps: Counter[int] = Counter()
-    peers: defaultdict[int, set[int]] = defaultdict(set)
     memory = 0
     for flow, name, job, _ in workloads.transfers(scenario):
         if flow.src == flow.dst:
@@ -104,13 +101,6 @@ def _flows(scenario: Scenario) -> Problems:
                     f"{name}.{'qps' if job is None or flow.qps > 1 else 'hosts'}",
                     f"host {host} would need {qps[host]} QPs,"
                     f" and preset {scenario.nic.preset} has {most_qps}",
-                )
-            peers[host].add(flow.src + flow.dst - host)
-            if by_profile and len(peers[host]) > profiles:
-                yield (
-                    f"{name}.{key}",
-                    f"under SRv6 host {host} needs an EV profile for each peer,"
-                    f" and preset {scenario.nic.preset} has {profiles}",
                 )
         memory += flow.qps * place_bytes(flow.bytes, flow.src_offset, flow.dst_offset)
         if memory > MEMORY_LIMIT:

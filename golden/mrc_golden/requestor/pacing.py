@@ -1,0 +1,26 @@
+"""A window below one packet: the QP sends one packet in several round trips."""
+
+from __future__ import annotations
+
+from mrc_golden.serial import TIME_MASK
+
+_LONGEST = (1 << 24) - 1
+
+
+class Pacer:
+    def __init__(self) -> None:
+        self.interval = 0
+        """Ticks between packets, on average. 0 while the window holds a whole packet."""
+        self.until: int | None = None
+        """No write goes before this time."""
+
+    def set_window(self, cwnd: int, mtu: int, rtt: int) -> None:
+        self.interval = min(rtt * mtu // max(cwnd, 1), _LONGEST) if cwnd < mtu else 0
+
+    def hold_from(self, sent_at: int) -> None:
+        """Wait for half the interval to one and a half, so that a crowd falls out of step."""
+        if self.interval:
+            jitter = self.interval & (sent_at & 0x1F) * 0x108421
+            self.until = sent_at + self.interval // 2 + jitter & TIME_MASK
+        else:
+            self.until = None

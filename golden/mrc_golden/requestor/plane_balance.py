@@ -1,0 +1,106 @@
+"""Which planes a QP uses: none that is silent, and a slow one only for its share."""
+
+from __future__ import annotations
+
+SILENT = 7
+"""Losses on a plane, with no SACK from it between them, that show the whole plane to be dead."""
+MOST_BRAKE = 63
+TIGHTEN_EVERY = 32
+"""Packets in which a brake tightens by one at most: a queue goes on marking while it drains."""
+EASE_EVERY = 128
+"""Packets after which every brake eases by one."""
+_CREDIT = 8
+"""Packets by which a plane may be late for its turn and still keep it."""
+
+
+def gap(brake: int) -> int:
+    """A plane takes one in this many packets. Eight steps of the brake double it."""
+    return 8 + brake % 8 << brake // 8 >> 3
+
+
+class PlaneBalance:
+    """The masks have one bit per plane."""
+
+    def __init__(self, planes: int) -> None:
+        self.strikes = [0] * planes
+        self.struck = self.silent = 0
+        self.congested = 0
+        """Their latest news was an ECN mark or a trimmed packet."""
+        self.brakes = [0] * planes
+        self._rests = [0] * planes
+        self.resting = 0
+        self.braked = 0
+        """Held to no more than an even share."""
+        self._even = 8 * (planes.bit_length() - 1)
+        self._used = 0
+        """Since the brakes last eased."""
+        self._tightened = 0
+        self._settled = True
+        """No brake is on, and no plane rests."""
+
+    def awake(self, usable: int) -> int:
+        """The planes for a resend or a probe."""
+        return usable & ~self.silent or usable
+
+    def open(self, usable: int) -> int:
+        """The planes for a new packet."""
+        return usable & ~(self.silent | self.resting) or usable & ~self.silent or usable
+
+    def strike(self, plane: int) -> None:
+        if len(self.strikes) > 1:
+            self.strikes[plane] = min(self.strikes[plane] + 1, SILENT)
+            self.struck |= 1 << plane
+            self.silent |= (self.strikes[plane] == SILENT) << plane
+
+    def heard_from(self, plane: int) -> None:
+        if self.strikes[plane]:
+            self.strikes[plane] = 0
+            self.struck &= ~(1 << plane)
+            self.silent &= ~(1 << plane)
+
+    @property
+    def _any_free(self) -> bool:
+        return bool(self._used & ~(self.silent | self.braked))
+
+    def is_laggard(self, plane: int) -> bool:
+        """Whether the plane is braked while another is not: its delay is then its own."""
+        return bool(self.braked >> plane & 1) and self._any_free
+
+    def queue_short(self, plane: int) -> None:
+        """A packet came through unmarked, so marks there are of some paths, not of the plane."""
+        self.congested &= ~(1 << plane)
+        if self.brakes[plane]:
+            self._set_brake(plane, self.brakes[plane] - 1)
+
+    def queue_long(self, plane: int) -> None:
+        """A packet was marked or trimmed. If so on all planes, that is for congestion control."""
+        self.congested |= 1 << plane
+        if not self._even or not self._any_free:
+            return
+        if self.braked >> plane & 1:
+            # Two laps off, so that the queue drains at once.
+            self._rests[plane] = rest = min(self._rests[plane] + 2 * len(self._rests), 255)
+            self.resting |= (rest >= _CREDIT) << plane
+        if not self._tightened >> plane & 1:
+            self._tightened |= 1 << plane
+            self._set_brake(plane, min(max(self.brakes[plane] + 1, self._even - 8), MOST_BRAKE))
+
+    def _set_brake(self, plane: int, brake: int) -> None:
+        self.brakes[plane], self._settled = brake, False
+        self.braked = self.braked & ~(1 << plane) | (brake >= self._even) << plane
+
+    def sent(self, plane: int, psn: int) -> None:
+        """A new packet took the plane."""
+        self._used = self._used | 1 << plane if psn % EASE_EVERY else 1 << plane
+        if psn % TIGHTEN_EVERY == 0:
+            self._tightened = 0
+        if self._settled:
+            return
+        rests, brakes = self._rests, self.brakes
+        rests[plane] = min(rests[plane], _CREDIT - 1) + gap(brakes[plane])
+        self._rests = rests = [rest and rest - 1 for rest in rests]
+        self.resting = sum(1 << n for n, rest in enumerate(rests) if rest >= _CREDIT)
+        if psn % EASE_EVERY == 0:
+            self.brakes = brakes = [brake and brake - 1 for brake in brakes]
+            self.braked = sum(1 << n for n, brake in enumerate(brakes) if brake >= self._even)
+            self._settled = not any(brakes) and not any(rests)
