@@ -2,21 +2,24 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module
+from amaranth.hdl import Cat, Module, Mux
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrc_driver.commands import Op
 from mrc_driver.config import FIRST_QP, NicConfig
-from mrc_rtl.descriptors import TX_PACKET
+from mrc_rtl.descriptors import TX_PACKET, Encapsulation
 from mrc_rtl.host.contract import COMMAND_BUS, Table, low
+from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.block import Block, assign, copy, held
 from mrc_rtl.lib.streams import Merge
 
+PEER_SID = ("has_peer_sid", "peer_sid")
 OUTGOING = data.StructLayout(
     {
         "packet": TX_PACKET,
-        "has_qp": 1,  # addresses and QP numbers come from `context`
+        "has_qp": 1,  # addresses and QP numbers come from `context`; or else the packet's
+        # `outer_dest` holds the peer's SID
         "context": 14,
         "has_ev": 1,  # entropy and encapsulation come from `ev` of `profile`
         "profile": 12,
@@ -50,7 +53,7 @@ class Router(Block):
 
         # Read as the merge takes the packet, which saves a register of its whole width.
         addresses = ("dest_ip", "dest_mac", "ipv6")
-        paths = Table(m, config, self.bus, Op.SET_PATH, *addresses, "dest_qp")
+        paths = Table(m, config, self.bus, Op.SET_PATH, *addresses, "dest_qp", *PEER_SID)
         path = paths.read(low(coming.context, config.qps), enable=empty)
         evs = Table(m, config, self.bus, Op.SET_EV)
         ev = evs.read(Cat(low(coming.ev, config.evs), coming.profile), enable=empty)
@@ -65,4 +68,12 @@ class Router(Block):
                 m.d.sync += packet.transport.dest_qp.eq(path.dest_qp)
             with m.If(taken.has_ev):
                 m.d.sync += copy(packet, ev, ev.shape().members)
+                own = Mux(path.has_peer_sid, path.peer_sid, 0)
+                sid = named(m, Mux(taken.has_qp, own, taken.packet.outer_dest))
+                further = ev.encapsulation == Encapsulation.SRH_FURTHER
+                m.d.sync += assign(
+                    packet,
+                    outer_dest=ev.outer_dest | Mux(further, 0, sid),
+                    srh_segment=ev.srh_segment | sid,
+                )
         return m

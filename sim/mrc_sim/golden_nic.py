@@ -71,6 +71,7 @@ class GoldenNic:
         self._idle_lanes = (1 << config.planes) - 1
         self._most_held = config.wqes // config.bank_count // 2
         self._time_offset = 0
+        self._ring_writes: deque[tuple[int, int, bytes]] = deque()
         self._turns, self._replies = Turns(config), ReplyBudget(self._cycle)
         self._resume_at = 0
         self._blocked: dict[RequestorQp, None] = {}  # on a full completion ring
@@ -183,7 +184,8 @@ class GoldenNic:
         self._after_host(self._fetched, address)
 
     def write_ring(self, address: int, entry: bytes) -> None:
-        self._after_host(self._write_entry, address, entry)
+        self._ring_writes.append((self._kernel.now + self._latency, address, entry))
+        self._after_host(self._write_entries, self._kernel.now + self._latency)
 
     # Host memory.
 
@@ -209,11 +211,13 @@ class GoldenNic:
         idle = not self.model.requestor.fetches[0].work.unsent
         self._tend(self.model.requestor.wqe(self._now()), woken=idle)
 
-    def _write_entry(self, address: int, entry: bytes) -> None:
-        try:
-            self._memory.write(address, entry)
-        except BusError:
-            self.model.shared.counters["ring_write_faults"] += 1
+    def _write_entries(self, due_by: int) -> None:
+        while self._ring_writes and self._ring_writes[0][0] <= due_by:
+            _, address, entry = self._ring_writes.popleft()
+            try:
+                self._memory.write(address, entry)
+            except BusError:
+                self.model.shared.counters["ring_write_faults"] += 1
 
     def _read_fault(self, plane: int, packet: Packet) -> None:
         self.model.requestor.read_faults[plane].append(packet)
@@ -269,6 +273,7 @@ class GoldenNic:
             queue = model.commit.queue
             # A command ends at once here, so what the QP's last life left behind is dropped.
             if queue[-1].kind is Kind.RESET:
+                self._write_entries(NEVER)
                 for entry in queue:
                     if entry.context == context and entry.kind in (Kind.REPLY, Kind.RECEIVE):
                         entry.kind = Kind.FENCE

@@ -78,7 +78,7 @@ def _sack(qp: RequestorQp, sack: Sack, packet: Packet, plane: int, now: int) -> 
             qp.set_mpr(sack.mpr)
     queue.mark_arrived(sack.cack_psn + sack.sack_offset & PSN_MASK, sack.sack_bitmap)
     if witness is not None:
-        tolerance = qp.rtt.reordering(qp.options, sample, sack.pr)
+        tolerance = qp.rtt.reordering(qp.options, sample, bool(sack.pr))
         loss = Loss.EXCUSED if qp.strained else Loss.INFERRED
         feedback.lost = queue.infer_losses(witness - tolerance, loss)
         qp.shared.counters["fast_losses"] += feedback.lost > 0

@@ -14,6 +14,8 @@ from mrc_rtl.serial import larger, saturate, smaller
 
 _NO_DELAY = 8  # ticks: under 1 us counts as none
 _FLAGS = "overdue starved muted queued period_up enough below_max runs penalised saved lower late"
+_FLAGS += " may_crowd small seeds higher whole"
+_AFTER_FLOOR = ("BASE", "HIT", "ADJUST", "LOSS", "LOSS_COUNT", "DONE")
 
 
 class Nscc(CongestionControl):
@@ -27,8 +29,8 @@ class Nscc(CongestionControl):
             ("max_wnd", "saved", "rcvd", "achieved", "calm", "ignored", "to_ignore"), 24
         ),
         **dict.fromkeys(("inc", "t_adj", "t_dec", "qa_start"), 32),
-        **dict.fromkeys(("fast", "armed", "qa_begun"), 1),
-        "base": 16,
+        **dict.fromkeys(("fast", "armed", "qa_begun", "crowded", "measured"), 1),
+        **dict.fromkeys(("base", "target"), 16),
         "avg": 24,  # 8 fraction bits
     }
 
@@ -40,7 +42,9 @@ class Nscc(CongestionControl):
                 "a": 24,
                 "b": 16,
                 "product": 40,
-                "target": signed(27),  # a new cwnd, before its floor
+                "wanted": signed(27),  # a new cwnd, before its floor
+                "then": range(len(_AFTER_FLOOR)),
+                "most_of_rtt": 16,
                 "delay": 16,
                 "sample": 16,
                 "step": signed(25),
@@ -61,12 +65,20 @@ class Nscc(CongestionControl):
             penalised=feedback.penalty != 0,
             saved=s.saved != 0,
             lower=feedback.rtt_valid & (feedback.rtt < s.base),
-            period=s.base + profile.target_qdelay,
-            late=s.avg[8:] > profile.target_qdelay,
+            period=s.base + s.target,
+            late=s.avg[8:] > s.target,
             enough=s.rcvd > profile.adjust_bytes,
             below_max=s.cwnd < s.max_wnd,
+            may_crowd=profile.least_cwnd != 0,
+            small=s.cwnd <= profile.mtu,
+            seeds=profile.measure_base & feedback.rtt_valid & ~feedback.ecn,
+            higher=feedback.rtt > s.base,
+            most_of_rtt=feedback.rtt - feedback.rtt[2:],
         )
         self._entry_steps()
+        self._floor_steps()
+        self._loss_steps()
+        self._crowd_steps()
         self._delay_steps()
         self._quick_adapt_steps()
         self._increase_steps()
@@ -85,13 +97,29 @@ class Nscc(CongestionControl):
             yield self._x.product
 
     def _lower_to(self, cwnd: Any, then: str) -> None:
-        self._m.d.sync += self._x.target.eq(cwnd)
-        self._m.next = f"{then}_FLOOR"
+        self._m.d.sync += assign(self._x, wanted=cwnd, then=_AFTER_FLOOR.index(then))
+        self._m.next = "FLOOR"
 
-    def _floor_step(self, then: str) -> None:
-        with self._m.State(f"{then}_FLOOR"):
-            self._m.d.sync += self._s.cwnd.eq(larger(self._x.target, self._p.mtu))
-            self._m.next = then
+    def _floor_steps(self) -> None:
+        m, s, p, f, x = self._m, self._s, self._p, self._f, self._x
+        with m.State("FLOOR"):
+            with m.If(s.crowded | ~x.may_crowd | (x.wanted >= p.mtu)):
+                m.d.sync += s.cwnd.eq(larger(x.wanted, Mux(x.may_crowd, p.least_cwnd, p.mtu)))
+                self._go_on()
+            with m.Else():
+                m.next = "SMALL"
+        with m.State("SMALL"):
+            # A few senders overflow a queue too, so without trimming one packet is tried first.
+            crowded = f.trimmed | x.small
+            m.d.sync += assign(s, crowded=crowded, cwnd=Mux(crowded, p.mtu[1:], p.mtu))
+            m.d.sync += assign(s, t_dec=f.now, to_ignore=f.inflight, ignored=0)
+            self._go_on()
+
+    def _go_on(self) -> None:
+        with self._m.Switch(self._x.then):
+            for n, name in enumerate(_AFTER_FLOOR):
+                with self._m.Case(n):
+                    self._m.next = name
 
     def _count(self, counter: Signal, amount: Any) -> None:
         self._m.d.sync += counter.eq(saturate(counter + amount, 24))
@@ -104,6 +132,7 @@ class Nscc(CongestionControl):
                 m.d.sync += assign(
                     s, cwnd=p.cwnd, max_wnd=p.max_wnd, base=p.base_rtt, t_adj=f.now, t_dec=f.now
                 )
+                m.d.sync += s.target.eq(p.target_qdelay)
             with m.Elif(x.runs), m.Switch(f.cause):
                 with m.Case(Cause.TIMER):
                     m.next = "LOSS"
@@ -112,7 +141,7 @@ class Nscc(CongestionControl):
                 with m.Default():
                     for counter in (s.rcvd, s.achieved, s.ignored):
                         self._count(counter, f.acked)
-                    m.d.sync += x.target.eq(smaller(s.cwnd, f.inflight))
+                    m.d.sync += x.wanted.eq(smaller(s.cwnd, f.inflight))
                     m.next = "BASE"
                     with m.If(x.penalised):
                         m.d.sync += s.saved.eq(Mux(x.saved, s.saved, s.cwnd))
@@ -120,20 +149,65 @@ class Nscc(CongestionControl):
                     with m.Elif(f.restore & x.saved):
                         m.d.sync += assign(s, cwnd=smaller(s.saved, s.max_wnd), saved=0)
         with self._with_product("PENALTY") as product:
-            self._lower_to(x.target - product[7:31], "BASE")
-        self._floor_step("BASE")
+            self._lower_to(x.wanted - product[7:31], "BASE")
+
+    def _loss_steps(self) -> None:
+        m, s, f, x = self._m, self._s, self._f, self._x
         with m.State("LOSS"):
+            m.d.sync += x.elapsed.eq(f.now - s.t_dec)
             m.next = "DONE"
             with m.If(f.lost != 0):
-                self._count(s.ignored, f.lost)
-                self._lower_to(s.cwnd - f.lost, "DONE")
-        self._floor_step("DONE")
+                m.next = "LOSS_CUT"
+        with m.State("LOSS_CUT"):
+            m.next = "LOSS_COUNT"
+            with m.If(~x.small & ~s.crowded | ~x.may_crowd):
+                self._lower_to(s.cwnd - f.lost, "LOSS_COUNT")
+            # So small a window is cut once per packet sent, not for each one of a larger window.
+            with m.Elif(x.elapsed > s.base << 1):
+                self._lower_to(s.cwnd - s.cwnd[2:], "LOSS_COUNT")
+                m.d.sync += s.t_dec.eq(f.now)
+        with m.State("LOSS_COUNT"):
+            self._count(s.ignored, f.lost)
+            m.next = "DONE"
+
+    def _crowd_steps(self) -> None:
+        """Equal steps up and proportional steps down, so that the crowd's windows converge."""
+        m, s, p, f, x = self._m, self._s, self._p, self._f, self._x
+        with m.State("CROWD"):
+            m.d.sync += x.sample.eq(Mux(x.small, s.cwnd, p.mtu))
+            m.next = "LOSS"
+            with m.If(f.ecn & x.queued):
+                self._lower_to(s.cwnd - s.cwnd[4:], "LOSS")
+            with m.Elif(~x.penalised):
+                m.next = "CROWD_STEP"
+        with m.State("CROWD_STEP"):
+            calm = (x.delay < _NO_DELAY) & ~f.ecn
+            m.d.sync += x.sample.eq(
+                Mux(calm, x.sample[1:] + p.mtu[4:], smaller(x.sample, p.mtu[5:]))
+            )
+            m.next = "CROWD_GROW"
+        with m.State("CROWD_GROW"):
+            m.d.sync += x.growth.eq(s.cwnd + x.sample)
+            m.next = "CROWD_CAP"
+        with m.State("CROWD_CAP"):
+            m.d.sync += s.cwnd.eq(smaller(x.growth, s.max_wnd))
+            m.next = "CROWD_LEAVE"
+        with m.State("CROWD_LEAVE"):
+            m.d.sync += s.crowded.eq(s.cwnd[1:] < p.mtu)
+            m.next = "LOSS"
 
     def _delay_steps(self) -> None:
         m, s, p, f, x = self._m, self._s, self._p, self._f, self._x
         with m.State("BASE"):
-            m.d.sync += x.delay.eq(f.rtt - s.base)
+            m.d.sync += assign(x, delay=f.rtt - s.base, whole=0)
             m.next = "SAMPLE"
+            # The profile's base RTT was a guess. The window follows, unless it has been cut.
+            with m.If(x.seeds & ~s.measured & (f.cause == Cause.SACK)):
+                m.d.sync += s.measured.eq(1)
+                with m.If(x.higher):
+                    m.d.sync += assign(s, base=f.rtt, target=larger(s.target, x.most_of_rtt))
+                    m.d.sync += assign(x, delay=0, whole=s.cwnd >= s.max_wnd)
+                    self._multiply(f.rtt, p.wnd_per_tick, "MAX_WND")
             with m.If(x.lower):
                 m.d.sync += x.delay.eq(0)
                 with m.If(~f.short):
@@ -144,20 +218,27 @@ class Nscc(CongestionControl):
             m.next = "SAMPLE"
         with m.State("SAMPLE"):
             m.next = "AVERAGE"
-            with m.If(f.cause == Cause.NACK):
+            with m.If(x.whole):
+                m.d.sync += s.cwnd.eq(s.max_wnd)
+                m.d.sync += x.whole.eq(0)
+                m.next = "SAMPLE"  # again, for the flags that follow cwnd
+            with m.Elif(f.cause == Cause.NACK):
                 m.d.sync += [x.sample.eq(p.base_rtt), x.overdue.eq(0)]
-                with m.If(f.trimmed):
+                with m.If(f.trimmed & s.crowded):
+                    m.next = "LOSS"
+                with m.Elif(f.trimmed):
                     self._count(s.ignored, f.lost)
                     m.d.sync += s.armed.eq(1)
                 with m.Else():
                     m.next = "DONE"
             with m.Elif(f.rtt_valid):
                 # A long delay without a mark is one slow path, which path choice deals with.
-                one_path = (x.delay > p.target_qdelay) & ~f.ecn
+                one_path = (x.delay > s.target) & ~f.ecn
                 m.d.sync += x.sample.eq(Mux(one_path, s.base[2:], x.delay))
-                m.d.sync += assign(
-                    x, overdue=x.delay > p.qa_threshold, queued=x.delay >= p.target_qdelay
-                )
+                overdue = (x.delay > p.qa_threshold) & ~(s.measured & (x.delay[2:] < s.target))
+                m.d.sync += assign(x, overdue=overdue, queued=x.delay >= s.target)
+                with m.If(s.crowded):
+                    m.next = "CROWD"
             with m.Else():
                 m.next = "LOSS"
         with m.State("AVERAGE"):
@@ -183,7 +264,6 @@ class Nscc(CongestionControl):
                 with m.If(s.qa_begun & x.starved & (s.armed | x.overdue)):
                     m.d.sync += assign(s, to_ignore=f.inflight, ignored=0, armed=0)
                     self._lower_to(s.achieved, "HIT")
-        self._floor_step("HIT")
         with m.State("HIT"):
             m.d.sync += assign(s, inc=0, rcvd=0)
             m.next = "LOSS"
@@ -193,11 +273,15 @@ class Nscc(CongestionControl):
             m.d.sync += x.elapsed.eq(f.now - s.t_dec)
             m.next = "ADJUST"
             with m.If(f.cause == Cause.NACK):
-                self._lower_to(s.cwnd - f.lost, "DONE")
+                m.d.sync += x.wanted.eq(s.cwnd - f.lost)
+                m.next = "TRIM"
             with m.Elif(f.ecn & x.queued):
                 m.next = "DECREASE"
             with m.Elif(~f.ecn & ~x.penalised):
                 m.next = "INCREASE"
+        with m.State("TRIM"):
+            # What is left of the window would only be trimmed too.
+            self._lower_to(Mux(x.may_crowd, smaller(x.wanted, f.inflight), x.wanted), "DONE")
 
     def _increase_steps(self) -> None:
         m, s, p, f, x = self._m, self._s, self._p, self._f, self._x
@@ -215,7 +299,7 @@ class Nscc(CongestionControl):
                 m.d.sync += s.fast.eq(1)
                 self._multiply(p.fi_scale, units, "FAST")
             with m.Else():
-                self._multiply(p.alpha, p.target_qdelay - x.delay, "GAIN")
+                self._multiply(p.alpha, s.target - x.delay, "GAIN")
         with self._with_product("FAST") as product:
             m.d.sync += x.growth.eq(s.cwnd + product[:28])
             m.next = "FAST_CAP"
@@ -236,7 +320,7 @@ class Nscc(CongestionControl):
             m.next = "ADJUST"
             with m.If(x.late & (x.elapsed > s.base)):
                 m.d.sync += s.t_dec.eq(self._f.now)
-                self._multiply((avg - p.target_qdelay)[:16], p.gamma, "EXCESS")
+                self._multiply((avg - s.target)[:16], p.gamma, "EXCESS")
         with self._with_product("EXCESS") as product:
             m.d.comb += assign(divider, start=1, dividend=product, divisor=avg)
             m.next = "SHARE"
@@ -244,7 +328,6 @@ class Nscc(CongestionControl):
             self._multiply(s.cwnd, smaller(divider.quotient[:8], p.max_cut), "CUT")
         with self._with_product("CUT") as product:
             self._lower_to(s.cwnd - product[8:32], "ADJUST")
-        self._floor_step("ADJUST")
 
     def _adjust_steps(self) -> None:
         m, s, p, f, x, divider = self._m, self._s, self._p, self._f, self._x, self._divider

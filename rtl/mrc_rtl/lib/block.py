@@ -34,7 +34,7 @@ def held(m: Module, port: Any, name: str) -> Any:
     return value
 
 
-def assign(target: Any, **values: Any) -> list[Any]:
+def assign(target: Any, /, **values: Any) -> list[Any]:
     """Statements that set the named fields."""
     return [Value.cast(getattr(target, name)).eq(value) for name, value in values.items()]
 

@@ -88,7 +88,6 @@ class FreeList(Block):
             {
                 "take": Out(stream.Signature(range(count))),
                 "give": In(stream.Signature(range(count), always_ready=True)),
-                "scarce": Out(1),  # fewer than 4 are left
             }
         )
 
@@ -106,5 +105,4 @@ class FreeList(Block):
         ]
         with m.If(self.take.ready & any_fresh):
             m.d.sync += fresh.eq(fresh + 1)
-        m.d.sync += self.scarce.eq(~any_fresh & (used.level < 4))
         return m

@@ -50,6 +50,9 @@ class Requestor(Block):
         wiring.connect(m, cutter.o, wiring.flipped(self.outgoing))
         m.d.comb += [intake.bus.eq(self.bus), cutter.store_slot.eq(self.fetched.payload.slot)]
 
+        contended = Signal()
+        m.d.sync += contended.eq(Cat(bank.contends for bank in banks).any())
+        m.d.comb += [bank.contended.eq(contended) for bank in banks]
         self._deal_inputs(m)
         waiting = self._deal_work(m, intake.o)
         # While an order waits, no slot is freed: its message must still be there to be cut.

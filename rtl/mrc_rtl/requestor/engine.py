@@ -14,14 +14,13 @@ from mrc_rtl.host.contract import argument, context_of
 from mrc_rtl.lib.block import Block, Fields, assign, copy
 from mrc_rtl.lib.sequencer import Source
 from mrc_rtl.lib.streams import Fifo
-from mrc_rtl.requestor.ev_selection import EvSelection
 from mrc_rtl.requestor.mpr_window import MprWindow
-from mrc_rtl.requestor.packetiser import Packetiser
-from mrc_rtl.requestor.path_health import PathHealth
+from mrc_rtl.requestor.parts import Parts
 from mrc_rtl.requestor.ports import engine_signature
 from mrc_rtl.requestor.qp import QUEUES, Qp
 from mrc_rtl.requestor.responses import Responses
-from mrc_rtl.requestor.retransmission_queue import RetransmissionQueue
+from mrc_rtl.requestor.round_trip import FIRST_MARGIN
+from mrc_rtl.requestor.scheduler import Line, Scheduler
 from mrc_rtl.requestor.sending import Sending
 from mrc_rtl.requestor.timers import Timers
 from mrc_rtl.requestor.work_queue import WorkQueue
@@ -40,11 +39,14 @@ class Engine(Block):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         qp = Qp(m, self._config, self)
-        window, queue, evs = MprWindow(qp), RetransmissionQueue(qp), EvSelection(qp)
-        packetiser = Packetiser(qp)
-        work, health = WorkQueue(qp), PathHealth(qp, evs, packetiser)
-        sending = Sending(qp, window, work, queue, evs, health, packetiser)
-        responses, timers = Responses(qp, window, queue, health), Timers(qp, queue)
+        parts = Parts(qp)
+        m.submodules.scheduler = scheduler = Scheduler(self._config)
+        m.d.comb += assign(scheduler, burst=self.settings.burst, contended=self.contended)
+        m.d.comb += self.contends.eq(scheduler.contends)
+        sending, responses = Sending(qp, parts, scheduler), Responses(qp, parts)
+        timers = Timers(qp, parts.queue, parts.rtt)
+        woken = Mux(qp.wake_now.send & (qp.s.unsent == 0), Line.WOKEN, Line.BUSY)
+        m.d.comb += scheduler.line.eq(Mux(timers.unanswered, Line.UNANSWERED, woken))
 
         given = Fields("given", {"cwnd": 24, "failed": 1, "psn": 24, "plane": 3})
         with m.If(qp.engine.load):
@@ -52,14 +54,17 @@ class Engine(Block):
                 given, cwnd=self.window.payload.cwnd, failed=self.note.payload.failed
             )
             m.d.sync += copy(given, self.read_fault.payload, ("psn", "plane"))
-        queues = self._work_queues(m, qp, sending)
-        with qp.engine.steps(self._sources(qp, queues, work, sending, timers)):
-            self._small_steps(qp, window, given)
-            for part in (work, sending, responses, queue, timers, health):
+        queues = self._work_queues(m, qp, scheduler)
+        with qp.engine.steps(self._sources(qp, queues, parts.work, scheduler, timers)):
+            self._small_steps(qp, parts.window, given)
+            parts.pacing.steps(given.cwnd)
+            for part in (parts.work, sending, responses, parts.queue, timers, parts.health):
                 part.steps()
-            evs.reset_steps()
+            parts.evs.reset_steps()
             qp.fail_step()
             qp.notify_step(responses.packet)
+        parts.rtt.after_steps()
+        parts.balance.after_steps()
         for name in QUEUES:
             with m.If(getattr(qp.wake, name) | getattr(qp.wake_now, name)):
                 m.d.sync += getattr(qp.s, f"queued_{name}").eq(1)
@@ -76,11 +81,11 @@ class Engine(Block):
         m.d.comb += self.trace.payload.timer_at.eq(Mux(qp.s.timer_armed, qp.s.timer_at, 0))
         return m
 
-    def _work_queues(self, m: Module, qp: Qp, sending: Sending) -> dict[str, Any]:
+    def _work_queues(self, m: Module, qp: Qp, scheduler: Scheduler) -> dict[str, Any]:
         """A QP is in each queue at most once, so none can overflow."""
         outputs = {}
         for name in QUEUES:
-            tail = sending.scheduler.wake
+            tail = scheduler.wake
             if name != "send":
                 fifo = Fifo(range(qp.config.qps), qp.config.qps, quick=name == "fetch")
                 m.submodules[f"{name}_queue"] = fifo
@@ -100,7 +105,7 @@ class Engine(Block):
         return rested
 
     def _sources(
-        self, qp: Qp, queues: dict[str, Any], work: WorkQueue, sending: Sending, timers: Timers
+        self, qp: Qp, queues: dict[str, Any], work: WorkQueue, scheduler: Scheduler, timers: Timers
     ) -> dict[int, Source]:
         m = qp.m
 
@@ -144,7 +149,7 @@ class Engine(Block):
             Event.TIMER: source(timers.clock.alarm, None, "TIMER", may_feed),
             Event.COMPLETE: source(queues["complete"], None, "COMPLETE", may_complete),
             Event.PROBE: source(queues["probe"], None, "PROBE", may_probe),
-            Event.SEND: source(sending.scheduler.o, None, "SEND", may_send),
+            Event.SEND: source(scheduler.o, None, "SEND", may_send),
         }
 
     def _small_steps(self, qp: Qp, window: MprWindow, given: Fields) -> None:
@@ -159,7 +164,9 @@ class Engine(Block):
                 qp.fail(Status.WR_FLUSH_ERR, tell_responder=False)
             with m.Elif(op[Op.START_REQUESTOR] & (s.state == QpState.RESET)):
                 first = argument(self.bus, Op.START_REQUESTOR)
-                m.d.sync += assign(s, state=QpState.RUNNING, tail_psn=first.psn)
+                m.d.sync += assign(
+                    s, state=QpState.RUNNING, tail_psn=first.psn, margin=FIRST_MARGIN
+                )
                 m.d.sync += assign(
                     s, posted=first.index, fetched=first.index, completed=first.index
                 )
@@ -169,11 +176,6 @@ class Engine(Block):
                 m.next = "ROWS_BEGIN"
             with m.Else():
                 qp.finish()
-        with m.State("WINDOW"):
-            with m.If(qp.running):
-                m.d.sync += s.cwnd.eq(given.cwnd)
-                m.d.comb += qp.wake.send.eq((s.unsent != 0) | s.resend_pending)
-            qp.finish()
         with m.State("NOTE"):
             m.next = "NOTE_TAKE"
         with m.State("NOTE_TAKE"):

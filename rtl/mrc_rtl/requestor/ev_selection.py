@@ -37,7 +37,8 @@ def _shuffle(m: Module, bits: Any, salt: Any) -> Any:
 class EvSelection:
     """EV states are kept in rows of up to 32, so that a pick is one find-first in one word.
 
-    Each lap visits a row in a new order, rank = position ^ salt, and uses each EV once.
+    Each lap visits a row in a new order, rank = position ^ salt, and uses each EV once. An EV
+    whose packet came through unmarked is taken once more, out of turn, if its profile says so.
     """
 
     def __init__(self, qp: Qp) -> None:
@@ -89,6 +90,10 @@ class EvSelection:
         self._avoids = Signal(size, reset_less=True)
         self._skipped = Signal()
         self._avoided = Signal()
+        self._reusing = Signal(name="ev_reusing")
+        self._reusable = Signal(name="ev_reusable")
+        self._reused = Signal(name="ev_reused")
+        self._proven_rank = Signal.like(self.rank, name="proven_rank", reset_less=True)
         self._within = (config.rows_per_plane - 1).bit_length()
 
     def plane_of(self, ev: Any) -> Any:
@@ -107,18 +112,41 @@ class EvSelection:
         rows = self._qp.s.current_rows
         return rows.word_select(plane, self._within) if self._within else Const(0, 0)
 
-    def begin(self, plane: Any) -> None:
+    def _proven(self, plane: Any) -> Any:
+        """Its rank, and above that its row in the plane."""
+        return self._qp.s.proven_evs.word_select(plane, len(self.rank) + self._within)
+
+    def came_through(self, ev: Any) -> None:
+        plane = self.plane_of(ev)
+        self._qp.m.d.sync += self._proven(plane).eq(ev)
+        self._qp.m.d.sync += self._qp.s.proven.bit_select(plane, 1).eq(1)
+
+    def begin(self, plane: Any, *, may_reuse: bool) -> None:
         """Read the plane's row. `gather` belongs in the next step, and PICK after it."""
-        m, number = self._qp.m, Cat(self._current(plane), plane)
+        m, s, within = self._qp.m, self._qp.s, self._current(plane)
+        if may_reuse and self._within:
+            rows = Cat(
+                Mux(proven, self._proven(n)[len(self.rank) :], self._current(n))
+                for n, proven in enumerate(s.proven)
+            )
+            within = named(m, rows).word_select(plane, self._within)
+        number = Cat(within, plane)
         m.d.comb += self.address.eq(number)
         m.d.sync += [self.number.eq(number), self._may_skip.eq(1), self._visits.eq(0)]
+        m.d.sync += self._reusing.eq(may_reuse)
 
     def gather(self) -> None:
         m, row, size = self._qp.m, self.stored, self._qp.config.row_size
         # A whole lap in vain, as when the active EVs are denied, lets in all backups.
         all_in = named(m, self._visits > self._qp.config.rows_per_plane)
         in_use = _shuffle(m, named(m, ~from_bit(row.in_use, size)), row.salt)
-        good = _shuffle(m, named(m, self.profile.present & ~bad_evs(row.debts), size), row.salt)
+        sound = named(m, self.profile.present & ~bad_evs(row.debts), size)
+        good = _shuffle(m, sound, row.salt)
+        plane = self._qp.plane
+        rank = named(m, self._proven(plane)[: len(self.rank)])
+        reusing = named(m, self._reusing & self._qp.s.proven.bit_select(plane, 1))
+        m.d.sync += [self._reusing.eq(reusing), self._proven_rank.eq(rank)]
+        m.d.sync += self._reusable.eq(reusing & self.profile.reuse & sound.bit_select(rank, 1))
         ahead = good & Mux(all_in, -1, in_use) & from_bit(row.position, size)
         m.d.sync += [self.row.eq(row), self._candidates.eq(ahead)]
         m.d.sync += self._skips.eq(_shuffle(m, row.skip, row.salt))
@@ -143,7 +171,15 @@ class EvSelection:
         m.d.sync += self._skipped.eq(self._may_skip & (first & self._skips).any())
         m.d.sync += self._avoided.eq(self.avoiding & (first & self._avoids).any())
         m.next = "TRANSMIT"
-        with m.If(self._candidates == 0):
+        m.d.sync += [self._reusing.eq(0), self._reused.eq(self._reusable)]
+        with m.If(self._reusing):
+            m.d.sync += s.proven.bit_select(qp.plane, 1).eq(0)
+        with m.If(self._reusable):
+            m.d.sync += [self.rank.eq(self._proven_rank), self._skipped.eq(0), self._avoided.eq(0)]
+        with m.Elif(self._reusing & bool(self._within)):  # the row that was read is another
+            m.d.sync += self.number[: self._within].eq(self._current(qp.plane))
+            m.next = "PICK_READ"
+        with m.Elif(self._candidates == 0):
             m.d.comb += assign(self.new_row, position=0, salt=(row.salt << 2) + row.salt + 3)
             self.write()
             if self._within:
@@ -162,7 +198,8 @@ class EvSelection:
         skipped, avoided = self._skipped, self._avoided
         taken = named(m, ~skipped & ~avoided)
         m.d.comb += self.new_row.position.eq(self._position + 1)
-        self.write()
+        with m.If(~self._reused):
+            self.write()
         with m.If(~taken):
             m.d.sync += self._candidates.eq(self._candidates & self._candidates - 1)
             m.next = "PICK"

@@ -1,5 +1,6 @@
 """EVs become ASSUMED_BAD when they lose a packet, and GOOD again when probes are answered."""
 
+from itertools import pairwise
 from typing import Any
 
 from amaranth.hdl import Cat, Const, Mux, Signal, unsigned
@@ -13,10 +14,11 @@ from mrc_rtl.lib.block import Fields, assign
 from mrc_rtl.requestor.ev_selection import DEBT_BITS, EvSelection, bad_evs, of_class
 from mrc_rtl.requestor.packetiser import Packetiser
 from mrc_rtl.requestor.qp import Qp
+from mrc_rtl.requestor.round_trip import RoundTrip
 
 _FIRST_DEBT = 3  # answered probes that revive an EV which lost one packet
 _FULL_DEBT = 7  # and in a row, one which has also lost a probe
-_SILENT = 7  # losses on a plane, with no SACK from it between them, that show it to be dead
+_MOST_FRUITLESS = 5
 
 
 class News(enum.IntEnum, shape=unsigned(3)):
@@ -28,19 +30,11 @@ class News(enum.IntEnum, shape=unsigned(3)):
 
 
 class PathHealth:
-    def __init__(self, qp: Qp, evs: EvSelection, packetiser: Packetiser) -> None:
+    def __init__(self, qp: Qp, evs: EvSelection, packetiser: Packetiser, rtt: RoundTrip) -> None:
         self._qp, self._evs, self._packetiser = qp, evs, packetiser
+        # The wait doubles with every second round that brings no news, up to four times.
+        qp.m.d.sync += qp.round_wait.eq(rtt.probe_wait << qp.s.fruitless[1:])
         self._news = Signal(3, name="ev_news")
-
-    def _strikes(self, plane: Any) -> Any:
-        return self._qp.s.strikes.word_select(plane, 3)
-
-    def heard_from(self, plane: Any) -> None:
-        self._qp.m.d.sync += self._strikes(plane).eq(0)
-
-    def strike(self, ev: Any) -> None:
-        strikes = self._strikes(self._evs.plane_of(ev))
-        self._qp.m.d.sync += strikes.eq(strikes + (strikes != _SILENT))
 
     def tell(self, ev: Any, news: Any) -> None:
         """Update one EV, and then go on as the running event needs."""
@@ -78,8 +72,8 @@ class PathHealth:
             m.next = "EV_LOAD"
         with m.State("EV_LOAD"):
             stored, limits = evs.stored, evs.profile
-            # Random loss must not empty a plane that still works.
-            row_allows = (stored.bad_count < limits.max_bad_row) | (self._strikes(plane) == _SILENT)
+            # Loss must not empty a row: its plane needs EVs the moment that it works again.
+            row_allows = stored.bad_count < limits.max_bad_row
             m.d.sync += row.eq(stored)
             m.d.sync += assign(
                 x,
@@ -105,6 +99,8 @@ class PathHealth:
         with m.State("EV_APPLY"):
             with m.If(x.marked):
                 m.d.sync += row.skip.eq(row.skip | x.bit)
+            with m.If(x.retires | x.answered & x.bad):
+                m.d.sync += s.fruitless.eq(0)
             with m.If(x.retires):
                 self._count_bad(1)
                 # Only a probe sent after this may revive it.
@@ -159,9 +155,13 @@ class PathHealth:
             with m.If(~s.probing):
                 qp.nothing_to_do()
             with m.Elif(s.probe_from == config.evs):
-                m.next = "ROUND_END"
+                m.next = "ROUND_OVER"
             with m.Else():
                 m.next = "PROBE_READ"
+        # `next_round` is valid from the fifth step.
+        for name, following in pairwise(("ROUND_OVER", "ROUND_WAIT", "ROUND_NEXT", "ROUND_END")):
+            with m.State(name):
+                m.next = following
         with m.State("PROBE_READ"):
             m.next = "PROBE_MASK"
         with m.State("PROBE_MASK"):
@@ -170,9 +170,11 @@ class PathHealth:
             bad = named(m, bad_evs(row.debts))
             good = of_class(present & ~bad, s.round_serial[:2])
             reachable = (qp.ports & qp.path.peer_ports).bit_select(plane, 1)
+            # One probe is enough to learn that a silent plane is back.
+            silent = named(m, s.silent.bit_select(plane, 1))
             m.d.sync += [
-                wanted.eq(bad | row.awaiting),
-                reverse.eq(Mux(s.check_reverse & first_of_plane, good, 0)),
+                wanted.eq(Mux(silent, 0, bad | row.awaiting)),
+                reverse.eq(Mux((s.check_reverse | silent) & first_of_plane, good, 0)),
                 allowed.eq(Mux(reachable, present & from_bit(evs.rank, size), 0)),
             ]
             m.next = "PROBE_MERGE"
@@ -199,5 +201,7 @@ class PathHealth:
         with m.State("ROUND_END"):
             # The next round also judges this one's probes, so it keeps its distance.
             m.d.sync += assign(s, probing=0, round_at=qp.next_round)
-            m.d.sync += s.round_armed.eq((s.evs_bad != 0) | s.receiving)
+            again = qp.in_doubt | s.receiving
+            fruitless = s.fruitless + (s.fruitless != _MOST_FRUITLESS)
+            m.d.sync += assign(s, round_armed=again, fruitless=Mux(again, fruitless, 0))
             qp.finish()

@@ -83,6 +83,8 @@ def engine_signature(config: NicConfig) -> wiring.Signature:
         "finished": Out(1),  # an event waits for the `turn` to commit
         "turn": In(1),
         "may_send": In(1),
+        "contends": Out(1),  # as the scheduler's
+        "contended": In(1),
         "checked": In(stream.Signature(CHECKED)),
         "numbers": Out(stream.Signature(NUMBERED, always_ready=True)),
         "post": Out(POST),

@@ -7,19 +7,23 @@ from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value, signed
 from mrc_driver.commands import Op, QpState
 from mrc_driver.config import FIRST_QP, MAX_WIMM, PAGE, NicConfig
 from mrc_driver.rings import EVENT_CQ, CqeKind
+from mrc_driver.trace import RequestorEvent as Event
 from mrc_rtl.congestion.slot import Cause
 from mrc_rtl.host.contract import COMMAND_BUS, COUNTS, Table, low, mtu_bits
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.block import Fields, assign, held, view
 from mrc_rtl.lib.sequencer import Sequencer
+from mrc_rtl.requestor.record_pool import SENT_BITS
 
 QUEUES = ("send", "fetch", "complete", "probe")
 """Work that a QP does by itself. It waits in one queue for each, at most once."""
 OUTLIVES_RESET = (*(f"queued_{name}" for name in QUEUES), "stale_fetches")
+STRIKE_BITS, BRAKE_BITS, REST_BITS = 3, 6, 8
 
 
 def state_shapes(config: NicConfig) -> dict[str, Any]:
     slot, count = range(config.wqes), range(config.wqes + 1)
+    balanced = config.planes if config.planes > 1 else 0
     return {
         "state": 2,
         "error": 4,
@@ -51,18 +55,25 @@ def state_shapes(config: NicConfig) -> dict[str, Any]:
         "inflight": signed(32),
         "rcvd_bytes": 24,
         "rtt_peak": 20,  # the slowest recent RTT, with 4 fraction bits
+        "rtt_latest": 16,
+        "pace": 24,  # ticks between packets, while cwnd is below one
+        "unheard": 1,  # no response has come since the last write
+        "answer_by": SENT_BITS,
+        "unanswered": 1,  # none came for a round trip: only the timer lets packets go
         "unblocked": 1,  # the timer found nothing in flight: one packet may pass cwnd
         # Timers.
-        **dict.fromkeys(("timer_armed", "tail_armed", "round_armed"), 1),
-        **dict.fromkeys(("timer_at", "tail_at", "round_at", "sent_at"), 32),
+        **dict.fromkeys(("timer_armed", "tail_armed", "round_armed", "pace_armed"), 1),
+        **dict.fromkeys(("timer_at", "tail_at", "round_at", "pace_at", "sent_at"), 32),
+        "margin": 17,  # added to the timeout, if that follows the RTT
         "ack_retries": 5,
         "solicit_ack": 1,
         "tail_due": 1,
         "tail_serial": 7,
-        "tail_sent": 16,
+        "tail_sent": SENT_BITS,
         # EV selection and path health.
         "current_rows": config.planes * (config.rows_per_plane - 1).bit_length(),
-        "strikes": config.planes * 3,
+        "proven": config.planes,  # these planes have an EV that came through unmarked
+        "proven_evs": config.planes * (config.evs_per_plane - 1).bit_length(),
         "evs_bad": 9,
         "empty_planes": config.planes,
         "probing": 1,
@@ -70,6 +81,12 @@ def state_shapes(config: NicConfig) -> dict[str, Any]:
         "round_serial": 7,
         "receiving": 1,
         "check_reverse": 1,
+        "fruitless": 3,  # rounds since an EV last went bad, or a bad one answered
+        # Balance between planes.
+        **dict.fromkeys(("congested", "silent", "resting", "used", "tightened"), config.planes),
+        "strikes": balanced * STRIKE_BITS,
+        "brakes": balanced * BRAKE_BITS,
+        "rests": balanced * REST_BITS,
     }
 
 
@@ -119,6 +136,11 @@ class Qp:
         self.mtu = Signal(13, reset_less=True)
         self.first_expiry = Signal(32, reset_less=True)
         self.next_round = Signal(32, reset_less=True)
+        self.round_wait = Signal(19, reset_less=True)
+        """In a PROBE event `next_round` is this far off."""
+        self.margin = named(m, Mux(self.options.follow_timeout, s.margin, 0))
+        self.in_doubt = named(m, (s.evs_bad != 0) | s.silent.any())
+        """Some EV or plane needs probes."""
         self.wake = Fields("wake", dict.fromkeys(QUEUES, 1))
         self.wake_now = Fields("wake_now", dict.fromkeys(QUEUES, 1))
         """A cycle sooner than `wake`, for an event's first step and a condition that is simple."""
@@ -144,8 +166,11 @@ class Qp:
             self.unacked.eq(self.age(s.acked_psn)),
             self.mtu.eq(256 << self.log_mtu),
             self._retries.eq(self.options.retry_linear + self.options.retry_exponential),
-            self.first_expiry.eq(self.now + first_wait),
-            self.next_round.eq(self.now + self.options.probe_interval),
+            self.first_expiry.eq(self.now + first_wait + self.margin),
+            self.next_round.eq(
+                self.now
+                + Mux(self.event == Event.PROBE, self.round_wait, self.options.probe_interval)
+            ),
         ]
         with m.If(io.post.done):
             m.d.sync += io.post.valid.eq(0)
@@ -227,10 +252,16 @@ class Qp:
         m, s = self.m, self.s
         with m.State("FAIL"):
             m.d.sync += assign(s, state=QpState.ERROR, resend_pending=0, inflight=0, probing=0)
-            m.d.sync += assign(s, timer_armed=0, tail_armed=0, round_armed=0)
+            m.d.sync += assign(s, timer_armed=0, tail_armed=0, round_armed=0, pace_armed=0)
             m.d.comb += [self.counts.qp_errors.eq(1), self.wake.complete.eq(1)]
             self.set_notice(CqeKind.QP_ERROR, status=s.error)
             m.next = "RELEASE"
+
+    def answered(self) -> None:
+        """A response has come from the peer."""
+        self.m.d.sync += assign(self.s, unheard=0, unanswered=0)
+        with self.m.If(self.s.unanswered & self.in_doubt):
+            self.plan_round()
 
     def plan_round(self) -> None:
         with self.m.If(~self.s.round_armed & ~self.s.probing):

@@ -12,6 +12,8 @@ from mrc_rtl.lib.block import Block, assign
 from mrc_rtl.lib.ram import FreeList, Ram
 
 PAGE_BITS = (PAGE - 1).bit_length()
+SENT_BITS = 24
+"""Of the clock, that are kept of a packet's sending."""
 MARKS = data.StructLayout({"arrived": PAGE, "queued": PAGE})
 
 
@@ -21,6 +23,7 @@ class Loss(enum.IntEnum, shape=unsigned(2)):
     INFERRED = 0
     TIMED_OUT = 1
     NACKED = 2
+    EXCUSED = 3  # inferred too, but the fabric was so full that the path is not to blame
 
 
 def record_layout(config: NicConfig) -> data.StructLayout:
@@ -30,7 +33,7 @@ def record_layout(config: NicConfig) -> data.StructLayout:
             "length": 13,
             "size": 13,  # nominal
             "ev": range(config.evs),
-            "sent": 16,
+            "sent": SENT_BITS,
             "expires": 32,
             "resends": 5,
             "loss": 2,
@@ -43,6 +46,7 @@ class RecordPool(Block):
 
     The outputs describe the `psn` of 2 cycles ago, and writes go to that PSN too. A QP holds
     only the pages between cack_psn and next_psn: at most mpr / 32 + 1, and none when idle.
+    It holds fewer than are left beside a reserve, which is for QPs that hold none.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -68,8 +72,8 @@ class RecordPool(Block):
                 "first_time": In(1),  # with `write_record`: for next_psn
                 "release": In(1),
                 "free_page": Out(range(config.pages)),
-                "any_free": Out(1),
-                "scarce": Out(1),
+                "may_grow": Out(1),  # the QP may take a page
+                "scarce": Out(1),  # soon it may not
             }
         )
 
@@ -78,6 +82,7 @@ class RecordPool(Block):
         config = self._config
         # A page enters the table when it is full. A window holds no more full ones than this.
         entries = config.mpr // PAGE
+        reserve = min(config.qps, config.pages // 4)
         m.submodules.free = free = FreeList(config.pages)
         table = Ram(m, "page_table", range(config.pages), config.qps * entries)
         marks = Ram(m, "page_marks", MARKS, config.pages)
@@ -108,11 +113,16 @@ class RecordPool(Block):
             self,
             marks=marks.read(page1, transparent=True),
             record=records.read(Cat(psn1[:PAGE_BITS], page1)),
-            any_free=free.take.valid,
             free_page=free.take.payload,
-            scarce=free.scarce,
         )
 
+        spare = Signal(range(-config.pages, config.pages + 1), init=config.pages - reserve)
+        with m.If(self.allocate | self.release):
+            m.d.sync += spare.eq(Mux(self.release, spare + 1, spare - 1))
+        m.d.sync += [
+            self.may_grow.eq(free.take.valid & ((self.pages == 0) | (self.pages < spare))),
+            self.scarce.eq(self.pages + 4 > spare),
+        ]
         page = Mux(self.allocate, free.take.payload, page2)
         m.d.comb += free.take.ready.eq(self.allocate)
         m.d.comb += assign(free.give, valid=self.release, payload=page2)

@@ -15,15 +15,15 @@ from mrc_rtl.descriptors import (
     Syndrome,
 )
 from mrc_rtl.lib.block import Fields, assign, view
-from mrc_rtl.requestor.mpr_window import MprWindow
-from mrc_rtl.requestor.path_health import News, PathHealth
+from mrc_rtl.requestor.parts import Parts
+from mrc_rtl.requestor.path_health import News
 from mrc_rtl.requestor.ports import REPLY
 from mrc_rtl.requestor.qp import Qp
 from mrc_rtl.requestor.record_pool import PAGE_BITS, Loss
-from mrc_rtl.requestor.retransmission_queue import RetransmissionQueue
 from mrc_rtl.requestor.sending import TAIL_PROBE
 from mrc_rtl.serial import at_least_zero, saturate
 
+_STALE_BITS = 14  # a SACK so far behind is useless, and may be of an earlier connection
 _NAK_STATUS = {
     Syndrome.INVALID_REQUEST: Status.REM_INV_REQ_ERR,
     Syndrome.ACCESS_ERROR: Status.REM_ACCESS_ERR,
@@ -34,24 +34,21 @@ _NAK_STATUS = {
 class Responses:
     """An ACK takes 5 cycles, and a SACK about 18, or more if it shows losses."""
 
-    def __init__(
-        self, qp: Qp, window: MprWindow, queue: RetransmissionQueue, health: PathHealth
-    ) -> None:
-        self._qp, self._window, self._queue, self._health = qp, window, queue, health
+    def __init__(self, qp: Qp, parts: Parts) -> None:
+        self._qp, self._parts, self._rtt = qp, parts, parts.rtt
+        self._window, self._queue, self._health = parts.window, parts.queue, parts.health
         self._reply = view(REPLY, "response")
         self.packet, self._bth = self._reply.packet, self._reply.packet.transport
         with qp.m.If(qp.engine.load):
             qp.m.d.sync += self._reply.eq(qp.io.response.payload)
         flags = "running endpoint from_peer outstanding unacked future cause_known fatal known"
+        flags += " stale laggard full_size our_tail_probe"
         self._x = Fields(
             "reply",
             {
                 "age": 24,
                 "cause_age": 24,
-                "rtt": signed(16),
                 "newly": signed(24),
-                "gap": signed(21),
-                "tolerance": 14,
                 "bits": 3 * PAGE,
                 **dict.fromkeys(flags.split(), 1),
             },
@@ -70,7 +67,7 @@ class Responses:
     def _check_steps(self) -> None:
         qp, m, s, x, packet, bth = self._qp, self._qp.m, self._qp.s, self._x, self.packet, self._bth
         sack, counts = bth.ext.sack, qp.counts
-        reply = self._reply
+        reply, probe_id, rtt = self._reply, sack.ack_psn_offset.as_unsigned(), self._rtt.echoed
         with m.State("RESPONSE"):
             m.d.sync += assign(
                 x,
@@ -79,11 +76,12 @@ class Responses:
                 from_peer=(packet.source_ip == qp.path.dest_ip) & (packet.ipv6 == qp.path.ipv6),
                 age=qp.age(reply.psn),
                 cause_age=qp.age(reply.cause),
-                rtt=qp.now - bth.tx_timestamp,
+                our_tail_probe=(probe_id & TAIL_PROBE).any() & (probe_id[8:15] == s.tail_serial),
                 newly=sack.rcvd_bytes - s.rcvd_bytes,
             )
             m.d.sync += self._queue.psn.eq(reply.cause)
             m.d.sync += qp.plane.eq(packet.plane)
+            self._rtt.take_echo(bth.tx_timestamp, sack.pr)
             m.next = "RESPONSE_CHECK"
         with m.State("RESPONSE_CHECK"):
             m.d.sync += assign(
@@ -92,10 +90,9 @@ class Responses:
                 unacked=x.age < qp.unacked,
                 future=x.age[23],
                 cause_known=x.cause_age < qp.outstanding,
-                gap=s.rtt_peak - (x.rtt[:15] << 4),
+                stale=x.age[_STALE_BITS:].any(),
             )
             with m.If(x.endpoint):
-                rtt = x.rtt.as_unsigned()
                 qp.set_notice(CqeKind.ENDPOINT_REPLY, status=packet.ipv6, index=bth.psn, value=rtt)
                 m.next = "NOTIFY"
             with m.Elif(~x.running | ~x.from_peer):
@@ -118,7 +115,7 @@ class Responses:
         """The pool is given four PSNs in a row: the cause's, and three pages for the bitmap."""
         qp, m, s, x, queue = self._qp, self._qp.m, self._qp.s, self._x, self._queue
         sack, record = self._bth.ext.sack, queue.record
-        rtt_valid = ~x.rtt[-1]
+        balance, marked = self._parts.balance, sack.m == SKIP_ONCE
         cause_bit = Signal(PAGE, reset_less=True)
         with m.State("SACK"):
             m.d.sync += [
@@ -126,23 +123,19 @@ class Responses:
                 queue.psn.eq(queue.psn + PAGE),
             ]
             m.d.sync += cause_bit.eq(1 << self._reply.cause[:PAGE_BITS])
-            with m.If(x.future):
+            with m.If(x.stale):
                 self._ignore()
             with m.Else():
                 m.d.comb += [
                     qp.counts.rx_sacks.eq(1),
                     qp.wake.send.eq((s.unsent != 0) | s.resend_pending),
                 ]
-                self._health.heard_from(qp.plane)
+                qp.answered()
+                m.d.comb += balance.news.heard.eq(1)
                 m.d.comb += qp.counts.rx_mpr_zero.eq(qp.options.dynamic_mpr & (sack.mpr == 0))
                 with m.If(x.newly > 0):
                     m.d.sync += assign(
                         s, rcvd_bytes=sack.rcvd_bytes, inflight=s.inflight - (x.newly << 8)
-                    )
-                # A probe is small and may be on a bad path, so its RTT says nothing of the data's.
-                with m.If(rtt_valid & ~sack.pr):
-                    m.d.sync += s.rtt_peak.eq(
-                        Mux(x.gap[-1], x.rtt[:15] << 4, s.rtt_peak - x.gap[5:])
                     )
                 m.next = "SACK_CAUSE"
         with m.State("SACK_CAUSE"):
@@ -153,15 +146,16 @@ class Responses:
                 qp.begin_feedback(Cause.SACK),
                 inflight=self._inflight(),
                 acked=saturate(at_least_zero(x.newly) << 8, 24),
-                rtt=x.rtt,
-                rtt_valid=rtt_valid & ~sack.pr,
-                ecn=sack.m == SKIP_ONCE,
+                ecn=marked,
                 penalty=sack.rcv_cwnd_pen,
                 restore=sack.restore_cwnd,
-                short=~x.cause_known | (queue.pool.record.size <= qp.mtu),
             )
-            # The faster this packet was than the slowest of late, the more it may have overtaken.
-            m.d.sync += x.gap.eq(Mux(rtt_valid, s.rtt_peak[4:] - x.rtt[:15], 0))
+            cause = queue.pool.record
+            m.d.sync += x.full_size.eq(x.cause_known & (cause.size > qp.mtu))
+            same_kind = x.cause_known & (self._bth.rtx == (cause.resends != 0))
+            self._rtt.measure(
+                Mux(sack.pr, s.tail_sent, cause.sent), Mux(sack.pr, x.our_tail_probe, same_kind)
+            )
             with m.If(x.outstanding):
                 self._window.advance(self._reply.psn)
                 with m.If(qp.options.dynamic_mpr & (sack.mpr != 0)):
@@ -171,7 +165,11 @@ class Responses:
             with m.State(f"SACK_{n}"):
                 queue.mark_arrived(x.bits[:PAGE])
                 m.d.sync += x.bits.eq(x.bits[PAGE:])
-                m.d.sync += x.tolerance.eq(saturate(qp.options.reorder + at_least_zero(x.gap), 14))
+                if n == 0:
+                    m.d.sync += x.laggard.eq(balance.laggard)
+                    m.d.comb += assign(
+                        balance.news, queue_long=marked, queue_short=~marked & ~sack.pr
+                    )
                 if n < 2:
                     m.next = f"SACK_{n + 1}"
                 else:
@@ -182,16 +180,27 @@ class Responses:
         sack, record, health = self._bth.ext.sack, queue.record, self._health
         probe_id = sack.ack_psn_offset.as_unsigned()
         serial, marked = probe_id[8:15], sack.m == SKIP_ONCE
-        m.d.sync += queue.horizon.eq(Mux(sack.pr, s.tail_sent, record.sent) - x.tolerance)
+        # A probe is small and may be on a bad path, so its RTT says nothing of the data's.
+        sample = self._rtt.sample
+        with m.If(sample.valid & ~sack.pr):
+            self._rtt.note()
+        m.d.sync += assign(
+            self._qp.feedback,
+            rtt=sample.rtt,
+            rtt_valid=sample.valid & ~sack.pr & ~x.laggard,
+            short=~(x.full_size & sample.valid & sample.sound),
+        )
         m.next = "RELEASE"
         with m.If(~sack.pr):
             # Which transmission arrived is certain only if there was one, or two and this is rtx.
             with m.If(x.cause_known & (record.resends == self._bth.rtx)):
                 m.d.sync += queue.then_scan.eq(1)
+                with m.If(sack.m == 0):
+                    self._parts.evs.came_through(record.ev)
                 with m.If(marked | (sack.m == ALWAYS_SKIP)):
                     health.tell(record.ev, Mux(marked, News.MARKED, News.LOST))
         with m.Elif((probe_id & TAIL_PROBE).any()):
-            m.d.sync += queue.then_scan.eq(serial == s.tail_serial)
+            m.d.sync += queue.then_scan.eq(x.our_tail_probe)
         # "Always skip" is left unanswered, so the next round counts it as a lost probe.
         with m.Elif((serial == s.round_serial) & (sack.m != ALWAYS_SKIP)):
             health.tell(probe_id, Mux(marked, News.ANSWERED_MARKED, News.ANSWERED))
@@ -204,6 +213,7 @@ class Responses:
             m.next = "NACK_LOAD"
         with m.State("NACK_LOAD"):
             queue.load()
+            self._rtt.measure(queue.pool.record.sent, 1)
             m.next = "NACK"
         with m.State("NACK"):
             fatal = x.fatal
@@ -215,17 +225,25 @@ class Responses:
                 with m.Elif(found.exhausted):
                     qp.fail(Status.RETRY_EXC_ERR)
                 with m.Else():
+                    qp.answered()
                     queue.declare_lost(Loss.NACKED)
             with m.Else():
                 self._ignore()
         with m.State("NACK_TAKEN"):
+            trimmed, sample = (
+                reason.matches(Reason.TRIMMED, Reason.TRIMMED_LASTHOP),
+                self._rtt.sample,
+            )
+            m.d.comb += self._parts.balance.news.queue_long.eq(trimmed)
             m.d.sync += assign(
                 qp.begin_feedback(Cause.NACK),
                 inflight=self._inflight(),
                 lost=record.size,
-                rtt=x.rtt,
-                rtt_valid=~x.rtt[-1],
-                trimmed=reason.matches(Reason.TRIMMED, Reason.TRIMMED_LASTHOP),
+                rtt=sample.rtt,
+                rtt_valid=sample.valid,
+                # What was NACKed came as a header alone, for part of its way at least.
+                short=sample.valid,
+                trimmed=trimmed,
             )
             with m.If(reason == Reason.TRIMMED):
                 self._health.tell(record.ev, News.MARKED)
@@ -241,9 +259,11 @@ class Responses:
             with m.If(x.unacked & is_ack):
                 m.d.sync += assign(s, acked_psn=self._reply.psn, ack_retries=0, solicit_ack=0)
                 m.d.comb += qp.wake.complete.eq(s.sent != 0)
+                qp.answered()
+                with m.If(x.outstanding | s.unanswered):
+                    m.d.comb += qp.wake.send.eq((s.unsent != 0) | s.resend_pending)
                 with m.If(x.outstanding):
                     self._window.advance(self._reply.psn)
-                    m.d.comb += qp.wake.send.eq((s.unsent != 0) | s.resend_pending)
                     m.next = "RELEASE_SOON"
                 with m.Else():
                     qp.finish()

@@ -11,7 +11,8 @@ from mrc_driver.config import PAGE
 from mrc_rtl.lib.bits import first_set, from_bit
 from mrc_rtl.lib.block import Fields, assign, copy, view
 from mrc_rtl.requestor.qp import Qp, wait_ticks
-from mrc_rtl.requestor.record_pool import PAGE_BITS, Loss, RecordPool, record_layout
+from mrc_rtl.requestor.record_pool import PAGE_BITS, SENT_BITS, Loss, RecordPool, record_layout
+from mrc_rtl.requestor.round_trip import RoundTrip
 from mrc_rtl.serial import at_least_zero, before, due, near_before, saturate
 
 
@@ -29,8 +30,8 @@ class RetransmissionQueue:
     A walk takes 4 cycles per page, and 4 more for each packet that it stops at.
     """
 
-    def __init__(self, qp: Qp) -> None:
-        self._qp, m, s = qp, qp.m, qp.s
+    def __init__(self, qp: Qp, rtt: RoundTrip) -> None:
+        self._qp, self._rtt, m, s = qp, rtt, qp.m, qp.s
         m.submodules.records = self.pool = pool = RecordPool(qp.config)
         self.psn = Signal(24, name="walk_psn", reset_less=True)
         """The pool's outputs are of this PSN from the third step after it was set."""
@@ -38,7 +39,6 @@ class RetransmissionQueue:
         flags = "queued arrived resent exhausted expired before_timer before_horizon"
         self.found = Fields("found", dict.fromkeys(flags.split(), 1))
         """Of `record`, once it is loaded."""
-        self.horizon = Signal(16, reset_less=True)
         self.then_scan = Signal()
         self._walk = Signal(2, name="walk")
         self._bit = Signal(PAGE, name="walk_bit", reset_less=True)
@@ -53,7 +53,7 @@ class RetransmissionQueue:
         exponent = Signal(6, reset_less=True)
         o = qp.options
         m.d.sync += exponent.eq(o.timeout + at_least_zero(self.resends - o.retry_linear))
-        m.d.sync += self.wait.eq(wait_ticks(exponent))
+        m.d.sync += self.wait.eq(wait_ticks(exponent) + qp.margin)
         self._is_last = Signal(name="last_resend")
         m.d.sync += self._is_last.eq(self.psn == s.resend_to)
         self._first_page_spent = Signal(name="first_page_spent")
@@ -75,7 +75,7 @@ class RetransmissionQueue:
             exhausted=qp.exhausted(record.resends),
             expired=due(record.expires, qp.now),
             before_timer=before(record.expires, qp.s.timer_at, 32),
-            before_horizon=before(record.sent, self.horizon, 16),
+            before_horizon=before(record.sent, self._rtt.horizon, SENT_BITS),
         )
 
     def mark_arrived(self, bits: Any) -> None:
@@ -91,7 +91,7 @@ class RetransmissionQueue:
         self._qp.m.d.sync += self.psn.eq(psn)
         self._qp.m.next = "WALK_TABLE"
 
-    def declare_lost(self, loss: Loss) -> None:
+    def declare_lost(self, loss: Any) -> None:
         """Queue a resend of `psn`. A walk then goes on; a NACK goes to NACK_TAKEN."""
         self._qp.m.d.sync += self.record.loss.eq(loss)
         self._qp.m.next = "DECLARE"
@@ -186,7 +186,7 @@ class RetransmissionQueue:
             with m.If(self.found.resent | self.found.queued):
                 self.walk_from(self.psn + 1)
             with m.Elif(self.found.before_horizon):
-                self.declare_lost(Loss.INFERRED)
+                self.declare_lost(Mux(self._rtt.strained, Loss.EXCUSED, Loss.INFERRED))
             with m.Else():
                 self._end_scan(self.psn)
         with m.State("SCAN_END"):

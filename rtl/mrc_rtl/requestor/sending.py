@@ -1,20 +1,16 @@
 """What a QP sends next: a new packet, a resend or a tail probe."""
 
-from typing import Any
+from amaranth.hdl import Mux, signed
 
-from amaranth.hdl import Mux, Signal, signed
-
-from mrc_rtl.lib.bits import first_set, named
+from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.block import Fields, assign, copy
-from mrc_rtl.requestor.ev_selection import EvSelection
-from mrc_rtl.requestor.mpr_window import MprWindow
-from mrc_rtl.requestor.packetiser import Packetiser
-from mrc_rtl.requestor.path_health import News, PathHealth
+from mrc_rtl.requestor.parts import Parts
+from mrc_rtl.requestor.path_health import News
+from mrc_rtl.requestor.plane_choice import PlaneChoice
 from mrc_rtl.requestor.qp import Qp, nominal_size
-from mrc_rtl.requestor.record_pool import PAGE_BITS, Loss
-from mrc_rtl.requestor.retransmission_queue import RetransmissionQueue, Walk
+from mrc_rtl.requestor.record_pool import PAGE_BITS, SENT_BITS, Loss
+from mrc_rtl.requestor.retransmission_queue import Walk
 from mrc_rtl.requestor.scheduler import Scheduler
-from mrc_rtl.requestor.work_queue import WorkQueue
 from mrc_rtl.serial import before, near_before
 
 TAIL_PROBE = 0x8000
@@ -24,23 +20,13 @@ TAIL_PROBE = 0x8000
 class Sending:
     """A new packet takes 5 cycles: load, SEND, SEND_START, PICK and TRANSMIT."""
 
-    def __init__(
-        self,
-        qp: Qp,
-        window: MprWindow,
-        work: WorkQueue,
-        queue: RetransmissionQueue,
-        evs: EvSelection,
-        health: PathHealth,
-        packetiser: Packetiser,
-    ) -> None:
-        self._qp, self._window, self._work, self._queue = qp, window, work, queue
-        self._evs, self._health, self._packetiser = evs, health, packetiser
+    def __init__(self, qp: Qp, parts: Parts, scheduler: Scheduler) -> None:
+        self._qp, self._parts, self._scheduler = qp, parts, scheduler
+        self._window, self._work, self._queue = parts.window, parts.work, parts.queue
+        self._evs, self._packetiser = parts.evs, parts.packetiser
+        self._planes = PlaneChoice(qp, parts.balance)
         m, s = qp.m, qp.s
-        m.submodules.scheduler = self.scheduler = Scheduler(qp.config.qps)
-        m.d.comb += self.scheduler.burst.eq(qp.io.settings.burst)
-        self._later_planes = Signal(qp.config.planes)
-        flags = "any_lane new_page last immediate at_edge cramped sooner followed wimm_full passed"
+        flags = "overdue new_page last immediate at_edge cramped sooner followed wimm_full passed"
         flags += " resend_allowed open allowed held_back expires_first"
         self._x = x = Fields(
             "send",
@@ -64,13 +50,14 @@ class Sending:
             headroom=s.cwnd - s.inflight,
             spare=x.headroom - qp.mtu,
             cramped=(x.spare < size) | (s.cwnd < qp.options.sack_threshold),
-            at_edge=window.is_last(s.next_psn),
-            resend_allowed=window.allows(queue.psn),
+            at_edge=parts.window.is_last(s.next_psn),
+            resend_allowed=parts.window.allows(parts.queue.psn),
             sooner=~s.timer_armed | before(qp.first_expiry, s.timer_at, 32),
             wimm_full=s.wimm >= qp.options.max_wimm,
             passed=~near_before(s.cack_psn, s.resend_from),
             expires_first=before(x.expires, Mux(x.sooner, qp.first_expiry, s.timer_at), 32),
-            answered_by=qp.now + qp.options.tail_probe,
+            answered_by=qp.now + parts.rtt.tail_wait,
+            overdue=~before(qp.now, s.answer_by, SENT_BITS),
             # A short message needs no SACK of its own if the next goes right after it.
             followed=qp.io.settings.coalesce & ~s.mid_message & (s.unsent > 1) & ~x.immediate,
         )
@@ -80,23 +67,10 @@ class Sending:
         self._resend_steps()
         self._transmit_steps()
 
-    def _usable(self) -> Any:
-        qp = self._qp
-        return qp.ports & qp.path.peer_ports & ~qp.s.empty_planes
-
-    def _choose_plane(self, planes: Any) -> Signal:
-        """The first of `planes` after the one last used, so that busy planes are passed over."""
-        qp, m, x = self._qp, self._qp.m, self._x
-        offers = named(m, planes, qp.config.planes)
-        later = named(m, offers & self._later_planes)
-        plane = named(m, Mux(later.any(), first_set(m, later), first_set(m, offers)))
-        m.d.sync += [x.any_lane.eq(offers.any()), qp.plane.eq(plane)]
-        return plane
-
     def _decide_steps(self) -> None:
-        qp, m, s, x, lanes = self._qp, self._qp.m, self._qp.s, self._x, self._qp.io.lanes
+        qp, m, s, x, planes = self._qp, self._qp.m, self._qp.s, self._x, self._planes
         scheduler, queue, summary, want = (
-            self.scheduler,
+            self._scheduler,
             self._queue,
             self._work.summary,
             self._want,
@@ -113,12 +87,12 @@ class Sending:
             m.d.sync += assign(
                 x,
                 # With no page, nothing is outstanding.
-                open=(s.cwnd > s.inflight) | (s.pages == 0) | s.unblocked,
+                open=~s.pace_armed
+                & ((s.cwnd > s.inflight) & ~s.unanswered | (s.pages == 0) | s.unblocked),
                 allowed=self._window.allows(s.next_psn),
                 new_page=(s.pages == 0) | (s.next_psn[:PAGE_BITS] == 0),
             )
-            ready = lanes.idle & Mux(s.tail_due, lanes.control_room, 0xFF)
-            self._evs.begin(self._choose_plane(ready & self._usable()))
+            self._evs.begin(planes.first(), may_reuse=True)
             m.d.sync += [queue.psn.eq(s.next_psn), self._evs.avoiding.eq(0)]
             m.next = "SEND_START"
         with m.State("SEND_START"):
@@ -139,10 +113,13 @@ class Sending:
                 m.d.comb += scheduler.sleep.eq(1)
                 m.d.sync += assign(s, queued_send=0, held_back=0)
                 qp.nothing_to_do()
-            with m.Elif(want.new & x.new_page & ~queue.pool.any_free):
+            with m.Elif(want.new & x.new_page & ~queue.pool.may_grow):
                 m.d.comb += scheduler.give_way.eq(1)
                 qp.nothing_to_do()
-            with m.Elif(~x.any_lane):
+            with m.Elif(~planes.settled):
+                planes.offer_any()
+                m.next = "SEND_CHOOSE"
+            with m.Elif(~planes.any_lane):
                 m.d.comb += scheduler.no_lane.eq(1)
                 qp.nothing_to_do()
             with m.Else():
@@ -152,50 +129,61 @@ class Sending:
                 m.next = "PICK"
                 with m.If(want.resend):
                     m.next = "RESEND"
+        with m.State("SEND_CHOOSE"):
+            planes.choose()
+            m.next = "SEND_ROW"
+        with m.State("SEND_ROW"):
+            self._evs.begin(qp.plane, may_reuse=True)
+            m.next = "SEND_START"
 
     def _resend_steps(self) -> None:
-        qp, m, x, lanes = self._qp, self._qp.m, self._x, self._qp.io.lanes
+        qp, m, s, x, parts = self._qp, self._qp.m, self._qp.s, self._x, self._parts
         queue, record, evs = self._queue, self._queue.record, self._evs
-        planes = Signal(qp.config.planes, name="resend_planes")
-        s = qp.s
+        planes, balance = self._planes, parts.balance
         with m.State("RESEND"):
             queue.walk(Walk.RESEND, Mux(x.passed, qp.oldest, s.resend_from))
         with m.State("RESEND_END"):
             queue.emptied()
             qp.finish()
         with m.State("RESEND_FOUND"):
-            # A resend keeps off the plane that lost it, even if it must queue for that.
-            others = named(m, self._usable() & ~named(m, 1 << evs.plane_of(record.ev), 8))
-            idle, room = others & lanes.idle, others & lanes.room
-            m.d.sync += planes.eq(
-                Mux(idle.any(), idle, Mux(room.any(), room, self._usable() & lanes.idle))
-            )
+            planes.leave_out(evs.plane_of(record.ev))
+            m.d.sync += qp.plane.eq(evs.plane_of(record.ev))
             resends = record.resends + (record.resends != 31)
             m.d.sync += [record.resends.eq(resends), evs.avoid.eq(record.ev), evs.avoiding.eq(1)]
             m.d.sync += queue.resends.eq(Mux(record.loss == Loss.NACKED, 0, resends))
+            m.next = "RESEND_OFFER"
+        with m.State("RESEND_OFFER"):
+            planes.offer_others()
             m.next = "RESEND_PLANE"
         with m.State("RESEND_PLANE"):
-            self._choose_plane(planes)
+            planes.choose()
             m.next = "RESEND_PICK"
-            with m.If((planes == 0) | ~x.resend_allowed):
+            with m.If((planes.offered == 0) | ~x.resend_allowed):
                 qp.nothing_to_do()
-            # Judged only now, so that a packet which was merely late costs no EV.
+            # Judged only now, so that a packet which was merely late costs no path.
             with m.Elif(record.loss != Loss.NACKED):
-                self._health.strike(record.ev)
-                self._health.tell(record.ev, News.LOST)
+                m.d.comb += assign(balance.news, strike=1, queue_long=balance.congested)
+                # Only if other packets got through meanwhile, and met no full queue.
+                with m.If(
+                    (record.loss == Loss.INFERRED) & ~parts.rtt.strained & ~balance.congested
+                ):
+                    parts.health.tell(record.ev, News.LOST)
         with m.State("RESEND_PICK"):
+            with m.If((record.loss != Loss.NACKED) & s.silent.any()):
+                qp.plan_round()
             m.next = "RESEND_TIME"
         with m.State("RESEND_TIME"):
             # A fast resend does not restart the timer; it only gets the time to be answered.
             extended = Mux(before(record.expires, x.answered_by, 32), x.answered_by, record.expires)
-            inferred = record.loss == Loss.INFERRED
+            inferred = record.loss.matches(Loss.INFERRED, Loss.EXCUSED)
             m.d.sync += x.expires.eq(Mux(inferred, extended, qp.now + queue.wait))
-            evs.begin(qp.plane)
+            evs.begin(qp.plane, may_reuse=False)
             m.next = "PICK_GATHER"
 
     def _arm_timer(self) -> None:
         qp, m, s = self._qp, self._qp.m, self._qp.s
-        m.d.sync += [qp.chose.eq(1), self._later_planes.eq(-2 << qp.plane), s.timer_armed.eq(1)]
+        self._planes.used()
+        m.d.sync += [qp.chose.eq(1), s.timer_armed.eq(1)]
         with m.If(self._x.sooner):
             m.d.sync += s.timer_at.eq(qp.first_expiry)
 
@@ -221,9 +209,7 @@ class Sending:
                 m.d.sync += assign(s, tail_due=0, tail_serial=serial, tail_sent=qp.now)
                 self._packetiser.probe(ev, qp.plane, TAIL_PROBE | serial << 8)
             with m.Else():
-                m.d.sync += assign(
-                    s, sent_at=qp.now, unblocked=0, tail_armed=1, tail_at=x.answered_by
-                )
+                self._wrote()
             with m.If(want.new):
                 self._first_transmission()
             with m.If(want.resend):
@@ -234,9 +220,21 @@ class Sending:
                     ev, s.newest, s.next_psn - 1, s.newest_length, ack_req=1, rtx=True
                 )
 
+    def _wrote(self) -> None:
+        """The first write since the last response starts the wait for the next."""
+        qp, m, s, x = self._qp, self._qp.m, self._qp.s, self._x
+        m.d.sync += assign(s, sent_at=qp.now, unblocked=0, unheard=1)
+        m.d.sync += assign(s, tail_armed=1, tail_at=x.answered_by)
+        with m.If(~s.unheard):
+            m.d.sync += s.answer_by.eq(x.answered_by)
+        with m.Elif(x.overdue):
+            m.d.sync += s.unanswered.eq(1)
+        self._parts.pacing.hold()
+
     def _first_transmission(self) -> None:
         qp, m, s, x, pool = self._qp, self._qp.m, self._qp.s, self._x, self._queue.pool
         m.d.comb += assign(pool, write_record=1, allocate=x.new_page, first_time=1)
+        m.d.comb += self._parts.balance.news.sent.eq(1)
         with m.If(x.new_page):
             m.d.sync += s.open_page.eq(pool.free_page)
         m.d.comb += assign(

@@ -1,4 +1,4 @@
-"""A QP's three timers: retransmission, the tail probe, and rounds of path probes."""
+"""A QP's timers: retransmission, the tail probe, pacing, and rounds of path probes."""
 
 from typing import Any
 
@@ -9,15 +9,17 @@ from amaranth.lib.wiring import In, Out
 from mrc_driver.rings import Status
 from mrc_driver.trace import RequestorEvent as Event
 from mrc_rtl.congestion.slot import Cause
+from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.block import Block, Fields, assign, view
 from mrc_rtl.lib.ram import Ram
 from mrc_rtl.requestor.qp import Qp
 from mrc_rtl.requestor.record_pool import Loss
 from mrc_rtl.requestor.retransmission_queue import RetransmissionQueue, Walk
+from mrc_rtl.requestor.round_trip import RoundTrip
 from mrc_rtl.serial import before, due, saturate
 
 _DEADLINE = data.StructLayout({"armed": 1, "at": 32})
-_TIMERS = ("timer", "tail", "round")
+_TIMERS = ("timer", "tail", "round", "pace")
 
 
 class AlarmClock(Block):
@@ -34,7 +36,7 @@ class AlarmClock(Block):
                 "now": In(32),
                 "set": In(1),
                 "context": In(range(qps)),
-                "deadlines": In(data.ArrayLayout(_DEADLINE, 3)),
+                "deadlines": In(data.ArrayLayout(_DEADLINE, len(_TIMERS))),
                 "answers_alarm": In(1),
                 "alarm": Out(stream.Signature(range(qps))),
             }
@@ -47,7 +49,7 @@ class AlarmClock(Block):
         def sooner(a: Any, b: Any) -> Any:
             return Mux(a.armed & (~b.armed | before(a.at, b.at, 32)), a, b)
 
-        two, third, first = (view(_DEADLINE, name) for name in ("two", "third", "first"))
+        two, others, first = (view(_DEADLINE, name) for name in ("two", "others", "first"))
         valid = Signal(2)
         answers = Signal(3)
         contexts = Signal(2 * len(self.context))
@@ -55,8 +57,8 @@ class AlarmClock(Block):
         highest = Signal.like(self.context)
         m.d.sync += [
             two.eq(sooner(self.deadlines[0], self.deadlines[1])),
-            third.eq(self.deadlines[2]),
-            first.eq(sooner(two, third)),
+            others.eq(sooner(self.deadlines[2], self.deadlines[3])),
+            first.eq(sooner(two, others)),
             valid.eq(Cat(self.set, valid)),
             answers.eq(Cat(self.set & self.answers_alarm, answers)),
             contexts.eq(Cat(self.context, contexts)),
@@ -91,8 +93,11 @@ class AlarmClock(Block):
 
 
 class Timers:
-    def __init__(self, qp: Qp, queue: RetransmissionQueue) -> None:
-        self._qp, self._queue, m = qp, queue, qp.m
+    def __init__(self, qp: Qp, queue: RetransmissionQueue, rtt: RoundTrip) -> None:
+        self._qp, self._queue, self._rtt, m = qp, queue, rtt, qp.m
+        self.unanswered = Signal(name="timer_unanswered")
+        """The step before woke the QP to resend to a peer that has stopped answering."""
+        m.d.sync += self.unanswered.eq(0)
         m.submodules.alarm_clock = self.clock = clock = AlarmClock(qp.config.qps)
         m.d.comb += assign(clock, now=qp.io.now, set=qp.engine.write_back, context=qp.context)
         m.d.comb += clock.answers_alarm.eq(qp.event == Event.TIMER)
@@ -100,7 +105,7 @@ class Timers:
             m.d.comb += assign(
                 deadline, armed=getattr(qp.s, f"{name}_armed"), at=getattr(qp.s, f"{name}_at")
             )
-        flags = (*_TIMERS, "any_missing", "any_in_flight", "ack_due", "given_up")
+        flags = (*_TIMERS, "any_missing", "any_in_flight", "ack_due", "given_up", "waiting")
         self._x = Fields("due", {"ack_at": 32, **dict.fromkeys(flags, 1)})
 
     def steps(self) -> None:
@@ -111,16 +116,24 @@ class Timers:
                 m.d.sync += getattr(x, name).eq(expired)
             m.d.sync += [
                 *assign(x, any_missing=0, any_in_flight=0),
+                # Packets that only wait their turn need no probe.
+                x.waiting.eq(s.resend_pending & (s.inflight <= 0) & ~s.unheard),
                 queue.resends.eq(s.ack_retries),
             ]
             m.next = "TIMER_EXPIRE"
         with m.State("TIMER_EXPIRE"):
-            m.d.comb += qp.wake.send.eq(x.timer | x.tail)
+            m.d.comb += qp.wake.send.eq(x.timer | x.tail | x.pace)
+            tail_due = named(m, qp.any_unacked & ~x.waiting)
+            unanswered = named(m, Mux(x.tail, tail_due & s.unheard, s.unanswered))
+            m.d.sync += [s.unanswered.eq(unanswered), self.unanswered.eq(x.timer & unanswered)]
             with m.If(x.tail):
-                m.d.sync += assign(s, tail_armed=0, tail_due=qp.any_unacked)
+                m.d.sync += assign(s, tail_armed=0, tail_due=tail_due)
+            with m.If(x.pace):
+                m.d.sync += s.pace_armed.eq(0)
             with m.If(x.round):
                 m.d.sync += s.round_armed.eq(0)
-                with m.If((s.sent != 0) | (s.unsent != 0) | s.receiving):
+                # While nothing at all comes back, a lost probe would say nothing about its path.
+                with m.If(((s.sent != 0) | (s.unsent != 0) | s.receiving) & ~unanswered):
                     m.d.sync += assign(s, probing=1, probe_from=0, round_serial=s.round_serial + 1)
                     m.d.sync += assign(s, check_reverse=s.receiving, receiving=0)
                     m.d.comb += qp.wake.probe.eq(1)
@@ -131,7 +144,7 @@ class Timers:
                 )
             with m.If(x.timer & qp.any_unacked):
                 queue.walk(Walk.SWEEP, qp.oldest)
-            with m.Elif(x.timer | x.tail | x.round):
+            with m.Elif(x.timer | x.tail | x.round | x.pace):
                 qp.finish()
             with m.Else():
                 qp.nothing_to_do()
@@ -161,6 +174,7 @@ class Timers:
             m.d.sync += x.ack_at.eq(s.sent_at + queue.wait)
             with m.If(qp.lost != 0):
                 m.d.comb += qp.counts.timeouts.eq(1)
+                self._rtt.timed_out()
                 m.d.sync += qp.begin_feedback(Cause.TIMER).lost.eq(saturate(qp.lost, 24))
             with m.If(x.any_missing | s.solicit_ack):
                 qp.finish()

@@ -14,6 +14,7 @@ from mrc_rtl.requestor.intake import CHECKED
 from mrc_rtl.requestor.qp import OUTLIVES_RESET, Qp, nominal_size
 
 _PREFETCH = 32  # unsent requests per QP while half the slots are free; 2 otherwise
+_FEW = 8
 _SUMMARY = data.StructLayout(
     {
         "last_psn": 24,
@@ -28,7 +29,11 @@ _SUMMARY = data.StructLayout(
 
 
 class WorkQueue:
-    """A request holds a slot of the bank's pool from its fetch on. No QP takes over half."""
+    """A request holds a slot of the bank's pool from its fetch on. No QP takes over half.
+
+    The fewer are free, the fewer a QP may hold, and a reserve is for QPs that hold none. So QPs
+    that are stuck, on a dead peer or a full completion ring, leave some for all others.
+    """
 
     def __init__(self, qp: Qp) -> None:
         self._qp, m, s, wqes = qp, qp.m, qp.s, qp.config.wqes
@@ -58,13 +63,16 @@ class WorkQueue:
         flags = ("more", "within_share", "starving", "low", "wanted", "ample", "plenty")
         self._x = Fields("fetch", dict.fromkeys(flags, 1))
         """Valid from the second step on."""
+        reserve = min(qp.config.qps, wqes // 4)
         ahead = named(m, s.unsent + s.fetching)
         owned = named(m, s.fetched - s.completed, len(free))
         m.d.sync += assign(
             self._x,
             more=s.fetched != s.posted,
             # With none held no completion would wake the QP, so it waits its turn for a slot.
-            within_share=(owned < free) | (owned == 0),
+            within_share=(owned == 0)
+            | (owned < _FEW) & (free > reserve)
+            | (owned < free) & (free > reserve + wqes // 8),
             starving=ahead < 2,
             low=ahead <= 2,
             wanted=ahead < _PREFETCH,
@@ -154,7 +162,7 @@ class WorkQueue:
             )
             m.d.sync += self._numbered.eq(1)
             m.d.comb += qp.wake.complete.eq(~qp.running | summary.faulty)
-            with m.If(qp.running & (s.evs_bad != 0)):
+            with m.If(qp.running & qp.in_doubt):
                 qp.plan_round()
             qp.finish()
 

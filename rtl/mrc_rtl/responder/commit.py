@@ -12,7 +12,17 @@ from mrc_driver.config import FIRST_QP, NicConfig
 from mrc_driver.rings import EVENT_CQ, CqeKind, Status
 from mrc_rtl.credits import LANES, QUEUED
 from mrc_rtl.descriptors import ECN_CAPABLE, ENDPOINT_QP, WRITTEN, Opcode, Reason
-from mrc_rtl.host.contract import COMMAND_BUS, COUNTS, POST, SETTINGS, Table, low, pulse, struct
+from mrc_rtl.host.contract import (
+    COMMAND_BUS,
+    COUNTS,
+    POST,
+    SETTINGS,
+    Table,
+    argument,
+    low,
+    pulse,
+    struct,
+)
 from mrc_rtl.lib.bits import first_set, from_bit, named
 from mrc_rtl.lib.block import Block, assign, copy, view
 from mrc_rtl.lib.ram import Ram
@@ -319,6 +329,10 @@ class _Logic:
             # With no QP there is no profile, so an answer is routed by its address.
             m.d.sync += [out.has_ev.eq(asking), *copy(out, ask, ("profile", "ev"))]
             m.d.sync += copy(out.packet, ask, ("dest_ip", "dest_mac", "ipv6"))
+            given = argument(io.bus, Op.SEND_ENDPOINT)
+            m.d.sync += out.packet.outer_dest.eq(
+                Mux(asking & given.has_peer_sid, given.peer_sid, 0)
+            )
             m.d.sync += copy(bth.ext.endpoint, ask, ("op", "port_status_mask"))
             m.d.sync += assign(
                 out.packet,

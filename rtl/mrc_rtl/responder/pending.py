@@ -21,6 +21,8 @@ class Kind(enum.IntEnum, shape=unsigned(4)):
     ENDPOINT_ANSWER = 9
 
 
+# The peer's SID would widen every entry, and the mailbox holds it until the command has ended.
+_ENDPOINT_FIELDS = [name for name in commands.ENDPOINT.fields if "peer_sid" not in name]
 PENDING = data.StructLayout(
     {
         "kind": 4,
@@ -41,7 +43,7 @@ PENDING = data.StructLayout(
                 "ack": ACK,
                 "nack": NACK,
                 "receive": data.StructLayout({"cq": 14, "index": 16, "value": 32, "length": 32}),
-                "endpoint": struct(commands.ENDPOINT),
+                "endpoint": struct(commands.ENDPOINT, *_ENDPOINT_FIELDS),
             }
         ),
     }

@@ -1,0 +1,101 @@
+"""Which planes a QP uses: none that is silent, and a slow one only for its share."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Mux, Signal
+
+from mrc_rtl.lib.bits import named
+from mrc_rtl.lib.block import Fields, assign
+from mrc_rtl.requestor.qp import BRAKE_BITS, REST_BITS, STRIKE_BITS, Qp
+from mrc_rtl.serial import larger, saturate, smaller
+
+_TIGHTEN_BITS = 5  # a brake tightens by one at most in 32 packets
+_EASE_BITS = 7  # and all ease by one every 128
+_CREDIT = 8  # packets by which a plane may be late for its turn and still keep it
+
+
+def _words(flat: Any, bits: int) -> list[Any]:
+    return [flat[n : n + bits] for n in range(0, len(flat), bits)]
+
+
+class PlaneBalance:
+    """A step sets a bit of `news` about `qp.plane`, from the second step after that was set; for
+    `sent`, from the third. A NIC of one plane keeps only whether it is congested."""
+
+    def __init__(self, qp: Qp) -> None:
+        self._qp, m, s, planes = qp, qp.m, qp.s, qp.config.planes
+        names = ("heard", "strike", "queue_long", "queue_short", "sent")
+        self.news = Fields("plane", dict.fromkeys(names, 1))
+        self.congested = Signal(name="plane_congested")
+        self.laggard = Signal(name="plane_lags")
+        """The plane is braked while another is not, so its delay is its own."""
+        self.struck = Signal(planes, name="planes_struck")
+        """Those that have lost a packet since their last SACK."""
+        self._bit = Signal(planes, name="plane_bit", reset_less=True)
+        m.d.sync += self._bit.eq(1 << qp.plane)
+        m.d.comb += self.congested.eq((s.congested & self._bit).any())
+
+    def after_steps(self) -> None:
+        m, s, news = self._qp.m, self._qp.s, self.news
+        with m.If(news.queue_long | news.queue_short):
+            m.d.sync += s.congested.eq(
+                s.congested & ~self._bit | Mux(news.queue_long, self._bit, 0)
+            )
+        if self._qp.config.planes > 1:
+            self._strikes()
+            self._brakes()
+
+    def _strikes(self) -> None:
+        """Seven losses on a plane, with no SACK from it between them, show it to be dead."""
+        m, s, news = self._qp.m, self._qp.s, self.news
+        for n, strikes in enumerate(_words(s.strikes, STRIKE_BITS)):
+            m.d.comb += self.struck[n].eq(strikes.any())
+            with m.If(self._bit[n] & news.heard):
+                m.d.sync += [strikes.eq(0), s.silent[n].eq(0)]
+            with m.If(self._bit[n] & news.strike & ~s.silent[n]):
+                m.d.sync += [strikes.eq(strikes + 1), s.silent[n].eq(strikes[1:].all())]
+
+    def _brakes(self) -> None:
+        qp, m, s, news, planes = self._qp, self._qp.m, self._qp.s, self.news, self._qp.config.planes
+        brakes, rests = _words(s.brakes, BRAKE_BITS), _words(s.rests, REST_BITS)
+        even = 8 * (planes.bit_length() - 1)
+        flags = ("any_free", "tightened", "eases", "new_span")
+        x = Fields(
+            "balance",
+            {"brake": BRAKE_BITS, "rest": REST_BITS, "next_rest": REST_BITS}
+            | dict.fromkeys(flags, 1),
+        )
+        # A plane takes one in this many packets. Eight steps of the brake double it.
+        gap = named(m, (Cat(x.brake[:3], 1) << x.brake[3:])[3:], REST_BITS)
+        m.d.sync += assign(
+            x,
+            brake=s.brakes.word_select(qp.plane, BRAKE_BITS),
+            rest=s.rests.word_select(qp.plane, REST_BITS),
+            next_rest=smaller(x.rest, _CREDIT - 1) + gap - 1,
+            tightened=s.tightened.bit_select(qp.plane, 1),
+            any_free=(s.used & ~s.silent & Cat(brake < even for brake in brakes)).any(),
+            eases=s.next_psn[:_EASE_BITS] == 0,
+            new_span=s.next_psn[:_TIGHTEN_BITS] == 0,
+        )
+        m.d.comb += self.laggard.eq((x.brake >= even) & x.any_free)
+        # If all planes mark, that is for congestion control.
+        tightens = named(m, news.queue_long & x.any_free & ~x.tightened)
+        tighter = named(m, larger(saturate(x.brake + 1, BRAKE_BITS), even - 8), BRAKE_BITS)
+        # Two laps off at each mark, so that the queue drains at once.
+        new_rest = named(
+            m, Mux(news.sent, x.next_rest, saturate(x.rest + 2 * planes, REST_BITS)), REST_BITS
+        )
+        for n, (brake, rest) in enumerate(zip(brakes, rests, strict=True)):
+            ours = self._bit[n]
+            with m.If(ours & tightens):
+                m.d.sync += [brake.eq(tighter), s.tightened[n].eq(1)]
+            with m.Elif((ours & news.queue_short | news.sent & x.eases) & (brake != 0)):
+                m.d.sync += brake.eq(brake - 1)
+            with m.If(ours & (news.sent | news.queue_long & self.laggard)):
+                m.d.sync += [rest.eq(new_rest), s.resting[n].eq(new_rest >= _CREDIT)]
+            with m.Elif(news.sent & (rest != 0)):
+                m.d.sync += [rest.eq(rest - 1), s.resting[n].eq(rest > _CREDIT)]
+        with m.If(news.sent):
+            m.d.sync += s.used.eq(Mux(x.eases, 0, s.used) | self._bit)
+            with m.If(x.new_span):
+                m.d.sync += s.tightened.eq(0)
