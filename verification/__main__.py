@@ -6,18 +6,21 @@ import os
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from mrc_cli.common import BAD_INPUT, FAILED, Out, one_message, stop
+from mrc_driver.config import PRESETS
 from mrc_sim.conformance import check_capture
 from mrc_sim.lockstep import Mismatch
 from mrc_sim.outputs import CAPTURE, make_folder
 from mrc_sim.runner import simulate
 from mrc_sim.scenario import parse_scenario
-from verification import cases, cover, mutation, regression, suite
+from verification import cases, churn, cover, crowds, mutation, regression, suite
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -26,6 +29,19 @@ First = Annotated[int, typer.Option(min=0, help="The first seed.")]
 Build = Annotated[str | None, typer.Option(help="Use only this build, such as tiny.")]
 Jobs = Annotated[int, typer.Option(min=1, help="Processes.")]
 CORES = os.cpu_count() or 1
+
+
+class Kind(StrEnum):
+    EXERCISE = "exercise"
+    CROWD = "crowd"
+    CHURN = "churn"
+
+
+_DRAW: dict[Kind, Callable[[int, str | None], cases.Case]] = {
+    Kind.EXERCISE: cases.draw,
+    Kind.CROWD: crowds.draw,
+    Kind.CHURN: churn.draw,
+}
 
 
 def _check_build(build: str | None) -> None:
@@ -43,15 +59,29 @@ def _conclude(counts: Counter[str]) -> None:
 @app.command()
 def regress(
     seeds: Seeds = 1100,
+    only: Annotated[Kind | None, typer.Option(help="Run this kind of case on every seed.")] = None,
     first: First = 0,
     build: Build = None,
     jobs: Jobs = CORES,
     out: Out = Path("out/regress"),
 ) -> None:
-    """Random builds, traffic, faults, stalls, resets and register writes, in lockstep."""
+    """Random builds, traffic, faults, stalls, resets and register writes, in lockstep.
+
+    Every tenth seed also draws a crowd, and connections that come and go.
+    """
     _check_build(build)
     with one_message():
-        drawn = [cases.draw(seed, build) for seed in range(first, first + seeds)]
+        kinds = [only] if only else list(Kind)
+        if build not in (None, *PRESETS):
+            if only not in (None, Kind.EXERCISE):
+                stop(f"--only {only} runs on presets, not on {build}", BAD_INPUT)
+            kinds = [Kind.EXERCISE]
+        drawn = [
+            _DRAW[kind](seed, build)
+            for seed in range(first, first + seeds)
+            for kind in kinds
+            if only or kind is Kind.EXERCISE or seed % 10 == 0
+        ]
         _conclude(regression.regress(drawn, out, jobs))
 
 

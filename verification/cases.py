@@ -8,7 +8,7 @@ import tomllib
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from mrc_driver import NicConfig
 from mrc_driver.config import MTUS
@@ -74,7 +74,7 @@ def builds() -> dict[str, tuple[dict[str, Any], int]]:
 
 @dataclass(frozen=True)
 class Case:
-    """A scenario with no flows, and what is done on it instead."""
+    """A scenario, and what is done on it. Only a crowd's has traffic of its own."""
 
     seed: int
     tables: dict[str, Any]
@@ -85,6 +85,9 @@ class Case:
     marks: float = 0
     trims: float = 0
     """These two: the share of data frames that the fabric marks and trims, whatever its load."""
+    kind: Literal["exercise", "crowd", "churn"] = "exercise"
+    defaults: bool = False
+    """For a crowd or churn: the driver's QP options, and not those that suit the scenario."""
 
     def scenario(self) -> Scenario:
         return parse_scenario({**self.tables, "seed": self.seed})
@@ -92,6 +95,14 @@ class Case:
     @property
     def build(self) -> NicConfig:
         return self.scenario().nic.config
+
+    @property
+    def has_rtl(self) -> bool:
+        return bool(self.scenario().nic.rtl_hosts)
+
+    @property
+    def name(self) -> str:
+        return f"{'seed' if self.kind == 'exercise' else self.kind}{self.seed}"
 
     def save(self, path: Path) -> None:
         own = {k: v for k, v in asdict(self).items() if k not in ("seed", "tables")}
