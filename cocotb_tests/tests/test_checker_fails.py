@@ -144,8 +144,8 @@ def test_the_exit_status_of_diff(lines, tmp_path):
         ),
         (
             "requestor/retransmission_queue.py",
-            "before(record.sent, self.horizon, 16)",
-            "before(self.horizon, record.sent, 16)",
+            "before(record.sent, self._rtt.horizon, SENT_BITS)",
+            "before(self._rtt.horizon, record.sent, SENT_BITS)",
             0,
             LOSSY,
             "requestor state",
@@ -159,7 +159,8 @@ def test_cosim_catches_a_planted_bug(tmp_path, file, right, wrong, host, scenari
     assert source.count(right) == 1
     (copy / file).write_text(source.replace(right, wrong))
     export = ("verilog", "--preset", "tiny", "--set", "trace=true", "--out", tmp_path)
-    assert mrc(*export, PYTHONPATH=str(copy.parent)).returncode == 0
+    path = os.pathsep.join(filter(None, [str(copy.parent), os.environ.get("PYTHONPATH")]))
+    assert mrc(*export, PYTHONPATH=path).returncode == 0
     (tmp_path / "scenario.toml").write_text(SCENARIO.format(host=host, **scenario))
     verilog, out = ("--verilog", tmp_path / "mrc_nic.v"), tmp_path / "run"
     done = mrc("cosim", tmp_path / "scenario.toml", "--sim", "icarus", *verilog, "--out", out)

@@ -22,7 +22,7 @@ def python(script, *arguments):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.toml")), ids=lambda p: p.stem)
 def test_every_scenario_loads(path):
-    assert load_scenario(path).flow
+    assert load_scenario(path).flow_hosts
 
 
 def test_the_tiny_scenarios_meet_their_targets_on_the_rtl(tmp_path):

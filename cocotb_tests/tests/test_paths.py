@@ -29,6 +29,11 @@ def explicit(net, per_port, *, ports=(1, 2), mode=EvMode.UDP, profile=None, **op
     return a, b
 
 
+def in_turn(net, per_port, **arguments):
+    """With EVs that name their paths, and so are never reused out of turn."""
+    return explicit(net, per_port, mode=EvMode.STRUCTURED, **arguments)
+
+
 def used(net, start=0, kind="data", src=0):
     """The EVs taken, by their number in `explicit`."""
     return [f.ev - 0xC000 for f in net.frames[start:] if (f.kind, f.src) == (kind, src)]
@@ -46,7 +51,7 @@ def changes(end):
 
 @quick()
 def test_each_lap_uses_every_active_ev_once_in_a_new_order(net):
-    a, _ = explicit(net, 8, ports=(2,), profile={"backups": 2})
+    a, _ = in_turn(net, 8, ports=(2,), profile={"backups": 2})
     order = send(net, a, 24)
     laps = [tuple(order[n : n + 6]) for n in range(0, 24, 6)]
     assert all(sorted(lap) == list(range(6)) for lap in laps)
@@ -56,7 +61,7 @@ def test_each_lap_uses_every_active_ev_once_in_a_new_order(net):
 
 @quick(nic={"preset": "100g"})
 def test_one_plane_with_many_rows_of_evs(net):
-    a, _ = explicit(net, 100, ports=(1,), profile={"backups": 10})
+    a, _ = in_turn(net, 100, ports=(1,), profile={"backups": 10})
     assert Counter(send(net, a, 180)) == dict.fromkeys(range(90), 2)
     a.qp.profile.deny(*range(99))
     a.qp.profile.restore(41)
@@ -112,7 +117,7 @@ def test_news_of_one_packet_changes_its_ev(net, news):
 
 @quick()
 def test_a_dead_ev_gives_way_to_a_backup_and_probes_bring_it_back(net):
-    a, _ = explicit(net, 4, profile={"backups": 1})
+    a, _ = in_turn(net, 4, profile={"backups": 1})
     dead = [True]
     net.drop(lambda frame: dead[0] and (frame.src, frame.ev) == (0, 0xC002), times=None)
     send(net, a, 60)
@@ -126,12 +131,36 @@ def test_a_dead_ev_gives_way_to_a_backup_and_probes_bring_it_back(net):
     assert set(send(net, a, 30)) == set(range(6))
 
 
-@quick(nic={"retry_exponential": 0})
+@quick(nic={"cc": "fixed"})
 def test_the_floor_keeps_evs_active(net):
-    a, _ = explicit(net, 8, profile={"min_active": 11})
+    a, _ = explicit(net, 8, profile={"min_active": 11}, timeout_ns=1e6, tail_probe_ns=1e6)
+    mute(net, 0)
+    net.write(a, 12 * MTU)
+    net.run_for(5)
+    assert len(set(used(net))) > 5
+    for psn in range(12):
+        always_skip = Sack(2, 0, psn + 1, 0, 0xFFFFFF, 0, 0, 1, 1, 0)
+        inject(net, a, forge(a, Opcode.SACK, 0xFFFFFF, always_skip), settle_us=0.5)
+    assert counters(a)["evs_retired"] == 5
+    a.qp.reset()
+
+
+@quick(nic={"retry_exponential": 0})
+def test_timeouts_retire_no_ev(net):
+    a, _ = explicit(net, 8)
     mute(net, 0)
     assert net.wait(net.write(a, 16 * MTU)) == [Status.RETRY_EXC_ERR]
-    assert counters(a)["evs_retired"] == 5
+    assert counters(a)["timeouts"] > 0 and counters(a)["evs_retired"] == 0
+
+
+@pytest.mark.parametrize("mode", [EvMode.UDP, EvMode.STRUCTURED])
+@quick(nic={"cc": "fixed"})
+def test_only_under_ecmp_is_an_ev_that_came_through_unmarked_taken_again(net, mode):
+    a, _ = explicit(net, 8, ports=(1,), mode=mode, profile={"backups": 0})
+    taken = [ev for _ in range(4) for ev in send(net, a, 1)]
+    assert len(set(taken)) == (1 if mode is EvMode.UDP else 4)
+    net.fabric.hooks.append(lambda frame: frame.kind == "data" and frame.mark())
+    assert len({ev for _ in range(4) for ev in send(net, a, 1)}) == 4
 
 
 @quick(

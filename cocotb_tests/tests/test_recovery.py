@@ -159,7 +159,7 @@ def silent_peer(net, packets_sent=4, **options):
 @pytest.mark.parametrize("reason", [0x01, 0x02, 0x06, 0x07, 0x0A, 0x0B])
 @quick()
 def test_a_nack_has_its_packet_resent_at_once_on_another_ev(net, reason):
-    a = silent_peer(net)
+    a = silent_peer(net, congestion=FixedWindow(8 * MTU))  # NSCC would pace it after a trim
     nack = forge(a, Opcode.NACK, 2, Nack(reason, 0, 2))
     inject(net, a, nack, settle_us=2)
     first, again = (frame for frame in frames(net, "data") if frame.psn == 2)
@@ -172,7 +172,7 @@ def test_a_nack_has_its_packet_resent_at_once_on_another_ev(net, reason):
 
 @quick(nic={"retry_linear": 1, "retry_exponential": 1})
 def test_nacks_use_up_retries(net):
-    a = silent_peer(net, 1)
+    a = silent_peer(net, 1, congestion=FixedWindow(8 * MTU))
     for rtx in (False, True, True):
         assert not a.completions
         inject(net, a, forge(a, Opcode.NACK, 0, Nack(Reason.TRIMMED, 0, 0), rtx=rtx))

@@ -125,7 +125,7 @@ def closed_loop(gbps, trimming, window, sack, trim):
 @pytest.mark.parametrize("trimming", [False, True])
 @pytest.mark.parametrize("gbps", [20, 100, 800])
 def test_fixed_point_follows_floating_point_in_a_closed_loop(gbps, trimming):
-    nscc, p = start(gbps, trimming)
+    nscc, p = start(gbps, trimming, least_cwnd=0)  # the specification stops at one packet
     exact = Floating(gbps, trimming, 2.0**-p.avg_shift)
 
     def feed(cause, now, inflight, **fields):
@@ -147,3 +147,18 @@ def test_fixed_point_follows_floating_point_in_a_closed_loop(gbps, trimming):
     )
     assert fixed == pytest.approx(floating, rel=0.05)
     assert min(fixed) < max(fixed) / 5
+
+
+@pytest.mark.parametrize(("least_cwnd", "floor"), [(0, MTU), (4, 4), (300, 300)])
+@pytest.mark.parametrize("cause", [Cause.NACK, Cause.TIMER])
+def test_steady_loss_takes_the_window_to_its_floor_and_calm_brings_it_back(
+    cause, least_cwnd, floor
+):
+    nscc, p = start(least_cwnd=least_cwnd)
+    times = iter(range(1000, 10**7, 1000))
+    for _ in range(100):
+        nscc.update(p, Feedback(cause, next(times), lost=MTU, trimmed=cause is Cause.NACK))
+    assert nscc.cwnd == floor
+    for _ in range(10):
+        nscc.update(p, Feedback(Cause.SACK, next(times), acked=MTU, rtt=p.base_rtt))
+    assert nscc.cwnd >= MTU
