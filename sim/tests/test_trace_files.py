@@ -45,3 +45,11 @@ def test_an_indented_trace_is_told_what_to_change(tmp_path, records):
 def test_the_manuals_header_begins_a_trace(tmp_path):
     header = json.loads(re.search(r"```json\n(.*?)```", MANUAL.read_text(), re.S)[1])
     assert check_file(saved(tmp_path, [header, {"cycle": 0, "kind": "end", "drained": 1}])) == 1
+
+
+@pytest.mark.parametrize("revision", [0, 99, "2", 1.0, True, None, [1]])
+def test_a_trace_of_an_unknown_revision_is_refused(tmp_path, records, revision):
+    records[0]["revision"] = revision
+    wanted = rf"line 1: NIC revision {re.escape(repr(revision))}; this program knows 1 to \d"
+    with pytest.raises(TraceError, match=wanted):
+        check_file(saved(tmp_path, records))
