@@ -406,13 +406,13 @@ class GoldenNic:
         turns = self._turns
         later = planes >> self._last_plane + 1 << self._last_plane + 1 or planes
         self._last_plane = (later & -later).bit_length() - 1
-        turns.packets += 1
-        burst = self._settings["burst"] >> 2 * turns.first_turn
-        yielded = turns.packets >= burst and turns.others_wait(self._kernel.now)
+        yielded = turns.is_last(self._settings["burst"], self._kernel.now)
         sent, timer_at, tail_at = len(qp.work.sent), qp.timer_at, qp.tail_at or NEVER
         sending.send(qp, self._now(), ports, self._last_plane, yielded)
-        if yielded:
+        if yielded and sending.wanted(qp):
             turns.pass_on()
+        elif yielded:
+            turns.leave()
         if len(qp.work.sent) != sent:
             self._prefetch(qp)
         # Most packets only put the tail timer off, and an alarm may ring early.

@@ -29,10 +29,10 @@ class Turns:
         """All that want to send, the holder too."""
         self._holder: RequestorQp | None = None
         self._ahead = 0
-        self.first_turn = False
-        """The holder has just woken."""
-        self.packets = 0
-        """Sent in this turn."""
+        self._line = self._busy
+        self._yields_early = False
+        """The holder is a busy QP that got its turn only because no other had just woken."""
+        self._packets = 0
 
     def join(self, qp: RequestorQp, woken: bool) -> None:
         self.waiting.add(qp)
@@ -41,7 +41,11 @@ class Turns:
         else:
             (self._woken if woken else self._busy).append(qp)
 
-    def others_wait(self, now: int) -> bool:
+    def is_last(self, burst: int, now: int) -> bool:
+        """Count a packet of the holder, and tell whether its turn ends with that one."""
+        self._packets += 1
+        if self._packets < (burst >> 2 if self._line is self._woken else burst):
+            return bool(self._woken) and self._yields_early
         due = self._unanswered and now >= self._unanswered_at
         return bool(self._busy or self._woken or due)
 
@@ -54,7 +58,8 @@ class Turns:
                 queue, self._ahead = self._woken, min(self._ahead + 1, _MOST_AHEAD)
             else:
                 self._ahead = 0
-            self._holder, self.first_turn, self.packets = queue.popleft(), queue is self._woken, 0
+            self._yields_early = queue is self._busy and not self._woken
+            self._holder, self._line, self._packets = queue.popleft(), queue, 0
         return self._holder
 
     def pass_on(self) -> None:

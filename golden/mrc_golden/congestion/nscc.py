@@ -50,8 +50,11 @@ class Nscc:
         self.achieved = _bytes(self.achieved + f.acked)
         self.ignored = _bytes(self.ignored + f.acked)
         if f.penalty:
-            self.saved = self.saved or self.cwnd
-            self._lower_to(p, f, min(self.cwnd, f.inflight) - (f.penalty * f.acked >> 7))
+            # A host may be slow whatever its load, so its penalty stops at one packet.
+            if not self.crowded:
+                self.saved = self.saved or self.cwnd
+                cwnd = min(self.cwnd, f.inflight) - (f.penalty * f.acked >> 7)
+                self.cwnd = max(cwnd, p.mtu)
         elif f.restore and self.saved:
             self.cwnd, self.saved = min(self.saved, self.max_wnd), 0
         if f.rtt is None:
@@ -106,18 +109,19 @@ class Nscc:
         self.crowded = f.trimmed or self.cwnd <= p.mtu
         self.cwnd = p.mtu >> self.crowded
         self.t_dec, self.to_ignore, self.ignored = f.now, f.inflight, 0
+        self.saved = 0
 
     def _crowd(self, p: Entry, f: Feedback, delay: int) -> None:
         """Equal steps up and proportional steps down, so that the crowd's windows converge."""
         if f.ecn and delay >= self.target:
             self._lower_to(p, f, self.cwnd - (self.cwnd >> 4))
-        elif not f.penalty:
-            if delay < _NO_DELAY and not f.ecn:
-                step = (min(self.cwnd, p.mtu) >> 1) + (p.mtu >> 4)
-            else:
-                step = min(self.cwnd, p.mtu >> 5)
-            self.cwnd = min(self.cwnd + step, self.max_wnd)
-            self.crowded = self.cwnd < _CROWD_PACKETS * p.mtu
+            return
+        if delay < _NO_DELAY and not f.ecn:
+            step = (min(self.cwnd, p.mtu) >> 1) + (p.mtu >> 4)
+        else:
+            step = min(self.cwnd, p.mtu >> 5)
+        self.cwnd = min(self.cwnd + step, self.max_wnd)
+        self.crowded = self.cwnd < _CROWD_PACKETS * p.mtu
 
     def _raise_base(self, p: Entry, rtt: int) -> None:
         """The profile's base RTT was a guess. The window follows, unless it has been cut."""

@@ -5,23 +5,25 @@ from __future__ import annotations
 SILENT = 7
 """Losses on a plane, with no SACK from it between them, that show the whole plane to be dead."""
 MOST_BRAKE = 63
-TIGHTEN_EVERY = 32
-"""Packets in which a brake tightens by one at most: a queue goes on marking while it drains."""
-EASE_EVERY = 128
-"""Packets after which every brake eases by one."""
+_TIGHTEN_LAPS = 4
+"""Laps of the planes in which a brake tightens by one at most: a queue marks while it drains."""
+_EASE_LAPS = 32
+"""Laps after which every brake eases by one."""
 _CREDIT = 8
 """Packets by which a plane may be late for its turn and still keep it."""
 
 
-def gap(brake: int) -> int:
-    """A plane takes one in this many packets. Eight steps of the brake double it."""
-    return 8 + brake % 8 << brake // 8 >> 3
+def _gap(brake: int, psn: int) -> int:
+    """A plane takes one in this many packets. Eight steps of the brake double it, and the PSN
+    rounds it up or down in turn."""
+    return (8 + brake % 8 << brake // 8) + psn // 2 % 8 >> 3
 
 
 class PlaneBalance:
     """The masks have one bit per plane."""
 
     def __init__(self, planes: int) -> None:
+        self._planes = planes
         self.strikes = [0] * planes
         self.struck = self.silent = 0
         self.congested = 0
@@ -47,7 +49,7 @@ class PlaneBalance:
         return usable & ~(self.silent | self.resting) or usable & ~self.silent or usable
 
     def strike(self, plane: int) -> None:
-        if len(self.strikes) > 1:
+        if self._planes > 1:
             self.strikes[plane] = min(self.strikes[plane] + 1, SILENT)
             self.struck |= 1 << plane
             self.silent |= (self.strikes[plane] == SILENT) << plane
@@ -67,10 +69,7 @@ class PlaneBalance:
         return bool(self.braked >> plane & 1) and self._any_free
 
     def queue_short(self, plane: int) -> None:
-        """A packet came through unmarked, so marks there are of some paths, not of the plane."""
         self.congested &= ~(1 << plane)
-        if self.brakes[plane]:
-            self._set_brake(plane, self.brakes[plane] - 1)
 
     def queue_long(self, plane: int) -> None:
         """A packet was marked or trimmed. If so on all planes, that is for congestion control."""
@@ -79,28 +78,27 @@ class PlaneBalance:
             return
         if self.braked >> plane & 1:
             # Two laps off, so that the queue drains at once.
-            self._rests[plane] = rest = min(self._rests[plane] + 2 * len(self._rests), 255)
+            self._rests[plane] = rest = min(self._rests[plane] + 2 * (self._planes - 1), 255)
             self.resting |= (rest >= _CREDIT) << plane
         if not self._tightened >> plane & 1:
+            self.brakes[plane] = min(max(self.brakes[plane] + 1, self._even), MOST_BRAKE)
             self._tightened |= 1 << plane
-            self._set_brake(plane, min(max(self.brakes[plane] + 1, self._even - 8), MOST_BRAKE))
-
-    def _set_brake(self, plane: int, brake: int) -> None:
-        self.brakes[plane], self._settled = brake, False
-        self.braked = self.braked & ~(1 << plane) | (brake >= self._even) << plane
+            self.braked |= 1 << plane
+            self._settled = False
 
     def sent(self, plane: int, psn: int) -> None:
         """A new packet took the plane."""
-        self._used = self._used | 1 << plane if psn % EASE_EVERY else 1 << plane
-        if psn % TIGHTEN_EVERY == 0:
-            self._tightened = 0
+        eases = psn % (_EASE_LAPS * self._planes) == 0
+        self._used = 1 << plane if eases else self._used | 1 << plane
         if self._settled:
             return
+        if psn % (_TIGHTEN_LAPS * self._planes) == 0:
+            self._tightened = 0
         rests, brakes = self._rests, self.brakes
-        rests[plane] = min(rests[plane], _CREDIT - 1) + gap(brakes[plane])
+        rests[plane] = min(rests[plane], _CREDIT - 1) + _gap(brakes[plane], psn)
         self._rests = rests = [rest and rest - 1 for rest in rests]
         self.resting = sum(1 << n for n, rest in enumerate(rests) if rest >= _CREDIT)
-        if psn % EASE_EVERY == 0:
+        if eases:
             self.brakes = brakes = [brake and brake - 1 for brake in brakes]
             self.braked = sum(1 << n for n, brake in enumerate(brakes) if brake >= self._even)
             self._settled = not any(brakes) and not any(rests)

@@ -11,6 +11,8 @@ LONGEST = 0xFFFF
 """A longer RTT counts as this."""
 FIRST_MARGIN = 2048
 """Added to the timeout of a QP that follows its RTT, until it has measured one."""
+_MOST_MARGIN = 1 << 20
+"""For an RTT that is too long to measure."""
 
 
 class Sample(NamedTuple):
@@ -41,12 +43,13 @@ class RoundTrip:
 
     def note(self, rtt: int) -> None:
         self.peak = max(rtt << 4, self.peak - (self.peak - (rtt << 4) >> 5))
-        self.latest, self._margin = rtt, 2 * (self.peak >> 4)
+        self.latest = rtt
+        self._margin = _MOST_MARGIN if rtt == LONGEST else 2 * (self.peak >> 4)
 
     def timed_out(self) -> None:
-        """A resent packet gives no sample, so the first one needs a wait that outlasts it."""
+        """The oldest packet did. Once resent it gives no sample, so the next must wait longer."""
         if not self.peak:
-            self._margin = min(2 * self._margin, LONGEST + 1)
+            self._margin = min(2 * self._margin, _MOST_MARGIN)
 
     @property
     def was_long(self) -> bool:

@@ -38,7 +38,8 @@ def _retransmission_timer(qp: RequestorQp, now: int) -> None:
     options, queue = qp.options, qp.queue
     qp.timer_at = now + qp.rtt.timeout(options, 0) & TIME_MASK
     lost, any_missing, any_in_flight = 0, False, False
-    for psn, record in queue.missing(qp.window.cack_psn + 1 & PSN_MASK):
+    oldest = qp.window.cack_psn + 1 & PSN_MASK
+    for psn, record in queue.missing(oldest):
         any_missing = True
         if psn in queue.queued:
             continue
@@ -51,10 +52,11 @@ def _retransmission_timer(qp: RequestorQp, now: int) -> None:
             return qp.fail(Status.RETRY_EXC_ERR)
         else:
             lost += queue.declare_lost(psn, Loss.TIMED_OUT)
+            if psn == oldest:
+                qp.rtt.timed_out()
     qp.unblocked = any_missing and not any_in_flight
     if lost:
         qp.shared.counters["timeouts"] += 1
-        qp.rtt.timed_out()
         qp.feed(Feedback(Cause.TIMER, now, lost=min(lost, (1 << 24) - 1)))
     if any_missing or qp.solicit_ack:
         return None

@@ -15,7 +15,7 @@ from mrc_rtl.serial import larger, saturate, smaller
 _NO_DELAY = 8  # ticks: under 1 us counts as none
 _FLAGS = "overdue starved muted queued period_up enough below_max runs penalised saved lower late"
 _FLAGS += " may_crowd small seeds higher whole"
-_AFTER_FLOOR = ("BASE", "HIT", "ADJUST", "LOSS", "LOSS_COUNT", "DONE")
+_AFTER_FLOOR = ("HIT", "ADJUST", "LOSS", "LOSS_COUNT", "DONE")
 
 
 class Nscc(CongestionControl):
@@ -112,7 +112,7 @@ class Nscc(CongestionControl):
             # A few senders overflow a queue too, so without trimming one packet is tried first.
             crowded = f.trimmed | x.small
             m.d.sync += assign(s, crowded=crowded, cwnd=Mux(crowded, p.mtu[1:], p.mtu))
-            m.d.sync += assign(s, t_dec=f.now, to_ignore=f.inflight, ignored=0)
+            m.d.sync += assign(s, t_dec=f.now, to_ignore=f.inflight, ignored=0, saved=0)
             self._go_on()
 
     def _go_on(self) -> None:
@@ -143,13 +143,18 @@ class Nscc(CongestionControl):
                         self._count(counter, f.acked)
                     m.d.sync += x.wanted.eq(smaller(s.cwnd, f.inflight))
                     m.next = "BASE"
-                    with m.If(x.penalised):
+                    # A host may be slow whatever its load, so its penalty stops at one packet.
+                    with m.If(x.penalised & ~s.crowded):
                         m.d.sync += s.saved.eq(Mux(x.saved, s.saved, s.cwnd))
                         self._multiply(f.acked, f.penalty, "PENALTY")
-                    with m.Elif(f.restore & x.saved):
+                    with m.Elif(f.restore & x.saved & ~x.penalised):
                         m.d.sync += assign(s, cwnd=smaller(s.saved, s.max_wnd), saved=0)
         with self._with_product("PENALTY") as product:
-            self._lower_to(x.wanted - product[7:31], "BASE")
+            m.d.sync += x.wanted.eq(x.wanted - product[7:31])
+            m.next = "PENALTY_FLOOR"
+        with m.State("PENALTY_FLOOR"):
+            m.d.sync += s.cwnd.eq(larger(x.wanted, p.mtu))
+            m.next = "BASE"
 
     def _loss_steps(self) -> None:
         m, s, f, x = self._m, self._s, self._f, self._x
@@ -175,11 +180,9 @@ class Nscc(CongestionControl):
         m, s, p, f, x = self._m, self._s, self._p, self._f, self._x
         with m.State("CROWD"):
             m.d.sync += x.sample.eq(Mux(x.small, s.cwnd, p.mtu))
-            m.next = "LOSS"
+            m.next = "CROWD_STEP"
             with m.If(f.ecn & x.queued):
                 self._lower_to(s.cwnd - s.cwnd[4:], "LOSS")
-            with m.Elif(~x.penalised):
-                m.next = "CROWD_STEP"
         with m.State("CROWD_STEP"):
             calm = (x.delay < _NO_DELAY) & ~f.ecn
             m.d.sync += x.sample.eq(

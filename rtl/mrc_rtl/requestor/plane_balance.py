@@ -4,13 +4,14 @@ from typing import Any
 
 from amaranth.hdl import Cat, Mux, Signal
 
+from mrc_rtl.host.contract import low
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.block import Fields, assign
 from mrc_rtl.requestor.qp import BRAKE_BITS, REST_BITS, STRIKE_BITS, Qp
-from mrc_rtl.serial import larger, saturate, smaller
+from mrc_rtl.serial import larger, saturate
 
-_TIGHTEN_BITS = 5  # a brake tightens by one at most in 32 packets
-_EASE_BITS = 7  # and all ease by one every 128
+_TIGHTEN_LAPS = 4  # of the planes, in which a brake tightens by one at most
+_EASE_LAPS = 32  # after which all ease by one
 _CREDIT = 8  # packets by which a plane may be late for its turn and still keep it
 
 
@@ -65,31 +66,35 @@ class PlaneBalance:
             {"brake": BRAKE_BITS, "rest": REST_BITS, "next_rest": REST_BITS}
             | dict.fromkeys(flags, 1),
         )
-        # A plane takes one in this many packets. Eight steps of the brake double it.
-        gap = named(m, (Cat(x.brake[:3], 1) << x.brake[3:])[3:], REST_BITS)
+        # A plane takes one in this many packets. Eight steps of the brake double it, and the PSN
+        # rounds it up or down in turn.
+        eighths = named(m, Cat(x.brake[:3], 1) << x.brake[3:])
+        left = named(m, Cat(s.next_psn[1:4], saturate(x.rest, (_CREDIT - 1).bit_length())))
         m.d.sync += assign(
             x,
             brake=s.brakes.word_select(qp.plane, BRAKE_BITS),
             rest=s.rests.word_select(qp.plane, REST_BITS),
-            next_rest=smaller(x.rest, _CREDIT - 1) + gap - 1,
+            next_rest=(left + eighths)[3:] - 1,
             tightened=s.tightened.bit_select(qp.plane, 1),
             any_free=(s.used & ~s.silent & Cat(brake < even for brake in brakes)).any(),
-            eases=s.next_psn[:_EASE_BITS] == 0,
-            new_span=s.next_psn[:_TIGHTEN_BITS] == 0,
+            eases=low(s.next_psn, _EASE_LAPS * planes) == 0,
+            new_span=low(s.next_psn, _TIGHTEN_LAPS * planes) == 0,
         )
         m.d.comb += self.laggard.eq((x.brake >= even) & x.any_free)
         # If all planes mark, that is for congestion control.
         tightens = named(m, news.queue_long & x.any_free & ~x.tightened)
-        tighter = named(m, larger(saturate(x.brake + 1, BRAKE_BITS), even - 8), BRAKE_BITS)
+        tighter = named(m, larger(saturate(x.brake + 1, BRAKE_BITS), even), BRAKE_BITS)
         # Two laps off at each mark, so that the queue drains at once.
         new_rest = named(
-            m, Mux(news.sent, x.next_rest, saturate(x.rest + 2 * planes, REST_BITS)), REST_BITS
+            m,
+            Mux(news.sent, x.next_rest, saturate(x.rest + 2 * (planes - 1), REST_BITS)),
+            REST_BITS,
         )
         for n, (brake, rest) in enumerate(zip(brakes, rests, strict=True)):
             ours = self._bit[n]
             with m.If(ours & tightens):
                 m.d.sync += [brake.eq(tighter), s.tightened[n].eq(1)]
-            with m.Elif((ours & news.queue_short | news.sent & x.eases) & (brake != 0)):
+            with m.Elif(news.sent & x.eases & (brake != 0)):
                 m.d.sync += brake.eq(brake - 1)
             with m.If(ours & (news.sent | news.queue_long & self.laggard)):
                 m.d.sync += [rest.eq(new_rest), s.resting[n].eq(new_rest >= _CREDIT)]

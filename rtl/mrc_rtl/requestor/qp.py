@@ -64,7 +64,7 @@ def state_shapes(config: NicConfig) -> dict[str, Any]:
         # Timers.
         **dict.fromkeys(("timer_armed", "tail_armed", "round_armed", "pace_armed"), 1),
         **dict.fromkeys(("timer_at", "tail_at", "round_at", "pace_at", "sent_at"), 32),
-        "margin": 17,  # added to the timeout, if that follows the RTT
+        "margin": 21,  # added to the timeout, if that follows the RTT
         "ack_retries": 5,
         "solicit_ack": 1,
         "tail_due": 1,

@@ -27,7 +27,8 @@ class Walk(enum.IntEnum, shape=unsigned(2)):
 class RetransmissionQueue:
     """The queue is the `queued` marks of the pages, between resend_from and resend_to.
 
-    A walk takes 4 cycles per page, and 4 more for each packet that it stops at.
+    A walk takes 4 cycles per page, and 4 more for each packet that it stops at: RESEND at
+    the missing ones that are queued, and the others at those that are not.
     """
 
     def __init__(self, qp: Qp, rtt: RoundTrip) -> None:
@@ -40,6 +41,8 @@ class RetransmissionQueue:
         self.found = Fields("found", dict.fromkeys(flags.split(), 1))
         """Of `record`, once it is loaded."""
         self.then_scan = Signal()
+        self.any_missing = Signal()
+        """This event's walk has met a missing packet, even if it did not stop there."""
         self._walk = Signal(2, name="walk")
         self._bit = Signal(PAGE, name="walk_bit", reset_less=True)
         m.d.comb += copy(pool, s, ("first_page", "pages", "next_psn", "open_page"))
@@ -61,7 +64,7 @@ class RetransmissionQueue:
             (qp.oldest == s.next_psn) | (qp.oldest[PAGE_BITS:] != s.first_page)
         )
         with m.If(qp.engine.load):
-            m.d.sync += self.then_scan.eq(0)
+            m.d.sync += [self.then_scan.eq(0), self.any_missing.eq(0)]
 
     def load(self) -> None:
         """Take the record and marks of `psn`."""
@@ -138,9 +141,10 @@ class RetransmissionQueue:
         candidates = Signal(PAGE, name="walk_candidates", reset_less=True)
         self._wait_steps("WALK_TABLE", "WALK_PAGE", "WALK_MASK")
         with m.State("WALK_MASK"):
-            wanted = Mux(self._walk == Walk.RESEND, pool.marks.queued, -1)
+            wanted = Mux(self._walk == Walk.RESEND, pool.marks.queued, ~pool.marks.queued)
             missing = pool.sent & ~pool.marks.arrived & from_bit(psn[:PAGE_BITS], PAGE)
             m.d.sync += candidates.eq(missing & wanted)
+            m.d.sync += self.any_missing.eq(self.any_missing | missing.any())
             m.next = "WALK_FIND"
         with m.State("WALK_FIND"):
             with m.If(candidates.any()):
@@ -183,7 +187,7 @@ class RetransmissionQueue:
         """First transmissions from before `horizon` are lost. Each is judged once only."""
         m, s = self._qp.m, self._qp.s
         with m.State("SCAN_FOUND"):
-            with m.If(self.found.resent | self.found.queued):
+            with m.If(self.found.resent):
                 self.walk_from(self.psn + 1)
             with m.Elif(self.found.before_horizon):
                 self.declare_lost(Mux(self._rtt.strained, Loss.EXCUSED, Loss.INFERRED))

@@ -11,6 +11,7 @@ from mrc_rtl.requestor.record_pool import SENT_BITS
 from mrc_rtl.serial import at_least_zero, larger, smaller
 
 FIRST_MARGIN = 2048  # ticks added to the timeout of a QP that follows its RTT, until it has one
+_MOST_MARGIN = 1 << 20  # for an RTT that is too long to measure
 _LONGEST = 0xFFFF
 
 
@@ -92,12 +93,12 @@ class RoundTrip:
         m.d.sync += [s.rtt_latest.eq(sample.rtt), x.noted.eq(1)]
 
     def timed_out(self) -> None:
-        """A resent packet gives no sample, so the first one needs a wait that outlasts it."""
+        """The oldest packet did. Once resent it gives no sample, so the next must wait longer."""
         m, s = self._qp.m, self._qp.s
-        with m.If((s.rtt_peak == 0) & ~s.margin[-1]):
+        with m.If((s.rtt_peak == 0) & (s.margin < _MOST_MARGIN)):
             m.d.sync += s.margin.eq(s.margin << 1)
 
     def after_steps(self) -> None:
         m, s = self._qp.m, self._qp.s
         with m.If(self._x.noted):
-            m.d.sync += s.margin.eq(s.rtt_peak[4:] << 1)
+            m.d.sync += s.margin.eq(Mux(s.rtt_latest.all(), _MOST_MARGIN, s.rtt_peak[4:] << 1))

@@ -28,9 +28,9 @@ class Scheduler(Block):
     """Round robin over one bank's QPs that may have something to send.
 
     A turn lasts `burst` packets, so that one SACK can answer it. QPs that have just woken go
-    first, for a quarter of that. Those whose peer has stopped answering get a turn only now and
-    then while the NIC is `contended`. Each offer that is taken gets exactly one of the four
-    answers before the next is made.
+    first, even cutting a turn short, for a quarter of that. Those whose peer has stopped
+    answering get a turn only now and then while the NIC is `contended`. Each offer that is taken
+    gets exactly one of the four answers before the next is made.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -46,6 +46,7 @@ class Scheduler(Block):
                 "contended": In(1),  # in any bank
                 "o": Out(stream.Signature(range(qps))),
                 "last": Out(1),  # `sent` would end the turn
+                "over": Out(1),  # the turn has ended: the answer must be `give_way` or `sleep`
                 "sent": In(1),
                 "no_lane": In(1),
                 "give_way": In(1),
@@ -81,13 +82,17 @@ class Scheduler(Block):
         packets = Signal(8)
         tries = Signal(range(_PATIENCE))
         spent = Signal()
-        m.d.sync += spent.eq(packets + 1 >= Mux(line[Line.WOKEN], self.burst[2:], self.burst))
-        m.d.comb += self.last.eq(spent & (others | due))
+        most = Signal(8, reset_less=True)
+        yields_early = Signal()  # a busy QP has the turn only because no other had just woken
+        m.d.sync += spent.eq(packets + 1 >= most)
+        m.d.comb += self.last.eq(spent & (others | due) | yields_early & woken.o.valid)
         with m.If(~has_turn & (others | due)):
             m.d.comb += [fifo.o.ready.eq(next_line[n]) for n, fifo in enumerate(lines)]
             m.d.sync += [has_turn.eq(1), self.o.valid.eq(1), line.eq(next_line)]
             m.d.sync += self.o.payload.eq(select(next_line, [fifo.o.payload for fifo in lines]))
-            m.d.sync += [packets.eq(0), tries.eq(0)]
+            m.d.sync += [packets.eq(0), tries.eq(0), self.over.eq(0)]
+            m.d.sync += most.eq(Mux(next_line[Line.WOKEN], self.burst[2:], self.burst))
+            m.d.sync += yields_early.eq(~due & ~woken.o.valid)
             with m.If(due):
                 m.d.sync += [rest.eq(self._unanswered_every), due.eq(0)]
             with m.Else():
@@ -95,10 +100,12 @@ class Scheduler(Block):
         with m.If(self.o.valid & self.o.ready):
             m.d.sync += self.o.valid.eq(0)
         # A QP whose own planes are all stalled must not keep the others from theirs.
-        with m.If(self.give_way | self.sent & self.last | self.no_lane & tries.all()):
+        with m.If(self.give_way | self.no_lane & tries.all()):
             m.d.sync += [has_turn.eq(0), rejoins.eq(1)]
         with m.Elif(self.sent):
             m.d.sync += [self.o.valid.eq(1), packets.eq(packets + ~spent), tries.eq(0)]
+            # One more offer, so that a QP with nothing left does not wait in line for nothing.
+            m.d.sync += self.over.eq(self.last)
         with m.Elif(self.no_lane):
             m.d.sync += [self.o.valid.eq(1), tries.eq(tries + 1)]
         with m.Elif(self.sleep):

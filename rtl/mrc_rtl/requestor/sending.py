@@ -113,7 +113,7 @@ class Sending:
                 m.d.comb += scheduler.sleep.eq(1)
                 m.d.sync += assign(s, queued_send=0, held_back=0)
                 qp.nothing_to_do()
-            with m.Elif(want.new & x.new_page & ~queue.pool.may_grow):
+            with m.Elif(scheduler.over | want.new & x.new_page & ~queue.pool.may_grow):
                 m.d.comb += scheduler.give_way.eq(1)
                 qp.nothing_to_do()
             with m.Elif(~planes.settled):

@@ -105,7 +105,7 @@ class Timers:
             m.d.comb += assign(
                 deadline, armed=getattr(qp.s, f"{name}_armed"), at=getattr(qp.s, f"{name}_at")
             )
-        flags = (*_TIMERS, "any_missing", "any_in_flight", "ack_due", "given_up", "waiting")
+        flags = (*_TIMERS, "oldest", "any_in_flight", "ack_due", "given_up", "waiting")
         self._x = Fields("due", {"ack_at": 32, **dict.fromkeys(flags, 1)})
 
     def steps(self) -> None:
@@ -115,7 +115,7 @@ class Timers:
                 expired = getattr(s, f"{name}_armed") & due(getattr(s, f"{name}_at"), qp.now)
                 m.d.sync += getattr(x, name).eq(expired)
             m.d.sync += [
-                *assign(x, any_missing=0, any_in_flight=0),
+                *assign(x, any_in_flight=0),
                 # Packets that only wait their turn need no probe.
                 x.waiting.eq(s.resend_pending & (s.inflight <= 0) & ~s.unheard),
                 queue.resends.eq(s.ack_retries),
@@ -154,11 +154,9 @@ class Timers:
         qp, m, s, x, queue = self._qp, self._qp.m, self._qp.s, self._x, self._queue
         record, found = queue.record, queue.found
         m.d.sync += assign(x, ack_due=due(x.ack_at, qp.now), given_up=qp.exhausted(s.ack_retries))
+        m.d.sync += x.oldest.eq(queue.psn == qp.oldest)
         with m.State("SWEEP_FOUND"):
-            m.d.sync += x.any_missing.eq(1)
-            with m.If(found.queued):
-                queue.walk_from(queue.psn + 1)
-            with m.Elif(~found.expired):
+            with m.If(~found.expired):
                 m.d.sync += x.any_in_flight.eq(1)
                 with m.If(~x.any_in_flight | found.before_timer):
                     m.d.sync += s.timer_at.eq(record.expires)
@@ -169,14 +167,15 @@ class Timers:
                 qp.fail(Status.RETRY_EXC_ERR)
             with m.Else():
                 queue.declare_lost(Loss.TIMED_OUT)
+                with m.If(x.oldest):
+                    self._rtt.timed_out()
         with m.State("SWEEP_END"):
-            m.d.sync += s.unblocked.eq(x.any_missing & ~x.any_in_flight)
+            m.d.sync += s.unblocked.eq(queue.any_missing & ~x.any_in_flight)
             m.d.sync += x.ack_at.eq(s.sent_at + queue.wait)
             with m.If(qp.lost != 0):
                 m.d.comb += qp.counts.timeouts.eq(1)
-                self._rtt.timed_out()
                 m.d.sync += qp.begin_feedback(Cause.TIMER).lost.eq(saturate(qp.lost, 24))
-            with m.If(x.any_missing | s.solicit_ack):
+            with m.If(queue.any_missing | s.solicit_ack):
                 qp.finish()
             with m.Else():
                 m.next = "ACK_TEST"
