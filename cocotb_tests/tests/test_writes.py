@@ -201,7 +201,8 @@ def test_a_turn_lasts_burst_packets(net, burst):
         net.write(end, 30 * MTU)
     assert all_succeed(net)
     turns = [len(list(run)) for _, run in groupby(f.dest_qp for f in frames(net, "data"))]
-    assert set(turns[1:-2]) == {burst}
+    assert turns[1] == max(1, burst // 4)  # the first turn of a QP that has just woken
+    assert set(turns[2:-3]) == {burst}  # the messages end in the last three
 
 
 @quick(on=("verilator",))
