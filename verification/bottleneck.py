@@ -11,7 +11,7 @@ from mrc_sim.fabric.packet import wire_bytes
 from mrc_sim.scenario import Scenario
 
 FACTOR = 1.5
-ROUND_TRIPS = 100
+ROUND_TRIPS = 300
 """The constant term: a crowd's first burst is lost, and its last packets are paced."""
 
 

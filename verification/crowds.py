@@ -21,6 +21,7 @@ PACKETS = 16_000
 _PRESETS = {"tiny": 3, "100g": 4, "200g": 1, "400g": 1, "800g": 2, "1600g": 1}
 _ON_RTL = {"tiny": 0.6, "100g": 0.15, "800g": 0.05}
 """The share of a preset's crowds that have RTL at the receiver and at one sender."""
+_RTL_PACKETS = 2500  # the RTL is about ten times as slow
 _MOST_QPS = 512
 _LEAST_PACKETS = 8  # of a QP
 
@@ -54,6 +55,8 @@ def draw(seed: int, build: str | None = None, packets: int = PACKETS) -> Case:
     }
     tables = {"nic": nic, "fabric": fabric, "job": [job]}
     pairs = len(transfers(parse_scenario(tables)))
+    if nic["rtl_hosts"]:
+        packets = min(packets, _RTL_PACKETS)
     job["bytes"] = round(packets * mtu / pairs / job["count"] * rng.uniform(0.5, 1))
     return Case(seed, tables, kind="crowd", steps=0, actions={}, defaults=rng.random() < 0.3)
 
