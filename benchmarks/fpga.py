@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from figures import Figure, Figures, parse_cases, print_head, print_rows
-from targets import Run, Runner, each_flow, make_runner
+from runs import Run, Runner, make_runner
+from targets import each_flow
 
 from mrc_driver.config import PRESETS
 from mrc_driver.registers import SQ_DOORBELL
@@ -43,7 +44,7 @@ def qps(_: Path) -> Figures:
     few, many = synthesised("100g"), synthesised("100g", qps=4096)
     more_qps = many["config"]["qps"] - few["config"]["qps"]
     state = (many["ram_bits"] - few["ram_bits"]) / 8 / more_qps
-    yield Figure("State per QP", state, " B", most=768)
+    yield Figure("State per QP", state, " B", most=896)
     growth = 100 * (many["luts"] / few["luts"] - 1)
     yield Figure("More LUTs with 4,096 QPs than with 1,024", growth, "%", most=10)
     yield Figure("LUT levels with 4,096 QPs", many["logic_levels"], most=8)

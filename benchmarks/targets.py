@@ -8,53 +8,14 @@ Prints the table of docs/performance.md, and exits with 1 if a target is missed.
 from __future__ import annotations
 
 import argparse
-import json
-import subprocess
 import sys
-import tomllib
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from statistics import mean
 
+from cluster_targets import CLUSTER, beside_golden
 from figures import Figure, Figures, parse_cases, print_head, print_rows
-
-EXAMPLES = Path(__file__).parent.parent / "examples"
-
-
-class Run:
-    def __init__(self, name: str, out: Path) -> None:
-        self.out = out
-        self.result = result = json.loads((out / "result.json").read_text())
-        self.flows = result["flows"]
-        self.flow = self.flows[0]
-        self.steady: float = self.flow["steady_gbps"]
-        self.limit: float = self.flow["wire_limit_gbps"]
-        faults = tomllib.loads((EXAMPLES / f"{name}.toml").read_text()).get("fault", [{}])
-        self.fault_at = faults[0].get("at_us", 0)
-        self.healed_at = self.fault_at + faults[0].get("for_us", 0)
-
-    def bins(self, values: list[float], start_us: float, end_us: float) -> list[float]:
-        width = self.result["bin_us"]
-        return values[int(start_us // width) : int(end_us // width)]
-
-    def rate(self, start_us: float, end_us: float) -> float:
-        return mean(self.bins(self.flow["gbps_by_bin"], start_us, end_us))
-
-    def through_t1(self, start_us: float, end_us: float) -> list[float]:
-        (counts,) = self.result["t1_packets"].values()
-        return self.bins(counts, start_us, end_us)
-
-    @property
-    def sending_until(self) -> float:
-        """The end of the last bin in which there was still data to fill the ports."""
-        return float(self.flow["finish_us"] - 40)
-
-    def counter(self, name: str) -> int:
-        return sum(host["counters"][name] for host in self.result["hosts"])
-
-
-Runner = Callable[[str], Run]
+from runs import Run, Runner, make_runner
 
 
 def at_wire_limit(run: Run, _: Runner) -> Figures:
@@ -185,36 +146,27 @@ CASES: dict[str, Callable[[Run, Runner], Figures]] = {
 }
 
 
-def make_runner(verb: list[str], folder: Path) -> Runner:
-    @cache
-    def runner(name: str) -> Run:
-        scenario, out = EXAMPLES / f"{name}.toml", folder / name
-        command = [sys.executable, "-m", "mrc_cli", *verb, scenario, "--out", out]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode != (name == "blackout"):
-            sys.exit(f"{name} ended with status {done.returncode}:\n{done.stdout}{done.stderr}")
-        run = Run(name, out)
-        if run.result["errors"]:
-            sys.exit(f"{name}: {run.result['errors'][0]}")
-        return run
-
-    return runner
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--golden", action="store_true", help="run the model alone, with no RTL")
     parser.add_argument("--sim", help="use `mrc cosim` on this simulator, which is slower")
     parser.add_argument("--out", type=Path, default=Path("out/targets"))
-    arguments = parse_cases(parser, CASES)
+    arguments = parse_cases(parser, [*CASES, *CLUSTER])
     verb = (
         ["cosim", "--sim", arguments.sim]
         if arguments.sim
         else ["run", "--engine", "rtl", "--check"]
     )
-    runner = make_runner(["run"] if arguments.golden else verb, arguments.out)
+    golden = make_runner(["run"], arguments.out / "golden")
+    runner = golden if arguments.golden else make_runner(verb, arguments.out)
+
+    def figures(name: str) -> Figures:
+        if name in CLUSTER and not arguments.golden:
+            return beside_golden(name, runner, golden)
+        return (CASES | CLUSTER)[name](runner(name), runner)
+
     print_head("Scenario")
-    met = [print_rows(name, CASES[name](runner(name), runner)) for name in arguments.names]
+    met = [print_rows(name, figures(name)) for name in arguments.names]
     return int(not all(met))
 
 

@@ -86,6 +86,10 @@ class _Qp(qp.RequestorQp):
     def is_stale(self, cack_psn: int) -> bool:
         return psn_diff(cack_psn, self.window.next_psn) >= 0
 
+    @property
+    def has_backlog(self) -> bool:
+        return False
+
     def blames_path(self, loss: Loss, plane: int) -> bool:
         return True
 

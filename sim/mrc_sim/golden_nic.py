@@ -32,6 +32,7 @@ _TICK = TICK_NS * NS
 _LANE_PACKETS = 32
 _PREFETCH = 32
 _PIPELINE_CYCLES = 20  # of a lane and an engine, each way
+_BYTES_PER_BANK = 2 * 4096 // 3  # four busy banks of the RTL keep two packets more in a lane
 _PROBE_CYCLES = 64  # between path probes
 
 
@@ -66,6 +67,8 @@ class GoldenNic:
         self._config, self._kernel, self._memory = config, kernel, memory
         self._transmit, self._latency = transmit, host_latency_ps
         self._cycle = 1_000_000 // config.clock_mhz
+        self._banks = config.bank_count
+        self._ring_latency = host_latency_ps + _PIPELINE_CYCLES * self._cycle
         self._beat = config.data_bytes
         self._lanes = [_Lane() for _ in range(config.planes)]
         self._idle_lanes = (1 << config.planes) - 1
@@ -158,7 +161,7 @@ class GoldenNic:
         packet.payload, length = data, len(data)
         lane.backlog += length
         lane.packets += 1
-        if lane.backlog >= settings["tx_backlog"] or lane.packets >= _LANE_PACKETS:
+        if self._is_busy(lane):
             self._idle_lanes &= ~(1 << plane)
         lane.data.append((self._through_lane(length), for_the_wire(packet, settings), length))
         return None if lane.sending else self._pump(plane)
@@ -166,7 +169,7 @@ class GoldenNic:
     def _draws_reply(self, packet: Packet) -> bool:
         """Whether it counts against the budget. With several banks, path probes have their own."""
         if isinstance(packet.header, Probe) and not packet.header.probe_id & TAIL_PROBE:
-            return self._config.bank_count == 1
+            return self._banks == 1
         return True
 
     def place(self, plane: int, address: int, payload: bytes) -> None:
@@ -184,8 +187,9 @@ class GoldenNic:
         self._after_host(self._fetched, address)
 
     def write_ring(self, address: int, entry: bytes) -> None:
-        self._ring_writes.append((self._kernel.now + self._latency, address, entry))
-        self._after_host(self._write_entries, self._kernel.now + self._latency)
+        due = self._kernel.now + self._ring_latency
+        self._ring_writes.append((due, address, entry))
+        self._after_host(self._write_entries, due)
 
     # Host memory.
 
@@ -201,14 +205,15 @@ class GoldenNic:
             self._settle()
 
         self._host_accesses += 1
-        self._kernel.at(self._kernel.now + self._latency, run)
+        self._kernel.at(self._kernel.now + self._ring_latency, run)
 
     def _fetched(self, address: int) -> None:
         try:
             self.model.requestor.ring_data.append(self._memory.read(address, WQE_BYTES))
         except BusError:
             self.model.requestor.ring_data.append(None)
-        idle = not self.model.requestor.fetches[0].work.unsent
+        work = self.model.requestor.fetches[0].work
+        idle = not work.unsent and (not work.sent or work.fetched == work.posted)
         self._tend(self.model.requestor.wqe(self._now()), woken=idle)
 
     def _write_entries(self, due_by: int) -> None:
@@ -230,6 +235,12 @@ class GoldenNic:
             self._settle()
 
     # Ports.
+
+    def _is_busy(self, lane: _Lane) -> bool:
+        """Banks that send side by side all see a lane as idle, and so fill it further."""
+        banks = min(self._banks, len(self._turns.waiting) or 1)
+        most = self._settings["tx_backlog"] + (banks - 1) * _BYTES_PER_BANK
+        return lane.backlog >= most or lane.packets >= _LANE_PACKETS
 
     def _pump(self, plane: int) -> None:
         """Start the port's next frame, or come back when one has been read."""
@@ -259,7 +270,7 @@ class GoldenNic:
         if length is not None:
             lane.backlog -= length
             lane.packets -= 1
-            if lane.backlog < self._settings["tx_backlog"] and lane.packets < _LANE_PACKETS:
+            if not self._is_busy(lane):
                 self._idle_lanes |= 1 << plane
             self._schedule()
 

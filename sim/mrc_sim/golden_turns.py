@@ -8,7 +8,7 @@ from mrc_driver.config import MAX_MTU, NicConfig
 from mrc_golden.requestor.qp import RequestorQp
 
 _MOST_AHEAD = 7  # first turns in a row while a busy QP waits
-_UNANSWERED_SHARE = 32  # packet times of the NIC between two turns of such QPs
+_UNANSWERED_SHARE = 64  # packet times of the NIC between two turns of such QPs
 _REPLY_CYCLES = 40
 _REPLIES_AT_ONCE = 16
 

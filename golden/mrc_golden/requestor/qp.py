@@ -114,6 +114,11 @@ class RequestorQp:
         """Queues are or were long, or no data has got through yet: loss may be on all paths."""
         return bool(self.pacer.interval or self.rtt.was_long or not self.rtt.peak)
 
+    @property
+    def has_backlog(self) -> bool:
+        """Of resends, to a peer that answers."""
+        return bool(self.queue.queued) and not self.unanswered
+
     def blames_path(self, loss: Loss, plane: int) -> bool:
         """Only if other packets got through meanwhile, and met no full queue."""
         congested = self.strained or self.planes.congested >> plane & 1

@@ -43,11 +43,12 @@ def _retransmission_timer(qp: RequestorQp, now: int) -> None:
         any_missing = True
         if psn in queue.queued:
             continue
-        if not due(record.expires, now):
+        # If nothing at all comes back, the first timeout stands for the whole window.
+        if not due(record.expires, now) and not (lost and qp.unanswered and not record.resends):
             qp.timer_at = earlier(qp.timer_at, record.expires) if any_in_flight else record.expires
             any_in_flight = True
-            if not record.resends:
-                break  # every later packet was first sent later
+            if not record.resends or qp.has_backlog:
+                break  # every later packet was first sent later, or can wait for the next sweep
         elif exhausted(options, record.resends):
             return qp.fail(Status.RETRY_EXC_ERR)
         else:
@@ -55,6 +56,9 @@ def _retransmission_timer(qp: RequestorQp, now: int) -> None:
             if psn == oldest:
                 qp.rtt.timed_out()
     qp.unblocked = any_missing and not any_in_flight
+    if any_in_flight and qp.has_backlog:
+        # Each resend expires just after it is answered, and a sweep for each would crowd them out.
+        qp.timer_at = now + (qp.rtt.timeout(options, 0) >> 2) & TIME_MASK
     if lost:
         qp.shared.counters["timeouts"] += 1
         qp.feed(Feedback(Cause.TIMER, now, lost=min(lost, (1 << 24) - 1)))

@@ -45,7 +45,9 @@ class Engine(Block):
         m.d.comb += self.contends.eq(scheduler.contends)
         sending, responses = Sending(qp, parts, scheduler), Responses(qp, parts)
         timers = Timers(qp, parts.queue, parts.rtt)
-        woken = Mux(qp.wake_now.send & (qp.s.unsent == 0), Line.WOKEN, Line.BUSY)
+        s = qp.s
+        idle = (s.unsent == 0) & ((s.sent == 0) | (s.fetched == s.posted))
+        woken = Mux(qp.wake_now.send & idle, Line.WOKEN, Line.BUSY)
         m.d.comb += scheduler.line.eq(Mux(timers.unanswered, Line.UNANSWERED, woken))
 
         given = Fields("given", {"cwnd": 24, "failed": 1, "psn": 24, "plane": 3})

@@ -154,6 +154,7 @@ class Qp:
         self.counts: Any = Signal(COUNTS, name="counting")
         counted = Signal(COUNTS.size)
         first_wait = Signal(28, reset_less=True)
+        self.first_wait = named(m, first_wait + self.margin)
         self._retries = Signal(6, reset_less=True)
         m.d.comb += [io.error.payload.eq(self.number), io.finished.eq(engine.finished)]
         m.d.comb += io.counts.eq(Mux(engine.write_back, counted, 0))
@@ -166,7 +167,7 @@ class Qp:
             self.unacked.eq(self.age(s.acked_psn)),
             self.mtu.eq(256 << self.log_mtu),
             self._retries.eq(self.options.retry_linear + self.options.retry_exponential),
-            self.first_expiry.eq(self.now + first_wait + self.margin),
+            self.first_expiry.eq(self.now + self.first_wait),
             self.next_round.eq(
                 self.now
                 + Mux(self.event == Event.PROBE, self.round_wait, self.options.probe_interval)

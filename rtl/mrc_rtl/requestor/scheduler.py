@@ -13,7 +13,7 @@ from mrc_rtl.lib.streams import Fifo
 
 _PATIENCE = 64  # tries, of 3 cycles or more
 _MOST_AHEAD = 7  # first turns in a row while a busy QP waits
-_UNANSWERED_SHARE = 32  # packet times of the NIC between two turns of such QPs
+_UNANSWERED_SHARE = 64  # packet times of the NIC between two turns of such QPs
 
 
 class Line(enum.IntEnum, shape=unsigned(2)):

@@ -105,8 +105,8 @@ class Timers:
             m.d.comb += assign(
                 deadline, armed=getattr(qp.s, f"{name}_armed"), at=getattr(qp.s, f"{name}_at")
             )
-        flags = (*_TIMERS, "oldest", "any_in_flight", "ack_due", "given_up", "waiting")
-        self._x = Fields("due", {"ack_at": 32, **dict.fromkeys(flags, 1)})
+        flags = (*_TIMERS, "oldest", "any_lost", "any_in_flight", "ack_due", "given_up", "waiting")
+        self._x = Fields("due", {"ack_at": 32, "soon": 32, **dict.fromkeys(flags, 1)})
 
     def steps(self) -> None:
         qp, m, s, x, queue = self._qp, self._qp.m, self._qp.s, self._x, self._queue
@@ -153,15 +153,19 @@ class Timers:
     def _sweep_steps(self) -> None:
         qp, m, s, x, queue = self._qp, self._qp.m, self._qp.s, self._x, self._queue
         record, found = queue.record, queue.found
+        backlog = named(m, s.resend_pending & ~s.unanswered)
         m.d.sync += assign(x, ack_due=due(x.ack_at, qp.now), given_up=qp.exhausted(s.ack_retries))
-        m.d.sync += x.oldest.eq(queue.psn == qp.oldest)
+        m.d.sync += assign(x, oldest=queue.psn == qp.oldest, any_lost=qp.lost != 0)
+        m.d.sync += x.soon.eq(qp.now + qp.first_wait[2:])
         with m.State("SWEEP_FOUND"):
-            with m.If(~found.expired):
+            # If nothing at all comes back, the first timeout stands for the whole window.
+            with m.If(~found.expired & ~(x.any_lost & s.unanswered & ~found.resent)):
                 m.d.sync += x.any_in_flight.eq(1)
                 with m.If(~x.any_in_flight | found.before_timer):
                     m.d.sync += s.timer_at.eq(record.expires)
                 queue.walk_from(queue.psn + 1)
-                with m.If(~found.resent):  # every later packet was first sent later
+                # Every later packet was first sent later, or can wait for the next sweep.
+                with m.If(~found.resent | backlog):
                     m.next = "SWEEP_END"
             with m.Elif(found.exhausted):
                 qp.fail(Status.RETRY_EXC_ERR)
@@ -172,7 +176,11 @@ class Timers:
         with m.State("SWEEP_END"):
             m.d.sync += s.unblocked.eq(queue.any_missing & ~x.any_in_flight)
             m.d.sync += x.ack_at.eq(s.sent_at + queue.wait)
-            with m.If(qp.lost != 0):
+            # Each resend expires just after it is answered, and a sweep for each would crowd
+            # them out.
+            with m.If(x.any_in_flight & backlog):
+                m.d.sync += s.timer_at.eq(x.soon)
+            with m.If(x.any_lost):
                 m.d.comb += qp.counts.timeouts.eq(1)
                 m.d.sync += qp.begin_feedback(Cause.TIMER).lost.eq(saturate(qp.lost, 24))
             with m.If(queue.any_missing | s.solicit_ack):

@@ -1,0 +1,88 @@
+"""The targets for crowds, slow and dead planes, and bad neighbours."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from figures import Figure, Figures
+from runs import Run, Runner
+
+Case = Callable[[Run, Runner], Figures]
+
+
+def _failed(run: Run) -> Figure:
+    return Figure("Flows that fail", sum(flow["status"] != "SUCCESS" for flow in run.flows), most=0)
+
+
+def ends_by(us: float | None = None, resends: int | None = None) -> Case:
+    def figures(run: Run, _: Runner) -> Figures:
+        yield Figure("Last flow ends", max(flow["finish_us"] for flow in run.flows), " us", most=us)
+        yield Figure("Resends", run.counter("tx_retransmits"), most=resends)
+        yield _failed(run)
+
+    return figures
+
+
+def of_what_is_left(planes: float, least: float) -> Case:
+    def figures(run: Run, _: Runner) -> Figures:
+        yield Figure("Of what is left", 100 * run.steady / (run.limit * planes / 8), "%", least)
+
+    return figures
+
+
+def seven_planes_die(run: Run, _: Runner) -> Figures:
+    rates = run.bins(run.flow["gbps_by_bin"], run.fault_at, run.sending_until)
+    slow = [n + 1 for n, rate in enumerate(rates) if rate < 0.9 * run.limit / 8]
+    after = max(slow, default=0) * run.result["bin_us"]
+    # In whole bins, which is too coarse to compare within 5%.
+    yield Figure("At 90% of the last plane for good after, in us", after, most=60)
+    yield Figure("Ends", run.flow["finish_us"], " us")
+
+
+def dead_peer(run: Run, runner: Runner) -> Figures:
+    alone = runner("dead_peer", "flow.1.start_us=300").flow
+    share = 100 * run.flow["goodput_gbps"] / alone["goodput_gbps"]
+    yield Figure("The healthy flow's goodput, of that alone", share, "%", 90)
+
+
+def mouse(run: Run, _: Runner) -> Figures:
+    yield Figure(
+        "The small write takes", run.flow["finish_us"] - run.flow["start_us"], " us", most=15
+    )
+
+
+def probe_storm(run: Run, _: Runner) -> Figures:
+    yield Figure("Probes", run.counter("tx_probes"), most=5000)
+    yield Figure("Ends in RETRY_EXC_ERR", int(run.flow["status"] == "RETRY_EXC_ERR"), least=1)
+    yield Figure("After", run.flow["finish_us"], " us")
+
+
+CLUSTER: dict[str, Case] = {
+    "incast_128": ends_by(2926, 9000),
+    "incast_512": ends_by(6500, 40_000),
+    "incast_128_drop": ends_by(3200, 9000),
+    "incast_many_qps": ends_by(),
+    "all_to_all_4to1": ends_by(),
+    "all_to_all_srv6": ends_by(),
+    "permutation_ecmp": ends_by(400, 300),
+    "permutation_4to1": ends_by(800, 1850),
+    "slow_plane": of_what_is_left(7.5, 95),
+    "slow_port": of_what_is_left(7.1, 92),
+    "seven_planes_die": seven_planes_die,
+    "dead_peer": dead_peer,
+    "mouse": mouse,
+    "long_link": ends_by(resends=0),
+    "probe_storm": probe_storm,
+}
+
+
+def beside_golden(name: str, rtl: Runner, golden: Runner) -> Figures:
+    """The figures with RTL, and how far the golden NICs' rates and times are from them."""
+    ours, theirs = (list(CLUSTER[name](runner(name), runner)) for runner in (rtl, golden))
+    for figure, twin in zip(ours, theirs, strict=True):
+        yield figure
+        if figure.unit:
+            what = f"On golden NICs {twin.measured()}{twin.unit}, which differs by"
+            yield Figure(what, 100 * abs(twin.value / figure.value - 1), "%", most=5)
+        if not twin.met:
+            yield twin._replace(what=f"{twin.what}, on golden NICs")
