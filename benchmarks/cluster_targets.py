@@ -75,12 +75,19 @@ CLUSTER: dict[str, Case] = {
     "probe_storm": probe_storm,
 }
 
+# Its two seconds would take the RTL most of a day.
+_SHORTER_ON_RTL = {"probe_storm": ("nic.retry_exponential=5",)}
+
 
 def beside_golden(name: str, rtl: Runner, golden: Runner) -> Figures:
     """The figures with RTL, and how far the golden NICs' rates and times are from them."""
-    ours, theirs = (list(CLUSTER[name](runner(name), runner)) for runner in (rtl, golden))
+    changes = _SHORTER_ON_RTL.get(name, ())
+    if changes:
+        for figure in CLUSTER[name](golden(name), golden):
+            yield figure._replace(what=f"{figure.what}, on golden NICs")
+    ours, theirs = (list(CLUSTER[name](run(name, *changes), run)) for run in (rtl, golden))
     for figure, twin in zip(ours, theirs, strict=True):
-        yield figure
+        yield figure._replace(what=", with ".join((figure.what, *changes)))
         if figure.unit:
             what = f"On golden NICs {twin.measured()}{twin.unit}, which differs by"
             yield Figure(what, 100 * abs(twin.value / figure.value - 1), "%", most=5)

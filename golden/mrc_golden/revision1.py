@@ -37,8 +37,11 @@ class _RoundTrip(round_trip.RoundTrip):
         rtt = stamp_diff(now, echo)
         return Sample(rtt, sound=True) if rtt >= 0 else None
 
-    def reordering(self, options: Entry, sample: Sample | None, probe: bool) -> int:
-        return min(super().reordering(options, sample, probe), 0x3FFF)
+    def overtaken(self) -> None:
+        pass
+
+    def reordering(self, options: Entry, sample: Sample | None, probe: bool, cramped: bool) -> int:
+        return min(super().reordering(options, sample, probe, cramped), 0x3FFF)
 
     def probe_wait(self, options: Entry) -> int:
         return int(options.probe_interval)

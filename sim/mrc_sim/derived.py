@@ -55,9 +55,9 @@ def rc_timeout_ns(scenario: Scenario) -> int:
     return 4096 << (math.ceil(wanted / 4096) - 1).bit_length()
 
 
-def retries_ns(options: QpOptions) -> float:
-    """Time enough for a QP that hears nothing to give up."""
-    backed_off = 1 + options.retry_linear + (2 << min(options.retry_exponential, 10))
+def retries_ns(options: QpOptions, most_doublings: int = 10) -> float:
+    """Time enough for a QP that hears nothing to give up, unless it backs off further than that."""
+    backed_off = 1 + options.retry_linear + (2 << min(options.retry_exponential, most_doublings))
     return 2.0 * max(_RETRY_TIMEOUTS, backed_off) * (1024 << options.timeout)
 
 
@@ -89,4 +89,7 @@ def limit_us(scenario: Scenario) -> float:
     waits_us += sum(fault.count * (fault.for_us or 0) for fault in scenario.fault)
     if nic.transport == "rc":
         traffic_ns = _RC_PATIENCE * (traffic_ns * config.planes + rc_timeout_ns(scenario))
-    return waits_us + (traffic_ns + retries_ns(options)) / 1000
+    # A budget that the scenario names is waited out, unless it is 25: for ever.
+    named = nic.retry_exponential is not None and nic.retry_exponential < 25
+    given_up_ns = retries_ns(options, options.retry_exponential) if named else retries_ns(options)
+    return waits_us + (traffic_ns + given_up_ns) / 1000

@@ -31,6 +31,10 @@ class MprWindow:
     def unacked(self) -> int:
         return self.age(self.acked_psn)
 
+    @property
+    def half_used(self) -> bool:
+        return 2 * self.outstanding >= self.mpr * MPR_UNIT
+
     def is_outstanding(self, psn: int) -> bool:
         return self.age(psn) < self.outstanding
 

@@ -13,6 +13,12 @@ class Pacer:
         """Ticks between packets, on average. 0 while the window holds a whole packet."""
         self.until: int | None = None
         """No write goes before this time."""
+        self._random = 0
+
+    def wrote(self, now: int) -> None:
+        self.hold_from(now)
+        # The clock alone could fall into a short cycle with the waits that it draws.
+        self._random = 5 * self._random + 1 & 0xFF
 
     def set_window(self, cwnd: int, mtu: int, rtt: int) -> None:
         self.interval = min(rtt * mtu // max(cwnd, 1), _LONGEST) if cwnd < mtu else 0
@@ -20,7 +26,8 @@ class Pacer:
     def hold_from(self, sent_at: int) -> None:
         """Wait for half the interval to one and a half, so that a crowd falls out of step."""
         if self.interval:
-            jitter = self.interval & (sent_at & 0x1F) * 0x108421
+            dice = (self._random >> 3) + sent_at & 0x1F
+            jitter = self.interval & dice * 0x108421  # the five bits, five times over
             self.until = sent_at + self.interval // 2 + jitter & TIME_MASK
         else:
             self.until = None

@@ -133,7 +133,7 @@ class RequestorQp:
             self.unanswered = True
         self.sent_at, self.unblocked, self.heard = now, False, False
         if self.pacer.interval:
-            self.pacer.hold_from(now)
+            self.pacer.wrote(now)
 
     def tail_expired(self) -> None:
         """Nothing was sent for a round trip. Packets that only wait their turn need no probe."""

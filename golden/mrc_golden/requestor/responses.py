@@ -69,6 +69,8 @@ def _sack(qp: RequestorQp, sack: Sack, packet: Packet, plane: int, now: int) -> 
     if sample and not sack.pr:
         qp.rtt.note(sample.rtt)
         feedback.rtt = None if laggard else sample.rtt
+    if cause is None and not acked and not sack.pr:
+        qp.rtt.overtaken()
     full_size = cause is not None and cause.size > cause.message.mtu
     feedback.short = not (full_size and sample and sample.sound)
 
@@ -78,11 +80,13 @@ def _sack(qp: RequestorQp, sack: Sack, packet: Packet, plane: int, now: int) -> 
             qp.set_mpr(sack.mpr)
     queue.mark_arrived(sack.cack_psn + sack.sack_offset & PSN_MASK, sack.sack_bitmap)
     if witness is not None:
-        tolerance = qp.rtt.reordering(qp.options, sample, bool(sack.pr))
+        tolerance = qp.rtt.reordering(qp.options, sample, bool(sack.pr), window.half_used)
         loss = Loss.EXCUSED if qp.strained else Loss.INFERRED
-        feedback.lost = queue.infer_losses(witness - tolerance, loss)
-        qp.shared.counters["fast_losses"] += feedback.lost > 0
-        feedback.lost = min(feedback.lost, (1 << 24) - 1)
+        if lost := queue.infer_losses(witness - tolerance, loss):
+            qp.shared.counters["fast_losses"] += 1
+            # What a slow plane loses, or only delays, is for its brake and not for the window.
+            sizes = (r.size for r in lost if not qp.planes.is_laggard(qp.evs.plane_of(r.ev)))
+            feedback.lost = min(sum(sizes), (1 << 24) - 1)
     qp.feed(feedback)
     return True
 

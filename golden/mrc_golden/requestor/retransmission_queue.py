@@ -96,16 +96,17 @@ class RetransmissionQueue:
         self._written_off += record.size
         return record.size
 
-    def infer_losses(self, horizon: int, loss: Loss) -> int:
+    def infer_losses(self, horizon: int, loss: Loss) -> list[Record]:
         """A packet sent at `horizon` plus the reordering window has arrived, so first
         transmissions from before `horizon` are lost. Each is judged once only."""
-        lost = 0
+        lost: list[Record] = []
         for psn, record in self.missing(self.scan_psn):
             if not record.resends and psn not in self.queued:
                 if not self._before(record.sent, horizon):
                     self.scan_psn = psn
                     return lost
-                lost += self.declare_lost(psn, loss)
+                self.declare_lost(psn, loss)
+                lost.append(record)
         self.scan_psn = self._window.next_psn
         return lost
 

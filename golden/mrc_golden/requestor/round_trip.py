@@ -46,6 +46,14 @@ class RoundTrip:
         self.latest = rtt
         self._margin = _MOST_MARGIN if rtt == LONGEST else 2 * (self.peak >> 4)
 
+    def overtaken(self) -> None:
+        """A SACK brought no news: it was overtaken, or a late packet was resent for nothing.
+
+        Such packets give no sample, so the peak would never learn of their path.
+        """
+        if self.peak >> 5 < self.latest:
+            self.peak = min(self.peak + (self.peak >> 3), LONGEST << 4)
+
     def timed_out(self) -> None:
         """The oldest packet did. Once resent it gives no sample, so the next must wait longer."""
         if not self.peak:
@@ -69,14 +77,15 @@ class RoundTrip:
         measured = (self.peak >> 4) + (self.peak >> 7)
         return measured if measured > least and options.follow_rtt else least
 
-    def reordering(self, options: Entry, sample: Sample | None, probe: bool) -> int:
+    def reordering(self, options: Entry, sample: Sample | None, probe: bool, cramped: bool) -> int:
         """The faster a packet was than the slowest of late, the more it may have overtaken."""
         rtt = sample.rtt if sample else self.peak >> 4
         spread, least = max((self.peak >> 4) - rtt, 0), int(options.reorder)
         if not options.follow_rtt:
             return least + spread
-        # To wait for a far slower path would close the MPR window, which costs more than a resend.
-        spread = min(spread, rtt + least)
+        # To wait for a far slower path costs more than a resend, if the QP stalls meanwhile.
+        if probe or cramped:
+            spread = min(spread, rtt + least)
         # A tail probe comes a whole round trip after the packets that it asks about.
         return spread + (least if probe else max(least, rtt >> 1))
 

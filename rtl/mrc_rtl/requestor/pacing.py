@@ -22,11 +22,19 @@ class Pacing:
         self._paced = Signal()
         wait = Signal(25, name="pace_wait", reset_less=True)
         origin = named(m, Mux(qp.event == Event.WINDOW, s.sent_at, qp.now))
+        dice = named(m, s.random[3:] + origin[:5], 5)
         # Half the interval to one and a half, so that a crowd falls out of step.
-        m.d.sync += wait.eq(s.pace[1:] + (s.pace & origin[:5].replicate(5)))
+        m.d.sync += wait.eq(s.pace[1:] + (s.pace & dice.replicate(5)))
         m.d.sync += [self._until.eq(origin + wait), self._paced.eq(s.pace != 0)]
 
-    def hold(self) -> None:
+    def wrote(self) -> None:
+        m, s = self._qp.m, self._qp.s
+        self._hold()
+        # The clock alone could fall into a short cycle with the waits that it draws.
+        with m.If(self._paced):
+            m.d.sync += s.random.eq((s.random << 2) + s.random + 1)
+
+    def _hold(self) -> None:
         """From the third step of an event, or after the pace changed: count from the last write."""
         self._qp.m.d.sync += assign(self._qp.s, pace_armed=self._paced, pace_at=self._until)
 
@@ -59,5 +67,5 @@ class Pacing:
         with m.State("PACE_HOLD"):
             # With nothing unacknowledged the last write may be too long ago for the clock to tell.
             with m.If(qp.any_unacked | ~self._paced):
-                self.hold()
+                self._hold()
             qp.finish()

@@ -15,6 +15,7 @@ from mrc_rtl.requestor.work_queue import WorkQueue
 class Parts:
     def __init__(self, qp: Qp) -> None:
         self.window, self.rtt, self.pacing = MprWindow(qp), RoundTrip(qp), Pacing(qp)
-        self.queue, self.evs = RetransmissionQueue(qp, self.rtt), EvSelection(qp)
         self.packetiser, self.work, self.balance = Packetiser(qp), WorkQueue(qp), PlaneBalance(qp)
+        self.evs = EvSelection(qp)
+        self.queue = RetransmissionQueue(qp, self.rtt, self.balance.laggards)
         self.health = PathHealth(qp, self.evs, self.packetiser, self.rtt)

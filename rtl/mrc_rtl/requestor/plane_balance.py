@@ -30,6 +30,8 @@ class PlaneBalance:
         self.congested = Signal(name="plane_congested")
         self.laggard = Signal(name="plane_lags")
         """The plane is braked while another is not, so its delay is its own."""
+        self.laggards = Signal(planes, name="planes_lagging")
+        """All such planes, a step later."""
         self.struck = Signal(planes, name="planes_struck")
         """Those that have lost a packet since their last SACK."""
         self._bit = Signal(planes, name="plane_bit", reset_less=True)
@@ -81,6 +83,7 @@ class PlaneBalance:
             new_span=low(s.next_psn, _TIGHTEN_LAPS * planes) == 0,
         )
         m.d.comb += self.laggard.eq((x.brake >= even) & x.any_free)
+        m.d.sync += self.laggards.eq(Mux(x.any_free, Cat(brake >= even for brake in brakes), 0))
         # If all planes mark, that is for congestion control.
         tightens = named(m, news.queue_long & x.any_free & ~x.tightened)
         tighter = named(m, larger(saturate(x.brake + 1, BRAKE_BITS), even), BRAKE_BITS)

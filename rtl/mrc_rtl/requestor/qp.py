@@ -57,6 +57,7 @@ def state_shapes(config: NicConfig) -> dict[str, Any]:
         "rtt_peak": 20,  # the slowest recent RTT, with 4 fraction bits
         "rtt_latest": 16,
         "pace": 24,  # ticks between packets, while cwnd is below one
+        "random": 8,
         "unheard": 1,  # no response has come since the last write
         "answer_by": SENT_BITS,
         "unanswered": 1,  # none came for a round trip: only the timer lets packets go

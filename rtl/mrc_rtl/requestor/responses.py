@@ -184,6 +184,8 @@ class Responses:
         sample = self._rtt.sample
         with m.If(sample.valid & ~sack.pr):
             self._rtt.note()
+        with m.If(~x.cause_known & (self._qp.feedback.acked == 0) & ~sack.pr):
+            self._rtt.overtaken()
         m.d.sync += assign(
             self._qp.feedback,
             rtt=sample.rtt,

@@ -31,9 +31,11 @@ class RetransmissionQueue:
     the missing ones that are queued, and the others at those that are not.
     """
 
-    def __init__(self, qp: Qp, rtt: RoundTrip) -> None:
+    def __init__(self, qp: Qp, rtt: RoundTrip, laggards: Signal) -> None:
         self._qp, self._rtt, m, s = qp, rtt, qp.m, qp.s
         m.submodules.records = self.pool = pool = RecordPool(qp.config)
+        self._laggards = laggards
+        self._declared = Signal(name="any_declared")
         self.psn = Signal(24, name="walk_psn", reset_less=True)
         """The pool's outputs are of this PSN from the third step after it was set."""
         self.record = view(record_layout(qp.config), "record")
@@ -64,7 +66,7 @@ class RetransmissionQueue:
             (qp.oldest == s.next_psn) | (qp.oldest[PAGE_BITS:] != s.first_page)
         )
         with m.If(qp.engine.load):
-            m.d.sync += [self.then_scan.eq(0), self.any_missing.eq(0)]
+            m.d.sync += [self.then_scan.eq(0), self.any_missing.eq(0), self._declared.eq(0)]
 
     def load(self) -> None:
         """Take the record and marks of `psn`."""
@@ -161,6 +163,9 @@ class RetransmissionQueue:
 
     def _declare_step(self) -> None:
         qp, m, s, pool = self._qp, self._qp.m, self._qp.s, self.pool
+        lags = Signal(name="record_lags")
+        plane = self.record.ev[(qp.config.evs_per_plane - 1).bit_length() :]
+        m.d.sync += lags.eq(self._laggards.bit_select(plane, 1))
         before_first = Signal()
         after_last = Signal()
         m.d.sync += before_first.eq(near_before(self.psn, s.resend_from))
@@ -173,7 +178,10 @@ class RetransmissionQueue:
                 qp.wake.send.eq(1),
             ]
             m.d.sync += assign(s, inflight=s.inflight - size, written_off=s.written_off + size)
-            m.d.sync += [qp.lost.eq(qp.lost + size), s.resend_pending.eq(1)]
+            m.d.sync += [self._declared.eq(1), s.resend_pending.eq(1)]
+            # What a slow plane loses, or only delays, is for its brake and not for the window.
+            with m.If(~(lags & self.record.loss.matches(Loss.INFERRED, Loss.EXCUSED))):
+                m.d.sync += qp.lost.eq(qp.lost + size)
             with m.If(~s.resend_pending | before_first):
                 m.d.sync += s.resend_from.eq(self.psn)
             with m.If(~s.resend_pending | after_last):
@@ -202,7 +210,7 @@ class RetransmissionQueue:
             qp.s.scan_psn.eq(psn),
             qp.feedback.lost.eq(saturate(qp.lost, 24)),
         ]
-        qp.m.d.comb += qp.counts.fast_losses.eq(qp.lost != 0)
+        qp.m.d.comb += qp.counts.fast_losses.eq(self._declared)
         qp.finish()
 
     def _release_steps(self) -> None:

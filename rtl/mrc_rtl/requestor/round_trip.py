@@ -4,6 +4,7 @@ from typing import Any
 
 from amaranth.hdl import Mux, Signal, signed
 
+from mrc_driver.config import MPR_UNIT
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.block import Fields, assign
 from mrc_rtl.requestor.qp import Qp
@@ -26,7 +27,8 @@ class RoundTrip:
                 **dict.fromkeys(("sent", "elapsed"), SENT_BITS),
                 **dict.fromkeys(("echoed", "basis", "spread", "least"), 16),
                 **dict.fromkeys(("cap", "with_eighth", "with_half", "probe_wait"), 17),
-                **dict.fromkeys(("known", "reflected", "probe", "noted"), 1),
+                **dict.fromkeys(("known", "reflected", "probe", "noted", "may_widen", "capped"), 1),
+                "widened": 21,
                 "service": signed(SENT_BITS + 1),
                 "gap": signed(21),
                 "slack": 16,
@@ -55,11 +57,15 @@ class RoundTrip:
             service=x.elapsed - x.echoed,
             gap=s.rtt_peak - (x.echoed << 4),
             noted=0,
+            may_widen=peak[1:] < s.rtt_latest,
+            widened=s.rtt_peak + s.rtt_peak[3:],
             basis=Mux(sample.valid, sample.rtt, peak),
             # The faster a packet was than the slowest of late, the more it may have overtaken.
             spread=at_least_zero(peak - x.basis),
             cap=x.basis + options.reorder,
-            slack=Mux(follows, smaller(x.spread, x.cap), x.spread),
+            # To wait for a far slower path costs more than a resend, if the QP stalls meanwhile.
+            capped=follows & (x.probe | (qp.outstanding << 1 >= s.mpr * MPR_UNIT)),
+            slack=Mux(x.capped, smaller(x.spread, x.cap), x.spread),
             least=Mux(follows & ~x.probe, larger(options.reorder, x.basis[1:]), options.reorder),
             with_eighth=Mux(follows, peak + peak[3:], 0),
             with_half=peak + peak[1:],
@@ -91,6 +97,15 @@ class RoundTrip:
         rises = x.gap[-1] | sample.saturated
         m.d.sync += s.rtt_peak.eq(Mux(rises, sample.rtt << 4, s.rtt_peak - x.gap[5:]))
         m.d.sync += [s.rtt_latest.eq(sample.rtt), x.noted.eq(1)]
+
+    def overtaken(self) -> None:
+        """A SACK brought no news: it was overtaken, or a late packet was resent for nothing.
+
+        Such packets give no sample, so the peak would never learn of their path.
+        """
+        m, s, x = self._qp.m, self._qp.s, self._x
+        with m.If(x.may_widen):
+            m.d.sync += s.rtt_peak.eq(Mux(x.widened[4:] >= _LONGEST, _LONGEST << 4, x.widened))
 
     def timed_out(self) -> None:
         """The oldest packet did. Once resent it gives no sample, so the next must wait longer."""

@@ -229,7 +229,7 @@ class Sending:
             m.d.sync += s.answer_by.eq(x.answered_by)
         with m.Elif(x.overdue):
             m.d.sync += s.unanswered.eq(1)
-        self._parts.pacing.hold()
+        self._parts.pacing.wrote()
 
     def _first_transmission(self) -> None:
         qp, m, s, x, pool = self._qp, self._qp.m, self._qp.s, self._x, self._queue.pool

@@ -122,7 +122,9 @@ class Timers:
             ]
             m.next = "TIMER_EXPIRE"
         with m.State("TIMER_EXPIRE"):
-            m.d.comb += qp.wake.send.eq(x.timer | x.tail | x.pace)
+            # An idle QP must stay out of line, or its next write would not count as waking it.
+            has_work = named(m, qp.any_unacked | (s.unsent != 0))
+            m.d.comb += qp.wake.send.eq(has_work & (x.timer | x.tail | x.pace))
             tail_due = named(m, qp.any_unacked & ~x.waiting)
             unanswered = named(m, Mux(x.tail, tail_due & s.unheard, s.unanswered))
             m.d.sync += [s.unanswered.eq(unanswered), self.unanswered.eq(x.timer & unanswered)]

@@ -226,7 +226,7 @@ class WorkQueue:
                 )
                 with m.If(~x.succeeded & (x.outcome == s.error)):
                     m.d.sync += s.error.eq(Status.WR_FLUSH_ERR)
-                m.d.comb += assign(qp.wake, complete=x.more, send=head.immediate)
+                m.d.comb += assign(qp.wake, complete=x.more, send=head.immediate & (s.unsent != 0))
                 self.wake_fetch()
                 qp.finish()
             with m.Elif(post.done):
