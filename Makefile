@@ -51,7 +51,7 @@ $(ENV)/.tools:
 	@touch $@
 endif
 
-# The figures of docs/performance.md. The first takes about 15 minutes, and the second hours.
+# The figures of docs/results/performance.md. The first takes about 15 minutes, and the second hours.
 .PHONY: targets fpga-targets
 targets: $(READY)
 	$(RUN) python benchmarks/targets.py
@@ -59,12 +59,12 @@ targets: $(READY)
 fpga-targets: $(READY)
 	$(RUN) python benchmarks/fpga.py $(ARGS)
 
-# The figures and plots of docs/experiments.md.
+# The figures and plots of docs/results/experiments.md.
 .PHONY: experiments
 experiments: $(READY)
 	$(RUN) python benchmarks/experiments.py
 
-# The figures of docs/verification.md, which says how long each takes. ARGS are their options.
+# The figures of docs/results/verification.md, which says how long each takes. ARGS are their options.
 VERIFY := regress bad-frames coverage mutate prove check-speed
 .PHONY: $(VERIFY)
 $(VERIFY): $(READY)

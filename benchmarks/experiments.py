@@ -1,4 +1,4 @@
-"""Reruns the experiments of docs/experiments.md, and draws their plots.
+"""Reruns the experiments of docs/results/experiments.md, and draws their plots.
 
 Prints each figure against its target, and exits with 1 if one is missed.
 """

@@ -2,7 +2,7 @@
 
     python benchmarks/fpga.py [--out DIR] [NAME ...]
 
-Prints tables of docs/performance.md, and exits with 1 if a target is missed.
+Prints tables of docs/results/performance.md, and exits with 1 if a target is missed.
 """
 
 from __future__ import annotations

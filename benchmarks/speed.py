@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py [--out DIR] [NAME ...]
 
-Prints the table of docs/simulator.md, and exits with 1 if a target is missed. Times are CPU
+Prints the table of docs/test/simulator.md, and exits with 1 if a target is missed. Times are CPU
 seconds of the whole `mrc` command, with its children.
 """
 

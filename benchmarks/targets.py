@@ -2,7 +2,7 @@
 
     python benchmarks/targets.py [--golden | --sim verilator | --sim icarus] [--out DIR] [NAME ...]
 
-Prints the table of docs/performance.md, and exits with 1 if a target is missed.
+Prints the table of docs/results/performance.md, and exits with 1 if a target is missed.
 """
 
 from __future__ import annotations

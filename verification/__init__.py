@@ -1,1 +1,4 @@
-"""The tools behind docs/verification.md. They are not shipped: run `python -m verification`."""
+"""The tools behind docs/results/verification.md.
+
+They are not shipped: run `python -m verification`.
+"""

@@ -1,4 +1,4 @@
-"""The commands of docs/verification.md."""
+"""The commands of docs/results/verification.md."""
 
 from __future__ import annotations
 

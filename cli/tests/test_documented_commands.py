@@ -30,13 +30,13 @@ SLOW = r"mrc (synth|build)|make (?!demo)|pip |pytest |python (benchmarks/|-m ver
 # These have a test of their own below, which runs their commands in order.
 RUN = [
     "README.md",
-    "docs/captures.md",
-    "docs/commands.md",
-    "docs/lockstep.md",
-    "docs/mrc.md",
-    "docs/scenarios.md",
-    "docs/tutorial.md",
-    "docs/verbs.md",
+    "docs/test/captures.md",
+    "docs/reference/commands.md",
+    "docs/test/lockstep.md",
+    "docs/start/mrc.md",
+    "docs/reference/scenarios.md",
+    "docs/start/tutorial.md",
+    "docs/program/verbs.md",
 ]
 ELSEWHERE = {
     "test_the_default_cosimulation_leaves_traces_that_diff_accepts": [
@@ -203,11 +203,15 @@ def test_the_subcommands_and_options_that_the_text_names_exist():
 
 def test_the_commands_in_the_text(tmp_path):
     (tmp_path / "verification").symlink_to(ROOT / "verification")
-    (tmp_path / "docs").mkdir()
-    shutil.copy(ROOT / "docs/scenarios.md", tmp_path / "docs")
+    (tmp_path / "docs/reference").mkdir(parents=True)
+    shutil.copy(ROOT / "docs/reference/scenarios.md", tmp_path / "docs/reference")
     for command in sorted(SHOWN - IN_BLOCKS - LISTED):
         run(command, tmp_path)
-    for name in ("docs/registers.md", "docs/scenarios.md", "docs/scenario.schema.json"):
+    for name in (
+        "docs/reference/registers.md",
+        "docs/reference/scenarios.md",
+        "docs/scenario.schema.json",
+    ):
         assert (tmp_path / name).read_text() == (ROOT / name).read_text()
 
 
@@ -229,13 +233,13 @@ def test_the_page_of_captures(run_page, tmp_path):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/tcpdump").write_text("#!/bin/sh\ncat wire.pcapng\n")
     (tmp_path / "bin/tcpdump").chmod(0o755)
-    summary, as_json, _ = run_page("docs/captures.md")
+    summary, as_json, _ = run_page("docs/test/captures.md")
     assert "1 packets, 300 bytes" in summary and '"payload_bytes": 300' in as_json
     assert "Proto(" in (tmp_path / "mrc.lua").read_text()
 
 
 def test_the_page_of_commands(run_page, tmp_path):
-    _, _, _, icarus, _, rtl, sweep = run_page("docs/commands.md")
+    _, _, _, icarus, _, rtl, sweep = run_page("docs/reference/commands.md")
     assert " 0 mismatches" in icarus and " 0 mismatches" in rtl and "12 SUCCESS" in sweep
     assert (tmp_path / "mine/hostile.toml").exists()
     assert [path.name for path in (tmp_path / "out/mine").glob("host*")] == ["host1.trace.jsonl"]
@@ -245,31 +249,31 @@ def test_the_page_of_commands(run_page, tmp_path):
 def test_the_page_of_lockstep(run_page, tmp_path):
     for name in ("before", "after"):
         (tmp_path / name).symlink_to(RELEASED)
-    assert "events compared, 0 mismatches" in run_page("docs/lockstep.md")[0]
+    assert "events compared, 0 mismatches" in run_page("docs/test/lockstep.md")[0]
     for name in ("mrc_nic.v", "mrc_trace_monitor.v"):
         assert "trace_valid" in (tmp_path / name).read_text()
 
 
 def test_mrc_in_five_minutes(run_page, tmp_path):
-    assert "SUCCESS" in run_page("docs/mrc.md")[0]
+    assert "SUCCESS" in run_page("docs/start/mrc.md")[0]
     assert (tmp_path / "out/t1/report.html").exists()
 
 
 def test_the_page_of_scenarios(run_page, tmp_path):
-    run_page("docs/scenarios.md")
+    run_page("docs/reference/scenarios.md")
     schema = "scenario.schema.json"
     assert (tmp_path / schema).read_text() == (ROOT / "docs" / schema).read_text()
 
 
 def test_the_page_of_verbs(run_page, tmp_path):
-    assert "equal: True" in run_page("docs/verbs.md")[-1]
+    assert "equal: True" in run_page("docs/program/verbs.md")[-1]
     assert (tmp_path / "out/devices/host1.trace.jsonl").exists()
 
 
 def test_the_tutorial_finds_its_bug(run_page, tmp_path):
     rtl = shutil.copytree(ROOT / "rtl/mrc_rtl", tmp_path / "rtl/mrc_rtl").parent
     path = os.pathsep.join(filter(None, [str(rtl), os.environ.get("PYTHONPATH")]))
-    good, _, bug, diff, _, mended = run_page("docs/tutorial.md", PYTHONPATH=path)
+    good, _, bug, diff, _, mended = run_page("docs/start/tutorial.md", PYTHONPATH=path)
     assert " 0 mismatches" in good and " 1 mismatch" in bug and " 0 mismatches" in mended
     assert "responder state max_rcv" in diff
     model, found = (int(re.search(rf"{who}: +(\d+)", diff)[1]) for who in ("model", "RTL"))

@@ -1,4 +1,7 @@
-"""The register reference as Markdown: `python -m mrc_driver.reference > docs/registers.md`."""
+"""The register reference as Markdown.
+
+`python -m mrc_driver.reference > docs/reference/registers.md` brings the page up to date.
+"""
 
 from collections.abc import Iterable, Iterator
 from enum import IntEnum

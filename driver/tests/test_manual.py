@@ -13,17 +13,17 @@ PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]
 
 
 def test_the_register_reference_is_current():
-    assert (ROOT / "docs" / "registers.md").read_text() == markdown()
+    assert (ROOT / "docs/reference/registers.md").read_text() == markdown()
 
 
 def test_the_scenario_reference_and_schema_are_current():
-    page = (ROOT / "docs" / "scenarios.md").read_text()
+    page = (ROOT / "docs/reference/scenarios.md").read_text()
     assert page == with_current_tables(page)
     assert (ROOT / "docs" / "scenario.schema.json").read_text() == json_schema()
 
 
 def test_the_verbs_page_lists_the_api_and_its_script_runs():
-    page = (ROOT / "docs" / "verbs.md").read_text()
+    page = (ROOT / "docs/program/verbs.md").read_text()
     assert [name for name in verbs.__all__ if f"`{name}`" not in page] == []
     exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {})
 
@@ -31,7 +31,7 @@ def test_the_verbs_page_lists_the_api_and_its_script_runs():
 def test_the_block_pages_name_files_and_tests_that_exist():
     source = "".join(path.read_text() for path in ROOT.glob("*/tests/test_*.py"))
     for block in ("requestor", "responder", "congestion", "host"):
-        page = (ROOT / "docs" / "blocks" / f"{block}.md").read_text()
+        page = (ROOT / "docs/design" / f"{block}.md").read_text()
         rows = re.findall(r"^\| `(\w+\.py)` \|.*`(test_\w+)` \|$", page, re.M)
         assert len(rows) >= 2
         for file, test in rows:
@@ -41,13 +41,13 @@ def test_the_block_pages_name_files_and_tests_that_exist():
 
 
 def test_the_public_api_is_listed():
-    page = (ROOT / "docs" / "driver.md").read_text()
+    page = (ROOT / "docs/program/driver.md").read_text()
     assert [name for name in mrc_driver.__all__ if f"`{name}`" not in page] == []
 
 
 def test_every_test_that_the_conformance_page_names_exists():
     source = "".join(path.read_text() for path in ROOT.glob("*/tests/test_*.py"))
-    named = re.findall(r"`(test_\w+)`", (ROOT / "docs" / "conformance.md").read_text())
+    named = re.findall(r"`(test_\w+)`", (ROOT / "docs/results/conformance.md").read_text())
     assert len(named) > 50
     assert [name for name in named if f"def {name}(" not in source] == []
 

@@ -133,5 +133,6 @@ def test_receives_are_kept_posted_for_writes_with_immediate(tmp_path, monkeypatc
 def test_the_manual_names_every_key_of_the_result(tmp_path, request):
     simulate(scenario({"bytes": 0}), tmp_path)
     result = json.loads((tmp_path / "result.json").read_text())
-    named = re.findall(r"`(\w+)`", (request.config.rootpath / "docs/commands.md").read_text())
+    page = request.config.rootpath / "docs/reference/commands.md"
+    named = re.findall(r"`(\w+)`", page.read_text())
     assert {*result, *result["fabric"], *result["flows"][0], *result["hosts"][0]} <= set(named)

@@ -19,7 +19,7 @@ from mrc_sim.scenario import (
 FLOW = "[[flow]]\nsrc = 0\ndst = 1\nbytes = 100\n"
 JOB = "[[job]]\nname = 'j'\nkind = 'all_to_all'\nbytes = 100\n"
 FAULT = FLOW + "[[fault]]\ntarget = 'plane:0'\n"
-MANUAL = (Path(__file__).parents[2] / "docs" / "scenarios.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/reference/scenarios.md").read_text()
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 from mrc_sim.lockstep import Mismatch, TraceError, check_file, compare_files
 
 RELEASED = Path(__file__).parent / "data" / "released" / "host0.trace.jsonl"
-MANUAL = Path(__file__).parents[2] / "docs" / "lockstep.md"
+MANUAL = Path(__file__).parents[2] / "docs/test/lockstep.md"
 
 
 @pytest.fixture

@@ -80,4 +80,5 @@ def with_current_tables(page: str) -> str:
 if __name__ == "__main__":
     docs = Path(sys.argv[1])
     (docs / "scenario.schema.json").write_text(json_schema())
-    (docs / "scenarios.md").write_text(with_current_tables((docs / "scenarios.md").read_text()))
+    page = docs / "reference" / "scenarios.md"
+    page.write_text(with_current_tables(page.read_text()))
