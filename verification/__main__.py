@@ -15,7 +15,7 @@ import typer
 
 from mrc_cli.common import BAD_INPUT, FAILED, Out, one_message, stop
 from mrc_driver.config import PRESETS
-from mrc_sim.conformance import check_capture
+from mrc_sim.captures import check_capture
 from mrc_sim.lockstep import Mismatch
 from mrc_sim.outputs import CAPTURE, make_folder
 from mrc_sim.runner import simulate

@@ -15,14 +15,15 @@ from typing import cast
 from unittest.mock import patch
 
 from mrc_driver import Nic, NicConfig
-from mrc_driver.device import Numbers
+from mrc_driver.device import PAGE_BYTES, Numbers
 from mrc_fpga.cache import cache_dir
 from mrc_fpga.export import cached_verilog
-from mrc_sim.engine import Card, Transmit
+from mrc_sim.engines.verilated.build import build
+from mrc_sim.engines.verilated.engine import VerilatedEngine
 from mrc_sim.errors import Violation
-from mrc_sim.memory import PAGE_BYTES, HostMemory
-from mrc_sim.verilated.build import build
-from mrc_sim.verilated.engine import VerilatedEngine
+from mrc_sim.fabric.unencoded import Transmit
+from mrc_sim.hosts.host import Card
+from mrc_sim.hosts.memory import HostMemory
 
 
 def export(config: NicConfig) -> Path:
@@ -114,10 +115,10 @@ def disguised(rng: random.Random, hosts: int) -> Iterator[None]:
 
     replacements = {
         "mrc_sim.fabric.addressing.host_ip": lambda host, version: ips[host][version],
-        "mrc_sim.host.host_ip": lambda host, version: ips[host][version],
-        "mrc_sim.host.host_mac": macs.__getitem__,
-        "mrc_sim.host.Nic": open_nic,
-        "mrc_sim.network.HostMemory": partial(_ScatteredMemory, rng),
+        "mrc_sim.hosts.host.host_ip": lambda host, version: ips[host][version],
+        "mrc_sim.hosts.host.host_mac": macs.__getitem__,
+        "mrc_sim.hosts.host.Nic": open_nic,
+        "mrc_sim.traffic.network.HostMemory": partial(_ScatteredMemory, rng),
         "mrc_driver.nic.Numbers": numbers,
     }
     with ExitStack() as stack:

@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from mrc_sim.fabric import timing
-from mrc_sim.fabric.packet import wire_bytes
-from mrc_sim.scenario import Scenario
+from mrc_sim.scenario import Scenario, timing
+from mrc_sim.scenario.timing import wire_bytes
 
 FACTOR = 1.5
 ROUND_TRIPS = 300

@@ -8,10 +8,10 @@ from dataclasses import replace
 from functools import partial
 
 from mrc_driver import CompletionOp, QpOptions, State, Status, preset
-from mrc_sim.engine import Engine
-from mrc_sim.host import Host
+from mrc_sim.engines.engine import Engine
+from mrc_sim.hosts.host import Host
 from mrc_sim.kernel import US
-from mrc_sim.script import End, Message, Script
+from mrc_sim.traffic.script import End, Message, Script
 from verification import bottleneck
 from verification.bottleneck import Load
 from verification.cases import Case

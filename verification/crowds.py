@@ -8,11 +8,11 @@ from collections import Counter
 from typing import Any
 
 from mrc_driver import QpOptions, preset
-from mrc_sim.engine import Engine
-from mrc_sim.network import Network
+from mrc_sim.engines.engine import Engine
 from mrc_sim.scenario import parse_scenario, transfers
 from mrc_sim.scenario.model import SWITCH_PORTS
-from mrc_sim.traffic import Traffic
+from mrc_sim.traffic.flows import Traffic
+from mrc_sim.traffic.network import Network
 from verification import bottleneck
 from verification.bottleneck import Load
 from verification.cases import Case
@@ -94,7 +94,9 @@ def run(case: Case, engine: Engine) -> Counter[str]:
     flows = [flow.spec for flow in traffic.flows]
     loads = [Load(f.src, f.dst, f.bytes) for f in flows for _ in range(f.qps * f.count)]
     least_us = bottleneck.bottleneck_us(scenario, loads)
-    ended = network.advance(lambda: not traffic.running, bottleneck.allowed_us(scenario, least_us))
+    ended = network.advance(
+        lambda: not traffic.tally.running, bottleneck.allowed_us(scenario, least_us)
+    )
     took_us = network.now_us
     if failed := Counter(flow.failure for flow in traffic.flows if flow.failure):
         raise AssertionError(f"flows failed on a fabric with no fault: {dict(failed)}")
@@ -103,8 +105,8 @@ def run(case: Case, engine: Engine) -> Counter[str]:
     network.drain()
     engine.finish(drained=True)
     traffic.check_memory()
-    if traffic.errors:
-        raise AssertionError(traffic.errors[0])
+    if traffic.tally.errors:
+        raise AssertionError(traffic.tally.errors[0])
     return Counter(
         crowds=1,
         crowd_qps=sum(flow.qps for flow in flows),

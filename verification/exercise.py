@@ -16,11 +16,11 @@ from mrc_driver.cq import Ring
 from mrc_driver.rings import WQE_BYTES
 from mrc_driver.verdict import Verdict
 from mrc_golden.wire.decode import decode
+from mrc_sim.engines.verilated.card import VerilatedNic
 from mrc_sim.fabric import Packet
-from mrc_sim.host import Host
+from mrc_sim.hosts.host import Host
 from mrc_sim.kernel import US
-from mrc_sim.script import End, Script
-from mrc_sim.verilated.card import VerilatedNic
+from mrc_sim.traffic.script import End, Script
 from verification.bench import GuardedEngine, disguised, wide
 from verification.cases import Case
 from verification.hostile import Hostile, Target

@@ -25,7 +25,7 @@ from mrc_golden.wire.packets import (
     Write,
 )
 from mrc_sim import fabric
-from mrc_sim.script import End
+from mrc_sim.traffic.script import End
 from verification.bench import wide
 
 _PSN_STEPS = (0, 0, 0, 1, 1, 2, 3, -1, -2, 9, 31, 32, 33, 64, 127, 128, 129, -129, 1024, 4097)

@@ -8,7 +8,7 @@ from typing import Any
 
 from mrc_driver import FixedWindow, MemoryRegion, Nscc, QpOptions
 from mrc_driver.config import MPR_UNIT, MTUS, NicConfig
-from mrc_sim.script import End
+from mrc_sim.traffic.script import End
 from verification.bench import wide
 
 

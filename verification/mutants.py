@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mrc_fpga.modules import TOP, read_modules
 from verification.yosys import yosys
 
 SWITCHES = "MRC_MUTANTS"
@@ -70,10 +71,10 @@ def make(export: Path, count: int, seed: int, folder: Path) -> tuple[Path, list[
         "write_verilog -noattr -noparallelcase mutants.v\n",
         folder,
     )
-    head, top, rest = (text := folder / "mutants.v").read_text().partition("module mrc_nic(")
-    body, end, rest = rest.partition("endmodule")
+    verilog = (text := folder / "mutants.v").read_text()
+    top = read_modules(verilog)[TOP].body
     switch = rf"""  reg mutant\1 = $c1("std::getenv(\\"{SWITCHES}\\")[\1] == '1'");"""
-    text.write_text(head + top + re.sub(r"  wire mutant(\d+);", switch, body) + end + rest)
+    text.write_text(verilog.replace(top, re.sub(r"  wire mutant(\d+);", switch, top)))
     live = _live_inputs(json.loads((folder / "flat.json").read_text())["modules"]["mrc_nic"])
     return text, [
         Mutant(m.number, m.block, m.options, f"mutant{m.number}" not in live) for m in drawn

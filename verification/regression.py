@@ -14,10 +14,10 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
 from pathlib import Path
 
-from mrc_sim.engine import Engine
+from mrc_sim.engines.engine import Engine
+from mrc_sim.engines.verilated.engine import VerilatedEngine
 from mrc_sim.errors import Violation
 from mrc_sim.lockstep import Mismatch
-from mrc_sim.verilated.engine import VerilatedEngine
 from verification import bench, crowds
 from verification.cases import Case
 from verification.churn import Churn

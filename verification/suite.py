@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from mrc_driver import preset
-from mrc_sim.script import Script
-from mrc_sim.verilated.engine import VerilatedEngine
+from mrc_sim.engines.verilated.engine import VerilatedEngine
+from mrc_sim.traffic.script import Script
 from verification import cases
 from verification.regression import run_case
 

@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import os
-import shutil
 import subprocess
-import sys
 from pathlib import Path
 
+from mrc_fpga import tools
 from mrc_sim.errors import InputError
 
 
 def run(command: list[str], folder: Path, timeout_s: float) -> subprocess.CompletedProcess[str]:
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
-    if not shutil.which(command[0], path=path):
-        raise InputError(f"{command[0]} is not installed; `make env` installs it")
     # `timeout` ends the solver that a program has started, too.
     return subprocess.run(
-        ["timeout", str(timeout_s), *command],
+        ["timeout", str(timeout_s), tools.find(command[0]), *command[1:]],
         cwd=folder,
-        env=os.environ | {"PATH": path},
         capture_output=True,
         text=True,
     )

@@ -18,9 +18,9 @@ from cluster.lab import (
     rc_name,
     timeline,
 )
-from mrc_sim.fabric.timing import wire_limit_gbps
 from mrc_sim.result import Result
 from mrc_sim.scenario import parse_scenario, transfers
+from mrc_sim.scenario.timing import wire_limit_gbps
 
 _LOSS_PERCENT = (0, 0.1, 0.5, 1, 2, 5)
 _SETTLING_US = 400

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mrc_sim.conformance import Report
+from mrc_sim.captures import Report
 
 
 def _counted(count: int, what: str) -> str:

@@ -53,7 +53,6 @@ def chosen_config(preset: str, settings: list[str] | None) -> NicConfig:
 def one_message() -> Iterator[None]:
     """Turn what can go wrong into a message and an exit status."""
     from mrc_driver.config import ConfigError
-    from mrc_fpga.tools import ToolError
     from mrc_sim.errors import InputError, Violation
 
     # So that `kill`, `timeout` and a closed terminal clean up as Ctrl-C does.
@@ -62,7 +61,7 @@ def one_message() -> Iterator[None]:
             signal.signal(number, signal.default_int_handler)
     try:
         yield
-    except (InputError, ConfigError, ToolError) as error:
+    except (InputError, ConfigError) as error:
         stop(error, BAD_INPUT)
     except Violation as error:
         stop(error, FAILED)

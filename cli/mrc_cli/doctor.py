@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import re
-import shutil
-import subprocess
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from mrc_fpga import tools as fpga_tools
-from mrc_sim import tools as simulators
-from mrc_sim.errors import InputError
+from mrc_fpga import tools
+from mrc_fpga.errors import ToolError, TooOld
 
 _CONDA = "micromamba install -c conda-forge"
 
@@ -30,36 +28,33 @@ class Finding:
 def _compiler() -> str:
     """The one that Verilator was built to call, which need not be called g++."""
     name = "g++"
-    if shutil.which("verilator"):
-        command = ("verilator", "--getenv", "VERILATOR_ROOT")
-        root = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
+    with suppress(ToolError):
+        root = tools.run("verilator", "--getenv", "VERILATOR_ROOT")
         rules = Path(root.strip(), "include", "verilated.mk")
         if rules.is_file() and (named := re.search(r"^CXX *= *(\S+)", rules.read_text(), re.M)):
             name = named[1]
-    if not (path := shutil.which(name)):
-        raise InputError(f"{name} is not on the PATH")
-    return path
+    return tools.find(name)
 
 
 def _yosys() -> str:
-    return re.split(r" \(|\n", fpga_tools.run("yosys", "-V").strip())[0]
+    return re.split(r" \(|\n", tools.run("yosys", "-V").strip())[0]
 
 
 def _router() -> str:
-    path = fpga_tools.require("nextpnr-ecp5")
-    fpga_tools.find("ecppack")
+    path = tools.require("nextpnr-ecp5")
+    tools.find("ecppack")
     return path
 
 
 _TOOLS: dict[str, tuple[Callable[[], str], str, str]] = {
     "verilator": (
-        partial(simulators.require, "verilator"),
+        partial(tools.require, "verilator"),
         "mrc cosim, mrc run --engine rtl",
         f"{_CONDA} 'verilator>=5.036'",
     ),
     "c++": (_compiler, "Verilator", "conda-forge's verilator brings one; or apt install g++"),
     "icarus": (
-        partial(simulators.require, "icarus"),
+        partial(tools.require, "icarus"),
         "mrc cosim --sim icarus",
         f"{_CONDA} 'iverilog>=12'",
     ),
@@ -77,9 +72,8 @@ def examine() -> list[Finding]:
     for tool, (look, needed_for, how_to_get) in _TOOLS.items():
         try:
             status, detail = "ok", look()
-        except (InputError, fpga_tools.ToolError, OSError) as error:
-            too_old = isinstance(error, simulators.TooOld | fpga_tools.TooOld)
-            status = "too old" if too_old else "missing"
+        except (ToolError, OSError) as error:
+            status = "too old" if isinstance(error, TooOld) else "missing"
             detail = str(error).partition(";")[0]
         findings.append(Finding(tool, status, detail, needed_for, how_to_get))
     return findings

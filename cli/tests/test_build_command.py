@@ -14,10 +14,10 @@ from typer.testing import CliRunner
 from mrc_cli.main import app
 from mrc_fpga import tools
 from mrc_fpga.boards import build, ecpix5, trellis
-from mrc_fpga.boards.core import core_signature
+from mrc_fpga.signature import core_signature
 from mrc_fpga.synthesis import yosys
 from mrc_fpga.synthesis.families import FAMILIES
-from mrc_sim.tools import require
+from mrc_fpga.tools import require
 
 DATA = Path(__file__).parent / "data"
 # The board's pins and clocks round a counter, in the place of its logic.

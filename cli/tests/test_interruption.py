@@ -12,7 +12,7 @@ FLOW = '[nic]\npreset = "tiny"\n[[flow]]\nsrc = 0\ndst = 1\nbytes = 5000\ncount 
 # Stands for a compiler: it writes half of its product, and the rest once `go` exists.
 BUILD = """
 import os, pathlib, time
-from mrc_sim import builds
+from mrc_sim.engines import builds
 
 def compile_in(work):
     with open("compiles", "a") as log, (work / "model").open("w", 1) as model:

@@ -25,7 +25,7 @@ from mrc_cocotb.rtl_engine import RtlEngine
 from mrc_cocotb.rtl_nic import RtlNic
 from mrc_driver import ConfigError, DriverError, read_config
 from mrc_sim.errors import InputError, Violation
-from mrc_sim.memory import HostMemory
+from mrc_sim.hosts.memory import HostMemory
 
 
 @cocotb.test()

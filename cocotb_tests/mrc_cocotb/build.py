@@ -16,7 +16,8 @@ from cocotb_tools import config
 from cocotb_tools.runner import Verilator, get_runner
 
 from mrc_cocotb.wrapper import TOP, Wrapper
-from mrc_sim import builds, tools
+from mrc_fpga import tools
+from mrc_sim.engines import builds
 
 _PROGRAM = {"verilator": TOP, "icarus": "sim.vvp"}
 _VERILATOR_ARGS = (
@@ -55,6 +56,9 @@ class _Verilator(Verilator):
 
 def build(design: Design, log: Path, announce: Callable[[str], None] = lambda _: None) -> Path:
     """The folder that holds the compiled bench. `log` is written only if it must be compiled."""
+    # cocotb's runner lets these overrule its arguments, and a cached build would not match its key.
+    for name in ("WAVES", "GUI"):
+        os.environ.pop(name, None)
     sources = {
         "mrc_nic.v": design.verilog.read_bytes(),
         "bench.v": design.wrapper.verilog().encode(),

@@ -13,11 +13,12 @@ from mrc_cocotb.jobs import Job
 from mrc_cocotb.simulator import Simulator
 from mrc_cocotb.user_verilog import check_ports
 from mrc_cocotb.wrapper import Wrapper
+from mrc_fpga import tools
 from mrc_fpga.export import cached_verilog
 from mrc_golden.congestion.nscc import Nscc
 from mrc_golden.congestion.slot import Algorithm
-from mrc_sim import outputs, tools
-from mrc_sim.engine import rtl_hosts_of
+from mrc_sim import outputs
+from mrc_sim.engines.engine import rtl_hosts_of
 from mrc_sim.result import OnProgress, Result
 from mrc_sim.runner import run_flows
 from mrc_sim.scenario import Scenario

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mrc_golden.congestion.nscc import Nscc
 from mrc_golden.congestion.slot import Algorithm
-from mrc_sim.engine import Engine
+from mrc_sim.engines.engine import Engine
 from mrc_sim.result import OnProgress
 from mrc_sim.scenario import Scenario
 

@@ -14,8 +14,7 @@ from typing import Protocol
 from mrc_cocotb.monitors import Burst
 from mrc_cocotb.pins import Pins
 from mrc_cocotb.wrapper import CYCLE_BITS
-from mrc_sim import axi
-from mrc_sim.memory import HostMemory
+from mrc_sim.hosts.memory import FILLER, HostMemory
 
 
 class Stalls:
@@ -170,18 +169,18 @@ class WordModels:
         lanes, spare = self._lanes, -len(frame) % self._lanes
         keep = (1 << lanes) - 1
         last = (2 | bad) << lanes | keep >> spare
-        self._sources[f"rx{plane}"].send(self._beats(frame + axi.FILLER * spare, keep, last))
+        self._sources[f"rx{plane}"].send(self._beats(frame + FILLER * spare, keep, last))
 
     def take_frame(self, plane: int, frame: bytes) -> None:
         """The monitor's frame is all there is to it."""
 
     def _read(self, bus: str, burst: Burst) -> None:
-        data, response = axi.read(self._memory, burst.address, burst.beats * self._lanes)
+        data, response = self._memory.axi_read(burst.address, burst.beats * self._lanes)
         side = burst.id << 2 | response
         self._sources[f"{bus}_r"].send(self._beats(data, side, 8 | side))
 
     def _write(self, bus: str, burst: Burst, address: int, data: bytes) -> None:
-        response = axi.write(self._memory, address, data)
+        response = self._memory.axi_write(address, data)
         self._sources[f"{bus}_b"].send([burst.id << 2 | response])
 
     def _beats(self, data: bytes, side: int, last_side: int) -> list[int]:

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from mrc_cocotb.channels import INCR, Channel
-from mrc_sim.axi import OKAY
+from mrc_driver.device import PAGE_BYTES
 from mrc_sim.errors import Violation
-from mrc_sim.memory import PAGE_BYTES
+from mrc_sim.hosts.memory import OKAY
 
 
 class Burst(NamedTuple):

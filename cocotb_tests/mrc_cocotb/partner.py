@@ -16,12 +16,12 @@ from cocotbext import axi  # type: ignore[import-untyped]
 
 from mrc_driver import Completion, NicConfig, QpOptions, preset
 from mrc_driver.verbs import Context, Cq
+from mrc_sim.engines.golden import GoldenNic
 from mrc_sim.fabric import Packet
 from mrc_sim.fabric.unencoded import Unencoded
-from mrc_sim.golden_nic import GoldenNic
-from mrc_sim.host import CardDevice, open_nic
+from mrc_sim.hosts.host import CardDevice, open_nic
+from mrc_sim.hosts.memory import HostMemory
 from mrc_sim.kernel import NS, US, Kernel
-from mrc_sim.memory import HostMemory
 
 _HOST_LATENCY_NS = 100
 _TIMEOUT_US = 5000

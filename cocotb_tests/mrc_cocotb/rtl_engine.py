@@ -11,9 +11,11 @@ from mrc_cocotb.jobs import Job
 from mrc_cocotb.models import Models, Stalls
 from mrc_cocotb.pins import Pins
 from mrc_cocotb.rtl_nic import RtlNic
-from mrc_sim.engine import Card, Engine, Transmit
+from mrc_sim.engines.engine import Engine
+from mrc_sim.fabric.unencoded import Transmit
+from mrc_sim.hosts.host import Card
+from mrc_sim.hosts.memory import HostMemory
 from mrc_sim.lockstep import Lockstep, Mismatch
-from mrc_sim.memory import HostMemory
 from mrc_sim.outputs import trace_name
 
 

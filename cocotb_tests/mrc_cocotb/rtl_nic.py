@@ -11,10 +11,10 @@ from mrc_cocotb.channels import memory_buses
 from mrc_cocotb.models import Models
 from mrc_cocotb.monitors import Burst, FrameMonitor, ReadMonitor, WriteMonitor
 from mrc_cocotb.pins import Pins
-from mrc_sim.axi import OKAY
 from mrc_sim.errors import Violation
-from mrc_sim.fabric.packet import wire_bytes
+from mrc_sim.hosts.memory import OKAY
 from mrc_sim.kernel import NEVER
+from mrc_sim.scenario.timing import wire_bytes
 
 # Clearing the largest tables after reset takes some 16,000 cycles.
 REGISTER_TIMEOUT_CYCLES = 100_000

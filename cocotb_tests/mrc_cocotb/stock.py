@@ -17,7 +17,7 @@ from mrc_cocotb.models import Stalls
 from mrc_cocotb.monitors import Burst
 from mrc_cocotb.pins import Pins
 from mrc_sim.errors import Violation
-from mrc_sim.memory import HostMemory
+from mrc_sim.hosts.memory import HostMemory
 
 
 class _Target:

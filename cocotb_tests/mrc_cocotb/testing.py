@@ -8,8 +8,8 @@
         assert net.wait() == [Status.SUCCESS]
         assert len(lost) == 1
 
-`net` is a `mrc_sim.script.Script`. A simulator is started once for each design, and kept for all
-the tests of a pytest process, with a reset before each.
+`net` is a `mrc_sim.traffic.script.Script`. A simulator is started once for each design, and kept
+for all the tests of a pytest process, with a reset before each.
 """
 
 from __future__ import annotations
@@ -32,11 +32,11 @@ from mrc_cocotb.wrapper import Wrapper
 from mrc_driver import NicConfig
 from mrc_fpga.export import cached_verilog
 from mrc_sim import outputs
-from mrc_sim.engine import Engine
+from mrc_sim.engines.engine import Engine
 from mrc_sim.errors import InputError
 from mrc_sim.result import OnProgress
 from mrc_sim.scenario import Scenario, parse_scenario
-from mrc_sim.script import run_script
+from mrc_sim.traffic.script import run_script
 
 Test = Callable[..., None]
 

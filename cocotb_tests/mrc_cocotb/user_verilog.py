@@ -6,22 +6,19 @@ import re
 from pathlib import Path
 
 from mrc_cocotb.wrapper import Wrapper
+from mrc_fpga.modules import TOP, read_modules, without_comments
 from mrc_sim.errors import InputError
-
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.S)
-_TOP = re.compile(r"\bmodule\s+mrc_nic\b(.*?)(?:\bendmodule\b|\Z)", re.S)
-_VECTOR = re.compile(r"\b(?:input|output)\s+(?:wire\s+|reg\s+)?\[\s*(\d+)\s*:\s*0\s*\]\s*(\w+)")
 
 
 def check_ports(path: Path, wrapper: Wrapper, preset: str) -> None:
     try:
-        top = _TOP.search(_COMMENT.sub("", path.read_text(errors="replace")))
+        top = read_modules(without_comments(path.read_text("utf-8-sig", "replace"))).get(TOP)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     advice = f"start from `mrc verilog --preset {preset} --set trace=true`"
     if not top:
         raise InputError(f"{path} has no module mrc_nic; {advice}")
-    if not re.search(r"\btrace_valid\b", top[1]):
+    if not re.search(r"\btrace_valid\b", top.body):
         raise InputError(f"{path} has no trace ports; {advice}")
 
     def differs(what: str, found: int, wanted: int) -> InputError:
@@ -29,10 +26,10 @@ def check_ports(path: Path, wrapper: Wrapper, preset: str) -> None:
             f"{path} has {what} {found}, and the scenario's preset {preset} has {wanted}; {advice}"
         )
 
-    planes = len(set(re.findall(r"\bm_axis_tx\d+_tvalid\b", top[1])))
+    planes = len(set(re.findall(r"\bm_axis_tx\d+_tvalid\b", top.body)))
     if planes != wrapper.config.planes:
         raise differs("planes =", planes, wrapper.config.planes)
-    widths = {name: int(high) + 1 for high, name in _VECTOR.findall(top[1])}
+    widths = {port.name: port.bits for port in top.ports}
     for port, width, _ in wrapper.ports:
         if widths.get(port, width) != width:
             raise differs(f"{port} of width", widths[port], width)

@@ -9,10 +9,10 @@ from cocotb.triggers import FallingEdge, SimTimeoutError, Timer, with_timeout
 from cocotbext.eth import GmiiFrame, RgmiiSink, RgmiiSource
 
 from mrc_fpga.boards.ecpix5 import CONFIG
-from mrc_sim.golden_nic import GoldenNic
-from mrc_sim.host import CardDevice
+from mrc_sim.engines.golden import GoldenNic
+from mrc_sim.hosts.host import CardDevice
+from mrc_sim.hosts.memory import HostMemory
 from mrc_sim.kernel import NS, Kernel
-from mrc_sim.memory import HostMemory
 
 BAUD = 12_500_000
 BIT_NS = 80

@@ -22,9 +22,8 @@ from mrc_driver import (
     auto_evs,
     registers,
 )
-from mrc_fpga import export
+from mrc_fpga import export, tools
 from mrc_fpga.boards import ecpix5
-from mrc_sim import tools
 
 LENGTH = 4096 + 901
 OPTIONS = QpOptions(base_rtt_ns=60_000, congestion=FixedWindow(16384))

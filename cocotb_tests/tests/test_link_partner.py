@@ -10,7 +10,7 @@ from cocotb_tools.runner import get_runner
 
 from mrc_cocotb.partner import LinkPartner
 from mrc_driver.verbs import Access, connect
-from mrc_sim import tools
+from mrc_fpga import tools
 
 MESSAGE = bytes(range(1, 201))
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from mrc_driver import PRESETS, preset
+from mrc_fpga import tools
 from mrc_fpga.export import cached_verilog
-from mrc_sim import tools
 from mrc_sim.lockstep.monitor import monitor_verilog
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_bench"

@@ -25,10 +25,10 @@ from mrc_driver import (
 from mrc_driver.entropy import reflected_entropy
 from mrc_driver.header import LAYOUTS
 from mrc_driver.rings import WQE
-from mrc_sim.golden_nic import GoldenNic
-from mrc_sim.host import CardDevice
+from mrc_sim.engines.golden import GoldenNic
+from mrc_sim.hosts.host import CardDevice
+from mrc_sim.hosts.memory import HostMemory
 from mrc_sim.kernel import Kernel
-from mrc_sim.memory import HostMemory
 
 
 def device():

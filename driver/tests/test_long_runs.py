@@ -25,10 +25,10 @@ from mrc_driver import (
 )
 from mrc_driver.verbs import Access, Context, connect
 from mrc_sim.devices import open_devices
-from mrc_sim.golden_nic import GoldenNic
-from mrc_sim.host import CardDevice
+from mrc_sim.engines.golden import GoldenNic
+from mrc_sim.hosts.host import CardDevice
+from mrc_sim.hosts.memory import HostMemory
 from mrc_sim.kernel import US, Kernel
-from mrc_sim.memory import HostMemory
 
 
 class Looped:

@@ -8,10 +8,10 @@ import pytest
 from mrc_driver import Nic, QpFailed, QpOptions, Sge, State, Status, preset
 from mrc_driver.verbs import Access, CompletionError, QpState, WaitTimeout, connect
 from mrc_sim.devices import open_devices
-from mrc_sim.golden_nic import GoldenNic
-from mrc_sim.host import CardDevice
+from mrc_sim.engines.golden import GoldenNic
+from mrc_sim.hosts.host import CardDevice
+from mrc_sim.hosts.memory import HostMemory
 from mrc_sim.kernel import US, Kernel
-from mrc_sim.memory import HostMemory
 
 PSNS, CLEAR = 1 << 24, 1 << 15
 

@@ -13,8 +13,8 @@ import pytest
 
 from mrc_driver.serial_device import HEADER_BYTES, Request
 from mrc_fpga.boards.ecpix5 import CONFIG
+from mrc_sim.engines.golden import GoldenNic
 from mrc_sim.fabric.unencoded import Unencoded
-from mrc_sim.golden_nic import GoldenNic
 from mrc_sim.kernel import US, Kernel
 from mrc_sim.lockstep import check_file
 

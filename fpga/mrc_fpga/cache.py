@@ -1,29 +1,15 @@
 """The user's cache folder, and files that appear whole or not at all."""
 
-import fcntl
-import os
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
+
+from platformdirs import user_cache_path
 
 
 def cache_dir() -> Path:
     """`mrc-nic` under $XDG_CACHE_HOME or ~/.cache, created if need be."""
-    base = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    # The XDG specification says to ignore an empty or relative value.
-    folder = (base if base.is_absolute() else Path.home() / ".cache") / "mrc-nic"
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """One process at a time in this folder, which is created if need be."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
+    return user_cache_path("mrc-nic", ensure_exists=True)
 
 
 def write_atomically(files: Mapping[Path, str]) -> None:

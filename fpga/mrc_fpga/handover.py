@@ -11,8 +11,8 @@ from amaranth.lib import wiring
 
 from mrc_driver import reference
 from mrc_driver.config import NicConfig
-from mrc_fpga.boards.core import core_signature
-from mrc_fpga.export import TOP
+from mrc_fpga.modules import TOP
+from mrc_fpga.signature import core_signature
 
 _ROLES = {
     "s_axil": "AXI4-Lite slave: registers, doorbells and commands. Whole words only",

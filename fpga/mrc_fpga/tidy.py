@@ -2,9 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
 
-from mrc_fpga.modules import INSTANCE, MODULE
+from mrc_fpga.modules import Module, read_modules
 
 _HEADER = "// Generated from Amaranth by mrc-nic.\n`timescale 1ns / 1ps\n"
 # Yosys declares a signal of no bits, such as an empty payload, but never refers to it.
@@ -25,27 +24,24 @@ def tidy(verilog: str, top: str) -> str:
     """Merge equal modules, name them `top_...`, and clear memories by loops."""
     verilog = _STEP.sub(r'  (* fsm_encoding = "one-hot" *)\n\g<0>', _EMPTY_WIRE.sub("", verilog))
     verilog = _ONE_HOT_CASE.sub(_by_single_bits, _COMPARISON.sub(_by_less_than, verilog))
-    bodies = {_plain(name): body for name, body in MODULE.findall(verilog)}
-    kept: dict[str, str] = {}  # by path
+    modules = read_modules(_ZERO_ROWS.sub(_zero_loop, verilog))
+    kept: dict[str, Module] = {}  # by path
     path_of_body: dict[str, str] = {}
 
     def visit(path: str) -> str:
         """The path of the first module equal to this one, once its children are merged."""
-        body = _replace_children(_ZERO_ROWS.sub(_zero_loop, bodies[path]), merged)
-        first = path_of_body.setdefault(body, path)
-        kept.setdefault(first, body)
+        module = modules[path].with_children(merged)
+        first = path_of_body.setdefault(module.body, path)
+        kept.setdefault(first, module)
         return first
 
     def merged(path: str) -> str:
-        return f"\\{visit(path)} " if path in bodies else path
+        return f"\\{visit(path)} " if path in modules else path
 
     visit(top)
     names = _names(sorted(kept), top)
-    modules = (
-        f"module {names[path]}{_replace_children(kept[path], lambda p: names.get(p, p))}"
-        for path in sorted(kept)
-    )
-    return "\n".join([_HEADER, *modules])
+    renamed = (Module(names[path], kept[path].body) for path in sorted(kept))
+    return "\n".join([_HEADER, *(m.with_children(lambda p: names.get(p, p)).text for m in renamed)])
 
 
 def _by_less_than(match: re.Match[str]) -> str:
@@ -64,21 +60,13 @@ def _by_single_bits(case: re.Match[str]) -> str:
     return f"    (* parallel_case *) case (1'b1)\n{_ARM.sub(label, case[1])}"
 
 
-def _plain(identifier: str) -> str:
-    return identifier.removeprefix("\\").strip()
-
-
-def _replace_children(body: str, rename: Callable[[str], str]) -> str:
-    return INSTANCE.sub(lambda match: f"  {rename(_plain(match[1]))}", body)
-
-
 def _zero_loop(match: re.Match[str]) -> str:
     """Only to keep X out of simulation: the NIC wipes by itself what must start as zero.
 
     Synthesis tools would unroll the loop, which takes Yosys minutes for the larger memories.
     """
     memory, last_row, width = match.groups()
-    block = re.sub(r"\W", "_", _plain(memory))
+    block = re.sub(r"\W", "_", memory.strip("\\ "))
     return (
         f"`ifndef SYNTHESIS\n"
         f"  initial begin : clear_{block}\n"

@@ -19,7 +19,7 @@ from mrc_driver.header import c_header
 from mrc_driver.registers import REGISTERS
 from mrc_fpga import export
 from mrc_fpga.cache import cache_dir
-from mrc_sim.tools import require
+from mrc_fpga.tools import require
 
 TINY = preset("tiny")
 REPOSITORY = Path(__file__).parents[2]

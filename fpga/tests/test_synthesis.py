@@ -6,6 +6,7 @@ import pytest
 
 from mrc_driver import preset
 from mrc_fpga import tools
+from mrc_fpga.errors import ToolError
 from mrc_fpga.export import convert
 from mrc_fpga.synthesis import route, yosys
 from mrc_fpga.synthesis.families import FAMILIES
@@ -95,5 +96,5 @@ def test_reset_brings_a_one_hot_engine_to_its_first_step_from_any_state():
 
 def test_a_missing_tool_is_named(monkeypatch):
     monkeypatch.setattr(tools.shutil, "which", lambda *_, **__: None)
-    with pytest.raises(tools.ToolError, match="yosys is not installed"):
+    with pytest.raises(ToolError, match="yosys is not installed"):
         tools.find("yosys")

@@ -22,9 +22,9 @@ from mrc_rtl.lib.bits import tree
 from mrc_rtl.lib.block import Block, assign, copy
 from mrc_rtl.lib.streams import Fifo
 from mrc_rtl.requestor.banks import Requestor
+from mrc_rtl.requestor.ports import NOTE
 from mrc_rtl.responder.commit import Commit
 from mrc_rtl.responder.engine import Responder
-from mrc_rtl.responder.pending import NOTE
 from mrc_rtl.router import Router
 
 _NOTES = 16

@@ -12,12 +12,12 @@ from typing import Any
 from mrc_driver import Device, QpOptions, SerialDevice
 from mrc_driver.scalars import plain
 from mrc_driver.verbs import Context
-from mrc_sim import derived
-from mrc_sim.engine import Engine
+from mrc_sim.engines.engine import Engine
+from mrc_sim.engines.verilated.engine import open_engine
 from mrc_sim.errors import InputError
-from mrc_sim.host import KernelTimer, open_card, open_nic
-from mrc_sim.network import Network
-from mrc_sim.scenario import Scenario, parse_scenario
+from mrc_sim.hosts.host import KernelTimer, open_card, open_nic
+from mrc_sim.scenario import Scenario, defaults, parse_scenario
+from mrc_sim.traffic.network import Network
 
 VARIABLE = "MRC_DEVICES"
 # A generous guess for two ECPIX-5 boards on one cable; no board has been measured.
@@ -48,8 +48,6 @@ def open_devices(
         if isinstance(chosen, str) and chosen.lower() in ("golden", "rtl"):
             engine = Engine(scenario)
             if chosen.lower() == "rtl":
-                from mrc_sim.verilated.engine import open_engine  # slow to import
-
                 engine = stack.enter_context(closing(open_engine(scenario, Path(out), check=True)))
             contexts = stack.enter_context(_simulated(engine, count, chosen.lower() == "rtl"))
         else:
@@ -93,7 +91,7 @@ def _simulated(engine: Engine, count: int, rtl: bool) -> Iterator[list[Context]]
     unset = {"first_psn", "retry_exponential"} - scenario.nic.model_fields_set
     options = replace(network.options, **{name: getattr(QpOptions(), name) for name in unset})
     # The RTL would take hours over the seconds of the driver's retries.
-    retries_us = derived.retries_ns(network.options) / 1000 if rtl else _retries_us(options)
+    retries_us = defaults.retries_ns(network.options) / 1000 if rtl else _retries_us(options)
     timeout_us = max(_LEAST_WAIT_US, retries_us)
     yield [
         Context(

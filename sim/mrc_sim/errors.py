@@ -1,8 +1,8 @@
 """What goes wrong in a simulation, by the exit status it leads to."""
 
+from mrc_fpga.errors import InputError
 
-class InputError(Exception):
-    """Bad input or a missing tool: the user can put it right. Exit status 2."""
+__all__ = ["InputError", "Violation"]
 
 
 class Violation(Exception):

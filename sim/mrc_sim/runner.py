@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import gc
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
 
 from mrc_driver import DriverError
-from mrc_sim import derived, outputs
-from mrc_sim.capture import Capture
-from mrc_sim.engine import Engine
+from mrc_sim import outputs
+from mrc_sim.captures.writer import Capture
+from mrc_sim.engines.engine import Engine, rtl_hosts_of
+from mrc_sim.engines.verilated.engine import open_engine
 from mrc_sim.errors import InputError, Violation
 from mrc_sim.lockstep import Mismatch
-from mrc_sim.meter import bin_edges_us
-from mrc_sim.network import Network
 from mrc_sim.rc.network import RcNetwork
 from mrc_sim.report import Recorder, write_report
 from mrc_sim.result import SUCCESS, HostResult, OnProgress, Progress, Result
-from mrc_sim.scenario import Scenario
-from mrc_sim.traffic import Traffic
+from mrc_sim.scenario import Scenario, defaults
+from mrc_sim.traffic.flows import Traffic
+from mrc_sim.traffic.meter import bin_edges_us
+from mrc_sim.traffic.network import Network
 
 _PROGRESS_EVERY_S = 0.25
 
@@ -32,6 +33,22 @@ def simulate(
 ) -> Result:
     """`mrc run`: every NIC is the golden model."""
     return run_flows(Engine(scenario), on_progress, out=outputs.prepare(out), pcap=pcap)
+
+
+def simulate_rtl(
+    scenario: Scenario,
+    out: Path,
+    *,
+    check: bool = False,
+    pcap: bool = False,
+    announce: Callable[[str], None] = lambda _: None,
+    on_progress: OnProgress = lambda _: None,
+) -> Result:
+    """`mrc run --engine rtl`. The traces are always written, and with `check` checked too."""
+    rtl_hosts_of(scenario)
+    with closing(open_engine(scenario, out, check, announce)) as engine:
+        announce("Setting up the hosts")
+        return run_flows(engine, on_progress, out=out.absolute(), pcap=pcap)
 
 
 def run_flows(engine: Engine, on_progress: OnProgress, *, out: Path, pcap: bool) -> Result:
@@ -79,7 +96,7 @@ class _Run:
             network.engine.abandon()
             self._stop()
         traffic.check_memory()
-        errors += traffic.errors
+        errors += traffic.tally.errors
         edges_us = bin_edges_us(self._sim_time_us)
         flows, jobs = traffic.results(edges_us)
         statuses = {flow.status for flow in flows} | {job.status for job in jobs}
@@ -99,7 +116,7 @@ class _Run:
         )
 
     def report(self, path: Path, result: Result) -> None:
-        scenario, durations_us = self._network.scenario, self._traffic.durations_us
+        scenario, durations_us = self._network.scenario, self._traffic.tally.durations_us
         write_report(path, scenario, result, self._recorder, durations_us, self._mismatch)
 
     def _t1_packets(self, edges_us: list[float]) -> dict[str, list[int]]:
@@ -129,7 +146,9 @@ class _Run:
         self._recorder.start()
         self._report_progress()
         network.fabric.hooks.append(self._report_progress)
-        ended = network.advance(lambda: not traffic.running, derived.limit_us(network.scenario))
+        ended = network.advance(
+            lambda: not traffic.tally.running, defaults.limit_us(network.scenario)
+        )
         network.fabric.hooks.remove(self._report_progress)
         self._stop()
         if ended:
@@ -147,6 +166,6 @@ class _Run:
 
     def _stop(self) -> None:
         self._recorder.stop()
-        if not self._traffic.stopped:
+        if not self._traffic.tally.stopped:
             self._sim_time_us = self._network.now_us if self._started else 0.0
             self._traffic.stop(self._sim_time_us)

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mrc_golden.wire.icrc import icrc
-from mrc_sim.conformance import Readings, check_capture
-from mrc_sim.conformance.files import INBOUND, CaptureFile
+from mrc_sim.captures import Readings, check_capture
+from mrc_sim.captures.files import INBOUND, CaptureFile
 from mrc_sim.fabric import Packet
 from mrc_sim.runner import simulate
 from mrc_sim.scenario import parse_scenario

@@ -22,7 +22,7 @@ from capture_tools import (
     with_fcs,
 )
 
-from mrc_sim.conformance import RULES, CaptureError
+from mrc_sim.captures import RULES, CaptureError
 
 FLAGS, PSN, HEADER = 16, 17, 20  # from the UDP header
 
@@ -268,8 +268,8 @@ def test_a_file_that_cannot_be_checked_says_why(content, message):
 
 
 def test_memory_does_not_grow_with_the_capture(monkeypatch):
-    monkeypatch.setattr("mrc_sim.conformance.check.SORTED_FRAMES", 256)
-    monkeypatch.setattr("mrc_sim.conformance.follower.REMEMBERED", 256)
+    monkeypatch.setattr("mrc_sim.captures.check.SORTED_FRAMES", 256)
+    monkeypatch.setattr("mrc_sim.captures.follower.REMEMBERED", 256)
     first = at_host(1)[nth(at_host(1), "data", 3)]
     peaks = []
     for count in (2000, 8000):

@@ -6,12 +6,11 @@ import re
 import pytest
 from scapy.utils import RawPcapNgReader
 
-from mrc_sim import traffic
-from mrc_sim.engine import Engine
+from mrc_sim.engines.engine import Engine
 from mrc_sim.errors import InputError
-from mrc_sim.memory import HostMemory
+from mrc_sim.hosts.memory import HostMemory
 from mrc_sim.runner import run_flows, simulate
-from mrc_sim.scenario import default_scenario, parse_scenario
+from mrc_sim.scenario import default_scenario, parse_scenario, places
 
 
 def scenario(flow, nic=(), **tables):
@@ -67,9 +66,9 @@ def test_a_flow_cut_by_the_limit_is_unfinished(tmp_path):
 
 
 def test_more_messages_than_ring_or_memory_take_turns(tmp_path, monkeypatch):
-    monkeypatch.setattr(traffic, "OWN_PLACE_LIMIT", 1 << 17)
+    monkeypatch.setattr(places, "OWN_PLACE_LIMIT", 1 << 17)
     flows = scenario({"bytes": 33, "count": 200, "qps": 2, "dst_offset": 4090})
-    assert traffic.places_per_qp(flows) == [4]
+    assert places.places_per_qp(flows) == [4]
     result = simulate(flows, tmp_path)
     assert result.ok and result.flows[0].completed == 400
 
@@ -124,7 +123,7 @@ def test_hosts_get_evs_that_suit_the_routing(tmp_path, fabric):
 
 
 def test_receives_are_kept_posted_for_writes_with_immediate(tmp_path, monkeypatch):
-    monkeypatch.setattr(traffic, "OWN_PLACE_LIMIT", 1 << 18)
+    monkeypatch.setattr(places, "OWN_PLACE_LIMIT", 1 << 18)
     flows = scenario({"bytes": 5000, "count": 60, "op": "write_imm"}, fabric={"loss": 0.05})
     result = run_flows(Engine(flows), lambda _: None, out=tmp_path, pcap=False)
     assert result.ok and result.flows[0].completed == 60

@@ -4,12 +4,11 @@ import importlib
 
 import pytest
 
-from mrc_sim import derived
-from mrc_sim.engine import Engine
+from mrc_sim.engines.engine import Engine
 from mrc_sim.fabric import Fabric, timing
 from mrc_sim.kernel import US, Kernel
 from mrc_sim.runner import run_flows, simulate
-from mrc_sim.scenario import load_scenario, parse_scenario, transfers
+from mrc_sim.scenario import defaults, load_scenario, parse_scenario, transfers
 
 
 def scenario(kind, hosts, size, job=(), nic=(), **tables):
@@ -96,7 +95,7 @@ def test_one_packet_completes_in_the_unloaded_round_trip(tmp_path, transport, ho
     # The rest is the time that a payload takes through the lanes of an MRC NIC.
     assert -0.02 < simulate(one, tmp_path).jobs[0].completion_us - wanted_us < 0.75
     assert timing.network_rtt_ns(one) / 1000 == pytest.approx(wanted_us - 2, rel=0.01)
-    assert derived.limit_us(one) > 10 * wanted_us
+    assert defaults.limit_us(one) > 10 * wanted_us
 
 
 def test_equal_windows_share_a_port_equally(tmp_path):

@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from mrc_sim.buffers import Arena, Pattern
+from mrc_sim.hosts.memory import DECERR, SLVERR, BusError, HostMemory
 from mrc_sim.kernel import Kernel
-from mrc_sim.memory import BusError, HostMemory
+from mrc_sim.traffic.buffers import Arena, Pattern
 
 
 def test_events_run_by_time_then_in_the_order_added():
@@ -40,11 +40,11 @@ def test_holes_and_failing_ranges_are_bus_errors():
     for outside in (address - 1, address + 4095, address & 0xFFFF_FFFF):
         with pytest.raises(BusError) as caught:
             memory.read(outside, 2)
-        assert not caught.value.mapped
+        assert caught.value.response == DECERR
     memory.fail(address + 8, 4)
     with pytest.raises(BusError) as caught:
         memory.write(address + 7, b"xy")
-    assert caught.value.mapped
+    assert caught.value.response == SLVERR
     memory.heal(address + 8, 4)
     assert memory.read(address + 7, 2) == b"\0\0"
 

@@ -1,7 +1,7 @@
 """A user's algorithm in the model's congestion-control slot."""
 
 from mrc_golden.congestion.slot import Cause
-from mrc_sim.engine import Engine
+from mrc_sim.engines.engine import Engine
 from mrc_sim.runner import run_flows
 from mrc_sim.scenario import parse_scenario
 

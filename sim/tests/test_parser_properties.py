@@ -15,8 +15,8 @@ from mrc_driver.verdict import Verdict
 from mrc_golden.wire.decode import decode
 from mrc_golden.wire.encode import encode
 from mrc_golden.wire.packets import WITH_IMMEDIATE, WRITES, Opcode, Packet, Route, Sack, Write
-from mrc_sim.conformance import CaptureError
-from mrc_sim.conformance.files import CaptureFile
+from mrc_sim.captures import CaptureError
+from mrc_sim.captures.files import CaptureFile
 from mrc_sim.lockstep import Mismatch, TraceError, check_file
 from mrc_sim.scenario import ScenarioError, load_scenario, parse_scenario
 

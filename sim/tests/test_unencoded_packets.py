@@ -10,7 +10,7 @@ from mrc_golden.wire.decode import decode
 from mrc_golden.wire.encode import encode
 from mrc_golden.wire.packets import WITH_IMMEDIATE, WRITES, Ack, Opcode, Route, Write
 from mrc_golden.wire.packets import Packet as Value
-from mrc_sim import golden_nic
+from mrc_sim.engines.golden import nic as golden_nic
 from mrc_sim.fabric import Fabric, Packet
 from mrc_sim.fabric.unencoded import Unencoded, for_the_wire
 from mrc_sim.runner import simulate

@@ -8,8 +8,8 @@ import pytest
 
 from mrc_driver.config import preset
 from mrc_fpga.export import cached_verilog
-from mrc_sim.verilated import library
-from mrc_sim.verilated.build import build
+from mrc_sim.engines.verilated import library
+from mrc_sim.engines.verilated.build import build
 
 CONFIG = replace(preset("tiny"), trace=True)
 READ = {"m_axi_data0_arvalid": 1, "m_axi_data0_arburst": 1, "m_axi_data0_arsize": 3}

@@ -6,9 +6,8 @@ import pytest
 
 from mrc_sim.errors import InputError
 from mrc_sim.lockstep import check_file, checker, trace_file
-from mrc_sim.runner import simulate
+from mrc_sim.runner import simulate, simulate_rtl
 from mrc_sim.scenario import default_scenario, parse_scenario
-from mrc_sim.verilated import simulate_rtl
 
 
 def scenario(rtl_hosts=(0, 1), flows=({"src": 0, "dst": 1},), faults=(), **nic):

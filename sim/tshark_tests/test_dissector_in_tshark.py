@@ -27,7 +27,7 @@ from mrc_golden.wire.packets import (
     Write,
 )
 from mrc_sim import fabric
-from mrc_sim.capture import Capture
+from mrc_sim.captures.writer import Capture
 
 STORED = Path(__file__).parents[2] / "rtl" / "tests" / "data" / "frames.jsonl"
 SETTINGS = {"mac": 2, "ipv4": 9, "ipv6": 9, "udp_port": 4791, "p_key": 0xFFFF, "hop_limit": 64}

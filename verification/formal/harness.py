@@ -18,13 +18,13 @@ from amaranth.hdl import (
     Const,
     Fragment,
     Instance,
+    MemoryInstance,
     Module,
     Mux,
     Shape,
     Signal,
     Value,
 )
-from amaranth.hdl._mem import MemoryInstance
 from amaranth.lib import wiring
 
 from mrc_driver import preset

@@ -59,7 +59,7 @@ def test_the_bottleneck_is_the_busiest_port_or_the_busiest_uplinks():
 def test_the_first_revisions_rules_fail_in_a_crowd(tmp_path, monkeypatch):
     case = incast(16, 8)
     assert regression.run_case(case, tmp_path)["crowd_qps"] == 128
-    monkeypatch.setattr("mrc_sim.golden_nic.Model", revision1.Model)
+    monkeypatch.setattr("mrc_sim.engines.golden.nic.Model", revision1.Model)
     with pytest.raises(AssertionError, match=r"flows failed .*RETRY_EXC_ERR"):
         regression.run_case(case, tmp_path)
 

@@ -113,7 +113,7 @@ def check(
     with one_message():
         from mrc_cli.capture_report import show_report
         from mrc_cli.display import Activity
-        from mrc_sim.conformance import Readings, check_capture
+        from mrc_sim.captures import Readings, check_capture
 
         try:
             key = None if p_key is None else int(p_key, 0)
@@ -151,7 +151,7 @@ def dissector(out: Out = Path("out/dissector")) -> None:
     with one_message():
         from importlib.resources import files
 
-        _write(out / "mrc.lua", (files("mrc_sim.conformance") / "mrc.lua").read_text())
+        _write(out / "mrc.lua", (files("mrc_sim.captures") / "mrc.lua").read_text())
 
 
 def monitor(

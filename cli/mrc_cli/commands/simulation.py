@@ -100,7 +100,7 @@ def run(
     """Simulate a scenario quickly, on the golden model or with the Verilog as its rtl_hosts."""
     with one_message():
         from mrc_cli.display import Activity, show_result
-        from mrc_sim.runner import simulate
+        from mrc_sim.runner import simulate, simulate_rtl
         from mrc_sim.scenario import load_scenario
 
         if check and engine is not Engine.rtl:
@@ -108,8 +108,6 @@ def run(
         loaded = load_scenario(scenario_path(scenario), settings or ())
         with Activity() as activity:
             if engine is Engine.rtl:
-                from mrc_sim.verilated import simulate_rtl
-
                 result = simulate_rtl(
                     loaded,
                     out,

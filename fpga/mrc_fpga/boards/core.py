@@ -9,16 +9,8 @@ from amaranth.hdl import ClockSignal, Instance, ResetSignal, Signal
 from amaranth.lib import wiring
 
 from mrc_driver.config import NicConfig
-from mrc_fpga.export import TOP
-from mrc_rtl.nic import MrcNic
-
-
-def core_signature(config: NicConfig) -> wiring.Signature:
-    """The ports of `mrc_nic`, but for `clk` and `rst`."""
-    nic: Any = MrcNic(config)
-    nic._MustUse__silence = True  # it is never elaborated, on purpose
-    signature: wiring.Signature = nic.signature
-    return signature
+from mrc_fpga.modules import TOP
+from mrc_fpga.signature import core_signature
 
 
 class Core:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from typing import Any, NamedTuple
 
+from mrc_fpga.errors import ToolError
 from mrc_fpga.synthesis.families import Family, Primitive
-from mrc_fpga.tools import ToolError
 
 RESOURCES = ("luts", "ffs", "block_rams", "ultra_rams", "dsps")
 _WIRE = Primitive(through=("",))

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
-from mrc_fpga.export import TOP
-from mrc_fpga.modules import INSTANCE, MODULE, ports
+from mrc_fpga.modules import TOP, read_modules
 
-_MEMORY = re.compile(r"^  reg \[(\d+):0\] \S+ +\[(\d+):0\];", re.MULTILINE)
 _SMALL = 12_000  # characters: not worth the seconds that Yosys takes to start
 _REPEATED = tuple(f"{TOP}_{name}" for name in ("tx_lane", "rx_lane", "bank"))
 
@@ -20,10 +17,11 @@ class Hierarchy:
     """
 
     def __init__(self, verilog: str) -> None:
-        self._texts = {match[1]: match[0] for match in MODULE.finditer(verilog)}
+        self._modules = modules = read_modules(verilog)
+        self._texts = {name: module.text for name, module in modules.items()}
         self._children = {
-            name: [child for child in INSTANCE.findall(text) if child in self._texts]
-            for name, text in self._texts.items()
+            name: [child for child in module.children if child in modules]
+            for name, module in modules.items()
         }
         large = (n for n in self._children[TOP] if len(self._texts[n]) > _SMALL)
         names = {TOP, *large, *(n for n in _REPEATED if n in self._texts)}
@@ -38,7 +36,7 @@ class Hierarchy:
     def black_box(self, module: str) -> str:
         text = self._texts[module]
         header = text[: text.index(");\n") + 3]
-        declarations = "".join(f"  {port.declaration}\n" for port in ports(text))
+        declarations = "".join(f"  {port.declaration}\n" for port in self._modules[module].ports)
         return f"(* blackbox *) {header}{declarations}endmodule\n"
 
     def _sources(self, module: str, blocks: set[str]) -> Iterator[str]:
@@ -51,6 +49,4 @@ class Hierarchy:
 
     def ram_bits(self, module: str = TOP) -> int:
         """As declared, before any is rounded up to the RAMs of a device."""
-        sizes = _MEMORY.findall(self._texts[module])
-        own = sum((int(top_bit) + 1) * (int(last_row) + 1) for top_bit, last_row in sizes)
-        return own + sum(map(self.ram_bits, self._children[module]))
+        return self._modules[module].ram_bits + sum(map(self.ram_bits, self._children[module]))

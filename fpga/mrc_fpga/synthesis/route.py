@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mrc_driver.config import NicConfig
-from mrc_fpga import tools
-from mrc_fpga.export import TOP
-from mrc_fpga.modules import ports
+from mrc_fpga.errors import ToolError
+from mrc_fpga.modules import TOP, read_modules
 from mrc_fpga.synthesis import nextpnr
 
 HARNESS = "harness"
@@ -31,7 +30,7 @@ def check_buffers(config: NicConfig) -> None:
     """Refuse in a moment what plainly cannot be placed, rather than after its synthesis."""
     bits = 8 * config.planes * (config.tx_buffer + config.rx_buffer) + config.qps * 2 * config.mpr
     if bits > _CAPACITY["block_rams"] * _BLOCK_RAM_BITS:
-        raise tools.ToolError(
+        raise ToolError(
             f"this NIC does not fit the {DEVICE}: its buffers and bitmaps alone need {bits:,} bits"
             " of RAM. Take preset tiny, or leave out routing with --seeds 0"
         )
@@ -40,7 +39,7 @@ def check_buffers(config: NicConfig) -> None:
 def check_area(used: Mapping[str, Any]) -> None:
     for resource, most in _CAPACITY.items():
         if used[resource] > most:
-            raise tools.ToolError(
+            raise ToolError(
                 f"this NIC does not fit the {DEVICE}: it needs {used[resource]:,g} {resource}"
                 f" of {most:,}. Leave out routing with --seeds 0"
             )
@@ -54,7 +53,7 @@ def with_harness(black_box: str) -> str:
     """
     used = {"input": 0, "output": 0}
     connections = [".clk(clk)"]
-    for direction, width, name in ports(black_box):
+    for direction, width, name in read_modules(black_box)[TOP].ports:
         if name != "clk":
             connections.append(f".{name}({direction}s[{used[direction]} +: {width}])")
             used[direction] += width

@@ -14,8 +14,10 @@ from mrc_rtl.host.contract import COMMAND_BUS, COUNTS, DOORBELL, POST, SETTINGS,
 from mrc_rtl.host.ring_port import FETCHED, RING_READ
 from mrc_rtl.requestor.cutter import NUMBERED, ORDER
 from mrc_rtl.requestor.intake import CHECKED
-from mrc_rtl.responder.pending import NOTE
 from mrc_rtl.router import OUTGOING
+
+NOTE = data.StructLayout({"context": 14, "failed": 1})
+"""From the responder: the QP has failed, or it is receiving and its paths are worth checking."""
 
 REPLY = data.StructLayout(
     {

@@ -25,8 +25,9 @@ from mrc_rtl.host.contract import (
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.block import Block, Fields, assign, copy, view
 from mrc_rtl.lib.sequencer import Sequencer, Source
+from mrc_rtl.requestor.ports import NOTE
 from mrc_rtl.responder import sack_bitmap, stash
-from mrc_rtl.responder.pending import NOTE, PENDING, Kind
+from mrc_rtl.responder.pending import PENDING, Kind
 from mrc_rtl.responder.replies import Replies
 from mrc_rtl.responder.screening import SCREENED, Screening
 

@@ -1,4 +1,4 @@
-"""What the responder hands to the commit stage, and what it tells the requestor."""
+"""What the responder hands to the commit stage."""
 
 from amaranth.hdl import unsigned
 from amaranth.lib import data, enum
@@ -50,6 +50,3 @@ PENDING = data.StructLayout(
 )
 MOST_PER_EVENT = 36
 """A write, 32 receives, a SACK, an ACK and one to spare."""
-
-NOTE = data.StructLayout({"context": 14, "failed": 1})
-"""The QP has failed, or else it is receiving, so the paths of its replies are worth checking."""

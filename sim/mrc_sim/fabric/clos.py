@@ -12,17 +12,17 @@ from functools import lru_cache, partial
 from typing import Protocol, runtime_checkable
 from zlib import crc32
 
-from mrc_sim.capture import Capture
+from mrc_sim.captures.writer import Capture
 from mrc_sim.fabric import addressing
 from mrc_sim.fabric.addressing import PORT_USID, T0_USID, T1_USID
 from mrc_sim.fabric.faults import FaultMap
 from mrc_sim.fabric.packet import ANY_WRITES, Packet
 from mrc_sim.fabric.pfc import Ingress, LosslessPort
 from mrc_sim.fabric.port import Port, Switching
-from mrc_sim.fabric.thresholds import thresholds
 from mrc_sim.fabric.unencoded import Unencoded
 from mrc_sim.kernel import NEVER, NS, US, Kernel
 from mrc_sim.scenario import Scenario
+from mrc_sim.scenario.thresholds import thresholds
 
 _BLOCK = addressing.USID_BLOCK.to_bytes(4)
 _T1_FIELD = (1 << addressing.T1_FIELD_BITS) - 1

@@ -6,11 +6,8 @@ import random
 import struct
 from collections.abc import Callable
 
-from mrc_driver.config import MIN_FRAME
 from mrc_golden.wire import packets
 
-WIRE_OVERHEAD = 24
-"""Bytes of link time that a frame takes beyond its own: FCS, preamble and gap."""
 ECN_CE = 3
 
 WRITES = frozenset(range(0xC6, 0xCC))
@@ -35,22 +32,6 @@ _KEPT_BY_TRIM = 28
 _UNCOVERED_IPV4 = {1: 0xFF, 8: 0xFF, 10: 0xFF, 11: 0xFF}
 _UNCOVERED_IPV6 = {0: 0x0F, 1: 0xFF, 2: 0xFF, 3: 0xFF, 7: 0xFF}
 _UNCOVERED_UDP = {6: 0xFF, 7: 0xFF, 12: 0xFF}
-
-
-def wire_bytes(length: int) -> int:
-    """The link time of a frame of that length, in bytes."""
-    return (length if length > MIN_FRAME else MIN_FRAME) + WIRE_OVERHEAD
-
-
-def write_overhead(ip: int, srv6: bool, srh: bool) -> int:
-    """The bytes of a Write frame that are not payload."""
-    network = (20 if ip == 4 else 40) + 40 * srv6 + 24 * srh
-    return 14 + network + _UDP + _BTH + _METH + _TSETH + _RETH + _ICRC
-
-
-def rc_overhead(ip: int) -> int:
-    """The same for an RC Write, after the first packet of its message."""
-    return write_overhead(ip, False, False) - _METH - _TSETH - _RETH
 
 
 class Packet:

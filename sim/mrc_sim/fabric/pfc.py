@@ -6,8 +6,9 @@ from collections.abc import Callable
 from functools import cached_property
 
 from mrc_driver.config import MAX_FRAME, MIN_FRAME
-from mrc_sim.fabric.packet import Packet, wire_bytes
+from mrc_sim.fabric.packet import Packet
 from mrc_sim.fabric.port import HIGH_PRIORITY, Port, Switching
+from mrc_sim.scenario.timing import wire_bytes
 
 
 class Ingress:

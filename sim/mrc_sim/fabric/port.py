@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from functools import cache
 
 from mrc_driver import registers
-from mrc_sim.fabric.packet import ECN_CE, Packet, wire_bytes
-from mrc_sim.fabric.thresholds import CONTROL_DROP_AT, TRIM_AT, TRIM_RESEND_AT, Thresholds
+from mrc_sim.fabric.packet import ECN_CE, Packet
 from mrc_sim.kernel import NEVER, US, Kernel
 from mrc_sim.scenario import Fault
+from mrc_sim.scenario.thresholds import CONTROL_DROP_AT, TRIM_AT, TRIM_RESEND_AT, Thresholds
+from mrc_sim.scenario.timing import wire_bytes
 
 # The switches are set up for the code points that a NIC has after reset.
 _TRIMMABLE, _TRIMMABLE_RETX = registers.DSCP_TRIMMABLE.reset, registers.DSCP_TRIMMABLE_RETX.reset

@@ -5,7 +5,7 @@ Only the common packets do: Writes, SACKs and ACKs, without encapsulation.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 
 from mrc_driver.config import MAX_FRAME
@@ -67,6 +67,10 @@ class Unencoded(Packet):
             and self.length <= MAX_FRAME
         )
         return value if taken else None
+
+
+Transmit = Callable[[int, bytes | Unencoded], None]
+"""How a NIC hands over a frame, with its plane, when the last bit has left the port."""
 
 
 def for_the_wire(packet: packets.Packet, settings: Mapping[str, int]) -> bytes | Unencoded:

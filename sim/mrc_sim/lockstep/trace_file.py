@@ -22,7 +22,6 @@ from mrc_driver.config import REVISION
 from mrc_driver.trace import trace_ports
 from mrc_sim.lockstep.revisions import MODELS, UNNAMED
 from mrc_sim.outputs import publish
-from mrc_sim.text import encoding_of
 
 FORMAT = "mrc-trace"
 VERSION = 1
@@ -113,7 +112,7 @@ class TraceReader:
             self._raw = path.open("rb")
         except OSError as error:
             raise TraceError(f"cannot read {path}: {error.strerror}") from None
-        self._text = io.TextIOWrapper(self._raw, encoding_of(self._raw.peek(4)[:4]))
+        self._text = io.TextIOWrapper(self._raw, json.detect_encoding(self._raw.peek(4)))
 
     def close(self) -> None:
         self._text.close()

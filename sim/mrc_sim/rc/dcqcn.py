@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from mrc_sim.fabric.thresholds import DCQCN_GBPS
 from mrc_sim.kernel import NEVER, US
+from mrc_sim.scenario.thresholds import DCQCN_GBPS
 
 CNP_INTERVAL_PS = 50 * US
 _PERIOD_PS = 55 * US  # of both the alpha timer and the rate timer

@@ -7,18 +7,18 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import partial
 
-from mrc_sim import derived
-from mrc_sim.buffers import Arena
-from mrc_sim.capture import Capture
-from mrc_sim.connection import Connection, Request
-from mrc_sim.engine import Engine
+from mrc_sim.captures.writer import Capture
+from mrc_sim.engines.engine import Engine
 from mrc_sim.kernel import NS
-from mrc_sim.meter import InOrderMeter
-from mrc_sim.network import Network
 from mrc_sim.rc.frames import Framer
 from mrc_sim.rc.nic import RcNic, Settings
 from mrc_sim.rc.requestor import Requestor
 from mrc_sim.rc.responder import Responder
+from mrc_sim.scenario import defaults
+from mrc_sim.traffic.buffers import Arena
+from mrc_sim.traffic.connection import Connection, Request
+from mrc_sim.traffic.meter import InOrderMeter
+from mrc_sim.traffic.network import Network
 
 
 class RcNetwork(Network):
@@ -31,7 +31,7 @@ class RcNetwork(Network):
             mtu=nic.mtu,
             first_psn=nic.first_psn,
             latency_ps=engine.host_latency_ps,
-            timeout_ps=derived.rc_timeout_ns(self.scenario) * NS,
+            timeout_ps=defaults.rc_timeout_ns(self.scenario) * NS,
             retries=self.options.retry_linear,
             dcqcn=nic.dcqcn,
         )

@@ -10,11 +10,12 @@ from itertools import count
 from typing import Protocol
 
 from mrc_driver.config import FIRST_QP
-from mrc_sim.engine import Transmit
-from mrc_sim.fabric.packet import Packet, wire_bytes
+from mrc_sim.fabric.packet import Packet
+from mrc_sim.fabric.unencoded import Transmit
+from mrc_sim.hosts.memory import HostMemory
 from mrc_sim.kernel import NEVER, Kernel
-from mrc_sim.memory import HostMemory
 from mrc_sim.rc import frames
+from mrc_sim.scenario.timing import wire_bytes
 
 _COUNTERS = "tx_packets rx_admitted rx_out_of_order rx_duplicates rx_bad_icrc naks cnps timeouts"
 

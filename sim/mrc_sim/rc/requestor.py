@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from mrc_driver import Completion, Status
 from mrc_golden.serial import psn_diff
-from mrc_sim.buffers import Buffer
-from mrc_sim.fabric.packet import Packet, wire_bytes
+from mrc_sim.fabric.packet import Packet
 from mrc_sim.kernel import NEVER, US
 from mrc_sim.rc import frames
 from mrc_sim.rc.dcqcn import Dcqcn
 from mrc_sim.rc.nic import RcNic
+from mrc_sim.scenario.timing import wire_bytes
+from mrc_sim.traffic.buffers import Buffer
 
 # By time, so that a slow QP hears back before its timer and a fast one draws few ACKs.
 _ACK_EVERY_PS = 2 * US

@@ -10,7 +10,7 @@ from mrc_golden.serial import psn_diff
 from mrc_sim.fabric import Packet
 from mrc_sim.fabric.packet import ANY_WRITES
 from mrc_sim.kernel import US
-from mrc_sim.network import Network
+from mrc_sim.traffic.network import Network
 
 T = TypeVar("T")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import json
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -17,7 +18,6 @@ from mrc_sim.errors import InputError
 from mrc_sim.scenario.model import SWITCH_PORTS, FabricSpec, Fault, Flow, Job, NicSpec, Scenario
 from mrc_sim.scenario.overrides import put, split_setting, toml_value
 from mrc_sim.scenario.rules import problems
-from mrc_sim.text import encoding_of
 
 MAX_FILE_BYTES = 16 << 20
 
@@ -98,7 +98,7 @@ def parse_scenario(tables: Mapping[str, Any]) -> Scenario:
 
 def _decode(raw: bytes) -> str:
     try:
-        return raw.decode(encoding_of(raw[:4])).replace("\r\n", "\n").replace("\r", "\n")
+        return raw.decode(json.detect_encoding(raw)).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise ScenarioError(f"line {line} is not UTF-8 or UTF-16 text") from None

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from mrc_driver.config import MAX_MESSAGE
-from mrc_sim.buffers import MEMORY_LIMIT, place_bytes
 from mrc_sim.scenario import workloads
 from mrc_sim.scenario.model import MAX_COUNT, SWITCH_PORTS, TARGET_FORMS, Scenario
+from mrc_sim.scenario.places import MEMORY_LIMIT, place_bytes
 
 MAX_ACTIVE_HOSTS = 8192
 MAX_CONNECTIONS = 65_536

@@ -1,0 +1,1 @@
+"""The exported Verilog as a Verilator library, clocked by a C++ loop: `mrc run --engine rtl`."""

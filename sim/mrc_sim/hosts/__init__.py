@@ -1,0 +1,1 @@
+"""A simulated host: its memory, and the driver on its NIC."""
