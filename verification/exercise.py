@@ -51,7 +51,8 @@ class Exercise:
         self._sandboxes = {n: self._sandbox(host) for n, host in net.hosts.items()}
         for host in net.hosts.values():
             host.nic.control.set(registers.TIME, wide(rng, 32))
-            host.nic._generations.update({n: rng.getrandbits(7) for n in range(self._config.qps)})
+            generations = {n: rng.getrandbits(7) for n in range(self._config.qps)}
+            host.nic._resources.generations.update(generations)
         self._links: list[Link] = []
         more = rng.choice([0, 1, 2, 3, 3, 14])
         for sound in [True, False, *(rng.random() < 0.7 for _ in range(more))]:
@@ -206,8 +207,8 @@ class Exercise:
             )
             if rng.random() < 0.15:
                 # The doorbell is still on its way, so the NIC has not read the entry.
-                slot = (end.qp._posted - 1) % end.qp.send_depth
-                at = end.qp._ring + slot * WQE_BYTES + rng.randrange(WQE_BYTES)
+                slot = (end.qp._sq.producer - 1) % end.qp.send_depth
+                at = end.qp._sq.address + slot * WQE_BYTES + rng.randrange(WQE_BYTES)
                 byte = end.host.memory.read(at, 1)[0] ^ 1 << rng.randrange(8)
                 end.host.memory.write(at, bytes([byte]))
 

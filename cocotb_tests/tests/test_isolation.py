@@ -74,7 +74,7 @@ def test_a_bus_error_fails_one_qp_and_no_other(net, where, status, counter):
     message = net.message(a, 6 * MTU)
     message.checked = False
     host = b.host if where == "target" else a.host
-    address = a.qp._ring if where == "ring" else getattr(message, where).address + 2 * MTU
+    address = a.qp._sq.address if where == "ring" else getattr(message, where).address + 2 * MTU
     message.post()
     host.memory.fail(address, 8)
     assert net.wait(message, net.write(other, 9 * MTU)) == [status, Status.SUCCESS]

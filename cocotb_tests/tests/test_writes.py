@@ -71,7 +71,7 @@ def test_a_2_gib_write_starts_and_a_longer_one_is_refused(net):
     c, _ = net.connect()
     c.qp.post_write(sge, target, r_key)
     # Past the driver's own check: one more byte in the entry that the NIC is about to read.
-    entry = c.qp._ring
+    entry = c.qp._sq.address
     a.host.memory.write(entry + 44, (1).to_bytes(4, "little"))
     net.run_until(lambda: c.completions)
     assert c.completions[0].status is Status.LOC_LEN_ERR

@@ -2,10 +2,10 @@
 
 from mrc_driver.config import PRESETS, ConfigError, NicConfig, preset
 from mrc_driver.congestion import FixedWindow, Nscc
-from mrc_driver.controller import EvChanged, PortsChanged, ProbeAnswered, QpFailed
 from mrc_driver.cq import Completion, CompletionOp, CompletionQueue
 from mrc_driver.device import Device, DriverError, read_config
 from mrc_driver.entropy import Ev, EvField, EvMode, auto_evs, expand, generated_evs
+from mrc_driver.events import EvChanged, PortsChanged, ProbeAnswered, QpFailed
 from mrc_driver.memory import MemoryRegion, Sge
 from mrc_driver.nic import Nic
 from mrc_driver.profile import EvProfile, EvState

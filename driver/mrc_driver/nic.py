@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 import secrets
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from ipaddress import IPv4Address, IPv6Address
 
 from mrc_driver import registers
 from mrc_driver.commands import Op
-from mrc_driver.config import FIRST_QP, MAX_MTU
-from mrc_driver.controller import Controller, Event
+from mrc_driver.config import FIRST_QP
+from mrc_driver.controller import NODE_EVENTS, Controller
 from mrc_driver.cq import Completion, CompletionQueue, Ring, ring_log_size
 from mrc_driver.device import Control, Device, DriverError, Numbers
-from mrc_driver.entropy import Ev, EvMode, auto_evs
+from mrc_driver.entropy import Ev, EvMode
+from mrc_driver.events import Event
 from mrc_driver.memory import MemoryRegion
 from mrc_driver.pool import MemoryPool
 from mrc_driver.profile import EvProfile
 from mrc_driver.psn import PsnSpace
 from mrc_driver.qp import QueuePair
 from mrc_driver.qp_options import QpOptions
+from mrc_driver.resources import Resources
 from mrc_driver.rings import EVENT_CQ, MAX_RING
-from mrc_driver.scalars import plain, plain_arguments
-from mrc_driver.tables import CongestionTable, Stash, stash_share
+from mrc_driver.scalars import plain_arguments
+from mrc_driver.settings import Settings
+from mrc_driver.tables import CongestionTable, ProfileTable, Stash, stash_share
 from mrc_driver.timer import RegisterTimer, Timer
 
 _EVENT_LOG_SIZE = 10
@@ -60,60 +62,39 @@ class Nic:
         self.device = device
         self.control = Control(device)
         self.config = config = self.control.config
+        self._settings = Settings(self.control, mac, ipv4, ipv6, host_latency_ns, settings or {})
         self.mac = mac
-        self._ips: dict[int, IPv4Address | IPv6Address] = {}
-        try:
-            self._ips |= {4: IPv4Address(ipv4)} if ipv4 is not None else {}
-            self._ips |= {6: IPv6Address(ipv6)} if ipv6 is not None else {}
-        except ValueError as error:
-            raise DriverError(f"bad IP address: {error}") from None
         self._seed = secrets.randbits(32) if seed is None else seed
-        self._settings = {r.name: r.reset for r in registers.SETTINGS} | {
-            "mac": mac,
-            "ipv4": int(self._ips.get(4, 0)),
-            "ipv6": int(self._ips.get(6, 0)),
-            # One packet on the wire, one being read, and enough to cover the read's latency.
-            "tx_backlog": min(round(host_latency_ns * config.link_gbps / 8) + 2 * MAX_MTU, 1 << 17),
-            "burst": 2 * config.planes,
-            "coalesce": 1,
-            # A write is slow once it has waited four packet times beyond the usual latency.
-            "penalty_start": round((host_latency_ns + 32 * MAX_MTU / config.link_gbps) / 128) + 4,
-        }
-        for name, value in (settings or {}).items():
-            if name not in self._settings:
-                raise DriverError(f"no setting is called {name!r}")
-            self._settings[name] = plain(value)
-        for register in registers.SETTINGS:
-            if self._settings[register.name] != register.reset:
-                self.control.set(register, self._settings[register.name])
 
         self.qps: dict[int, QueuePair] = {}
-        self.regions: dict[int, MemoryRegion] = {}
         self._contexts = Numbers("QPs", range(config.qps))
         self._mrs = Numbers("memory regions", range(config.mrs))
         self._cqs = Numbers("completion queues", range(EVENT_CQ + 1, config.cqs))
-        self._profiles = Numbers("EV profiles", range(config.profiles))
-        self.timer = timer or RegisterTimer(self.control)
+        profiles = Numbers("EV profiles", range(config.profiles))
+        self._profiles = ProfileTable(self.control, self._settings, profiles, self._seed)
+        timer = timer or RegisterTimer(self.control)
         hold_ns = round(_HOLD_LATENCIES * max(host_latency_ns, 1000))
-        self.pool = MemoryPool(device, self.timer, hold_ns)
-        self.psns = PsnSpace(self._seed << 48 | mac, self.timer)
-        self.congestion_table = CongestionTable(self.control)
-        self._generations: Counter[int] = Counter()
+        self.pool = MemoryPool(device, timer, hold_ns)
+        self._resources = Resources(
+            self.control,
+            self._settings,
+            timer,
+            self.pool,
+            PsnSpace(self._seed << 48 | mac, timer),
+            CongestionTable(self.control),
+            self._profiles,
+        )
+        self._regions = self._resources.regions
         self._keys_made = 0
         self._stash = Stash(config.stash)
         self._own_cqs: set[CompletionQueue] = set()
-        self._live_profiles: set[EvProfile] = set()
-        self.profile_users: Counter[int] = Counter()
-        self._auto: EvProfile | None = None
-        self.controller = Controller(self, port_mask_shift, round(port_report_ns))
+        self.controller = Controller(self._resources, port_mask_shift, round(port_report_ns))
         self.events: Ring[Event] = Ring(
-            self.control, self.pool, EVENT_CQ, _EVENT_LOG_SIZE, self.controller.decode
+            self.control, self.pool, EVENT_CQ, _EVENT_LOG_SIZE, self._events
         )
 
     def ip(self, version: int) -> IPv4Address | IPv6Address:
-        if version not in self._ips:
-            raise DriverError(f"this NIC was opened without an IPv{version} address")
-        return self._ips[version]
+        return self._settings.ip(version)
 
     def setting(self, name: str) -> int:
         return self._settings[name]
@@ -129,7 +110,7 @@ class Nic:
     def tend(self) -> None:
         """Act on events and do what is due. The events stay for `poll_events`."""
         self.events.collect()
-        self.controller.tend()
+        self.events.ready.extend(self.controller.tend())
         self.pool.tend()
 
     def clear_irq(self) -> None:
@@ -172,12 +153,12 @@ class Nic:
             remote_write=remote_write,
         )
         self.control.fence()
-        self.regions[region.l_key] = region
+        self._regions[region.l_key] = region
         return region
 
     def deregister_memory(self, region: MemoryRegion) -> None:
         """Once this returns, no write from a peer lands in the region."""
-        if self.regions.get(region.l_key) is not region:
+        if self._regions.get(region.l_key) is not region:
             raise DriverError("this region is not registered with this NIC")
         if region.users:
             raise DriverError(
@@ -186,7 +167,7 @@ class Nic:
             )
         self.control.command(Op.SET_MR, region.r_key % self.config.mrs)
         self.control.fence()
-        del self.regions[region.l_key]
+        del self._regions[region.l_key]
         self._mrs.give_back(region.r_key % self.config.mrs)
 
     @plain_arguments
@@ -224,32 +205,17 @@ class Nic:
 
         By default a quarter of each port's are backups, and a sixteenth of all stay active.
         """
-        profile = EvProfile(self.control, mode, evs, backups, min_active)
-        if mode in (EvMode.SRV6, EvMode.SRV6_SRH):
-            self.ip(6)
-        profile.load(self._profiles.take(), swapped=bool(self.setting("ev_swap")))
-        self._live_profiles.add(profile)
-        return profile
+        return self._profiles.create(evs, mode, backups, min_active)
 
     def check_profile(self, profile: EvProfile) -> None:
-        if profile not in self._live_profiles:
-            raise DriverError("this profile is destroyed, or belongs to another NIC")
+        self._profiles.check(profile)
 
     def destroy_ev_profile(self, profile: EvProfile) -> None:
-        self.check_profile(profile)
-        if profile is self._auto or self.profile_users[profile.number]:
-            raise DriverError("this profile is in use; reset or close its QPs first")
-        self._live_profiles.remove(profile)
-        profile.destroyed = True
-        self._profiles.give_back(profile.number)
+        self._profiles.destroy(profile)
 
     def auto_profile(self) -> EvProfile:
         """The profile of QPs that are given none: as many ECMP EVs as the NIC holds."""
-        if self._auto is None:
-            ports = range(1, self.config.planes + 1)
-            evs = auto_evs(ports, self.config.evs, self._seed + self.mac)
-            self._auto = self.create_ev_profile(evs)
-        return self._auto
+        return self._profiles.auto()
 
     @plain_arguments
     def create_qp(
@@ -276,7 +242,17 @@ class Nic:
         share = stash_share(options.max_wimm)
         base = self._stash.find(share)
         with self._contexts.taking() as context:
-            qp = QueuePair(self, context, (cq, recv_cq), log_size, recv_depth, pd, options, base)
+            qp = QueuePair(
+                self._resources,
+                self.controller,
+                context,
+                (cq, recv_cq, self.events),
+                log_size,
+                recv_depth,
+                pd,
+                options,
+                base,
+            )
         if recv_depth:
             recv_cq.report_always()
         cq.send_entries += sends
@@ -295,18 +271,20 @@ class Nic:
         self._stash.give_back(qp.stash_base, qp.stash_share)
         self._contexts.give_back(qp.number - FIRST_QP)
 
-    def generation(self, context: int, *, advance: bool = False) -> int:
-        self._generations[context] += advance
-        return self._generations[context] % 128
-
-    def owner(self, cqe: dict[str, int]) -> QueuePair | None:
+    def _owner(self, cqe: dict[str, int]) -> QueuePair | None:
         """The QP that an entry is about, unless it has been reset since."""
         qp = self.qps.get(cqe["qp"])
         return qp if qp and qp.peer and qp.generation == cqe["generation"] else None
 
     def _completions(self, cq: int, cqe: dict[str, int]) -> Iterable[Completion]:
-        qp = self.owner(cqe)
+        qp = self._owner(cqe)
         return qp.complete(cqe) if qp and cq in (qp.send_cq.number, qp.recv_cq.number) else ()
+
+    def _events(self, cqe: dict[str, int]) -> Iterable[Event]:
+        if cqe["kind"] in NODE_EVENTS:
+            return self.controller.decode(cqe)
+        qp = self._owner(cqe)
+        return (qp.decode_event(cqe),) if qp else ()
 
 
 def _receive_entries(recv_depth: int) -> int:

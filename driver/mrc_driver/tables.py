@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter, OrderedDict
+from collections.abc import Sequence
 
 from mrc_driver.commands import Op
 from mrc_driver.congestion import CongestionProfile
-from mrc_driver.device import Control, DriverError
+from mrc_driver.device import Control, DriverError, Numbers
+from mrc_driver.entropy import Ev, EvMode, auto_evs
+from mrc_driver.profile import EvProfile
+from mrc_driver.settings import Settings
 
 _Key = tuple[tuple[str, int], ...]
 
@@ -72,3 +76,46 @@ class CongestionTable:
         self._holders[number] -= 1
         if not self._holders[number]:
             self._unheld[number] = None
+
+
+class ProfileTable:
+    """The EV profiles that are loaded, and how many connections use each."""
+
+    def __init__(self, control: Control, settings: Settings, numbers: Numbers, seed: int) -> None:
+        self._control, self._settings, self._numbers, self._seed = control, settings, numbers, seed
+        self._live: set[EvProfile] = set()
+        self._auto: EvProfile | None = None
+        self.users: Counter[int] = Counter()
+
+    def create(
+        self,
+        evs: Sequence[Ev],
+        mode: EvMode = EvMode.UDP,
+        backups: int | None = None,
+        min_active: int | None = None,
+    ) -> EvProfile:
+        profile = EvProfile(self._control, mode, evs, backups, min_active)
+        if mode in (EvMode.SRV6, EvMode.SRV6_SRH):
+            self._settings.ip(6)
+        profile.load(self._numbers.take(), swapped=bool(self._settings["ev_swap"]))
+        self._live.add(profile)
+        return profile
+
+    def check(self, profile: EvProfile) -> None:
+        if profile not in self._live:
+            raise DriverError("this profile is destroyed, or belongs to another NIC")
+
+    def destroy(self, profile: EvProfile) -> None:
+        self.check(profile)
+        if profile is self._auto or self.users[profile.number]:
+            raise DriverError("this profile is in use; reset or close its QPs first")
+        self._live.remove(profile)
+        profile.destroyed = True
+        self._numbers.give_back(profile.number)
+
+    def auto(self) -> EvProfile:
+        if self._auto is None:
+            config = self._control.config
+            ports = range(1, config.planes + 1)
+            self._auto = self.create(auto_evs(ports, config.evs, self._seed + self._settings.mac))
+        return self._auto

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from mrc_driver.cq import Completion, CompletionQueue
 from mrc_driver.device import DriverError
 from mrc_driver.rings import Status
 from mrc_driver.scalars import plain_arguments
 from mrc_driver.verbs.resource import Resource
-
-if TYPE_CHECKING:
-    from mrc_driver.verbs.context import Context
+from mrc_driver.verbs.session import Session
 
 _ADVICE = {
     Status.LOC_PROT_ERR: "the NIC could not read the source",
@@ -44,7 +41,7 @@ class WaitTimeout(DriverError, TimeoutError):
 class Cq(Resource):
     """Made by `Context.create_cq`."""
 
-    def __init__(self, context: Context, ring: CompletionQueue) -> None:
+    def __init__(self, context: Session, ring: CompletionQueue) -> None:
         self.context, self.ring = context, ring
         super().__init__(f"CQ {ring.number}", context)
 

@@ -7,7 +7,7 @@ its array: sends refresh the copy, and `sync` refreshes the array.
 from __future__ import annotations
 
 from enum import Flag
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +16,7 @@ from mrc_driver.device import DriverError
 from mrc_driver.memory import Sge
 from mrc_driver.scalars import plain
 from mrc_driver.verbs.resource import Resource
-
-if TYPE_CHECKING:
-    from mrc_driver.verbs.pd import Pd
+from mrc_driver.verbs.session import Session
 
 Bytes = NDArray[np.uint8]
 
@@ -54,10 +52,32 @@ def bytes_of(buffer: Any) -> Bytes:
     return np.frombuffer(view, np.uint8) if view.nbytes else np.empty(0, np.uint8)
 
 
+class Domain(Resource):
+    """The base of `Pd`: its number and its MRs, which is all that an MR or a QP needs of it."""
+
+    def __init__(self, context: Session) -> None:
+        self.context, self.number = context, context.pd_numbers.take()
+        self.mrs: dict[Mr, None] = {}
+        super().__init__(f"PD {self.number}", context)
+
+    def reg_mr(self, buffer: Any, access: Access = Access.LOCAL_READ) -> Mr:
+        """Register a contiguous NumPy array, or any other bytes-like object.
+
+        The NIC works on a copy: the buffer shows what a peer wrote only after `Mr.sync`.
+        """
+        self.check_open()
+        mr = Mr(self, buffer, access)
+        self.mrs[mr] = None
+        return mr
+
+    def _release(self) -> None:
+        self.context.pd_numbers.give_back(self.number)
+
+
 class Mr(Resource):
     """Made by `Pd.reg_mr`. A `part` is a contiguous view of its buffer, such as `array[8:16]`."""
 
-    def __init__(self, pd: Pd, buffer: Any, access: Access) -> None:
+    def __init__(self, pd: Domain, buffer: Any, access: Access) -> None:
         self._context, self.buffer = pd.context, buffer
         self._bytes = data = bytes_of(buffer)
         try:

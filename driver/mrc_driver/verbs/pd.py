@@ -3,38 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import fields, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mrc_driver.device import DriverError
 from mrc_driver.qp_options import QpOptions
 from mrc_driver.verbs.cq import Cq
-from mrc_driver.verbs.memory import Access, Mr
+from mrc_driver.verbs.memory import Domain
 from mrc_driver.verbs.qp import Qp
-from mrc_driver.verbs.resource import Resource
-
-if TYPE_CHECKING:
-    from mrc_driver.verbs.context import Context
 
 _DEFAULT_MAX_WIMM = 16
 
 
-class Pd(Resource):
+class Pd(Domain):
     """Made by `Context.alloc_pd`. A QP reads, and lets its peer write, only its domain's MRs."""
-
-    def __init__(self, context: Context) -> None:
-        self.context, self.number = context, context.pd_numbers.take()
-        self.mrs: dict[Mr, None] = {}
-        super().__init__(f"PD {self.number}", context)
-
-    def reg_mr(self, buffer: Any, access: Access = Access.LOCAL_READ) -> Mr:
-        """Register a contiguous NumPy array, or any other bytes-like object.
-
-        The NIC works on a copy: the buffer shows what a peer wrote only after `Mr.sync`.
-        """
-        self.check_open()
-        mr = Mr(self, buffer, access)
-        self.mrs[mr] = None
-        return mr
 
     def create_qp(
         self,
@@ -64,6 +45,3 @@ class Pd(Resource):
             pd=self.number,
         )
         return Qp(self, queue_pair, cqs)
-
-    def _release(self) -> None:
-        self.context.pd_numbers.give_back(self.number)

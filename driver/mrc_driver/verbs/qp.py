@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from enum import Enum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mrc_driver.device import DriverError
 from mrc_driver.profile import EvProfile, EvState
 from mrc_driver.qp import QueuePair, State
 from mrc_driver.qp_options import AUTO_PSN, QpAddress, QpOptions
 from mrc_driver.scalars import plain_arguments
-from mrc_driver.verbs.memory import RemoteBuffer, bytes_of
+from mrc_driver.verbs.cq import Cq
+from mrc_driver.verbs.memory import Domain, RemoteBuffer, bytes_of
 from mrc_driver.verbs.resource import Resource
-
-if TYPE_CHECKING:
-    from mrc_driver.verbs.cq import Cq
-    from mrc_driver.verbs.pd import Pd
 
 
 class QpState(Enum):
@@ -38,7 +35,7 @@ _NEXT_CALL = {
 class Qp(Resource):
     """Made by `Pd.create_qp`. RESET > INIT > RTR > RTS, and from any of them to ERR or RESET."""
 
-    def __init__(self, pd: Pd, queue_pair: QueuePair, cqs: tuple[Cq, Cq]) -> None:
+    def __init__(self, pd: Domain, queue_pair: QueuePair, cqs: tuple[Cq, Cq]) -> None:
         self.pd, self.context, self.qp_num = pd, pd.context, queue_pair.number
         self.send_cq, self.recv_cq = cqs
         self._qp, self._state = queue_pair, QpState.RESET

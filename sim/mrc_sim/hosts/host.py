@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 from mrc_driver import Completion, CompletionQueue, Device, Nic
-from mrc_driver.controller import Event
 from mrc_driver.cq import Ring
+from mrc_driver.events import Event
 from mrc_driver.rings import MAX_RING
 from mrc_sim.errors import Violation
 from mrc_sim.fabric.addressing import host_ip, host_mac
