@@ -7,7 +7,7 @@ from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value, ValueLike
 
 def drive(m: Module, signal: Value, value: ValueLike) -> None:
     """Drive `signal` always. Inside an `If` or a step, `m.d.comb` would add a gate to each bit."""
-    m._top_comb_statements.append(signal.eq(value))
+    m._top_comb_statements.append(signal.eq(value))  # private; test_bits.py says why
 
 
 def named(m: Module, value: ValueLike, width: int | None = None) -> Signal:
