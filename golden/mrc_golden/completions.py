@@ -13,12 +13,19 @@ from mrc_golden.shared import IllegalStep, Shared
 
 @dataclass
 class _Ring:
+    """The indices of one ring, modulo 2^16, and whether an entry in it raises `irq`."""
+
     produced: int = 0
     consumed: int = 0
     armed: bool = False
 
 
 class Completions:
+    """Writes completions and events to the host's rings, and raises `irq` for an armed ring.
+
+    The specification gives no format for rings: these are the ones in `mrc_driver.rings`.
+    """
+
     def __init__(self, shared: Shared) -> None:
         self._shared = shared
         self._rings: dict[int, _Ring] = {}
@@ -54,6 +61,11 @@ class Completions:
         return True
 
     def event(self, kind: CqeKind, context: int | None = None, **fields: int) -> None:
+        """Write an entry to the event ring.
+
+        Policy: an event that finds the ring full is counted and dropped, so that a host which does
+        not poll stalls no QP.
+        """
         if not self.post(EVENT_CQ, kind, context, **fields):
             self._shared.counters["drop_event"] += 1
 

@@ -1,7 +1,8 @@
-"""The whole NIC: registers and frames in, and the engines whose steps a caller orders.
+"""The whole NIC: its registers, its frames' way in, and its engines.
 
-The model has no clock and no scheduler. Inputs wait in queues until a step takes them, so the
-same code runs alone under a simulator's timing, and in the order that an RTL trace reports.
+The model has no clock and no scheduler. Inputs wait in queues until the caller runs a step that
+takes them. So the same code runs under a simulator's timing, and in the order that an RTL trace
+reports.
 """
 
 from __future__ import annotations
@@ -34,6 +35,8 @@ _OPS = {int(op): op for op in Op}
 
 
 class Model:
+    """One NIC. 8.3 leaves the order in which QPs send open, and here the caller decides it."""
+
     revision = REVISION
     new_requestor = requestor.Requestor
 
@@ -50,11 +53,11 @@ class Model:
 
     @property
     def ports(self) -> int:
-        """The planes that may be sent on."""
+        """The planes that may be sent on. 9.3.2.1: a denied port carries nothing."""
         return self.link & self.shared.settings["port_enable"]
 
     def read32(self, offset: int) -> int:
-        """Any register but `time`, which belongs to whoever has the clock."""
+        """Read a register. `time` is not served here, since the caller has the clock."""
         if offset not in _WORDS:
             return 0
         register, shift = _WORDS[offset]
@@ -99,6 +102,7 @@ class Model:
                 self.responder.doorbells.append(doorbell)
 
     def argument(self, op: Op, mailbox: int) -> Entry:
+        """Unpack the mailbox as the argument of a command."""
         return Entry(**ARGUMENTS[op].unpack(mailbox))
 
     def command(self) -> Command:
@@ -116,12 +120,13 @@ class Model:
         return command
 
     def _forget_lookups(self, context: int | None = None) -> None:
-        """A register or a table entry has changed, so what QPs kept of them may be stale."""
+        """Drop cached routes and settings, after a register or a table entry has changed."""
         self.shared.routes.clear()
         if context in self.requestor.qps:
             self.requestor.qps[context].read_tables()
 
     def report_link(self, link: int) -> None:
+        """Tell the host that `link_up` has changed. The driver then tells the peers (7.4.8)."""
         if link == self.link_reported:
             raise IllegalStep("it reported a change of link_up that was none")
         self.link_reported = link
@@ -130,13 +135,20 @@ class Model:
     def receive(
         self, plane: int, frame: bytes, bad: bool = False, full: Verdict | None = None
     ) -> Verdict:
-        """Judge a frame. A lane that lacks room says how in `full`: OVERFLOW or NO_BUFFER."""
+        """Judge a frame, and queue its packet for the requestor or the responder.
+
+        `bad` is the MAC's error flag. `full` is set if the lane lacks room: NO_BUFFER for the
+        payload, OVERFLOW for the headers too.
+        """
         verdict, packet = (Verdict.MAC_ERROR, None) if bad else decode(frame, self.shared.settings)
+        # Policy, against 7.5.3: a frame whose headers find no room gets no NACK, as nothing is left
+        # to address one by.
         if full is Verdict.OVERFLOW:
             verdict = full
         elif packet and verdict is Verdict.RESPONSE:
             self.requestor.responses[plane].append(packet)
         elif packet:
+            # 7.5.3: a payload that is dropped for lack of buffer is NACKed.
             if full is Verdict.NO_BUFFER and packet.payload:
                 verdict, packet.payload, packet.lost_payload = full, b"", Reason.NO_PKT_BUFFER
             self.responder.requests[plane].append(packet)

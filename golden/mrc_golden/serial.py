@@ -4,11 +4,11 @@ ADDRESS_MASK = (1 << 64) - 1
 PSN_MASK = (1 << 24) - 1
 TIME_MASK = (1 << 32) - 1
 SENT_MASK = (1 << 24) - 1
-"""The bits of the clock that are kept of a packet's sending."""
+"""The bits of the clock in which the time that a packet was sent is kept."""
 
 
 def psn_diff(a: int, b: int) -> int:
-    """a - b, signed."""
+    """a - b, signed. 7.5: PSN arithmetic is modulo 2^24."""
     return ((a - b + (1 << 23)) & PSN_MASK) - (1 << 23)
 
 

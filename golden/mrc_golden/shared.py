@@ -1,4 +1,4 @@
-"""What all parts of the model have in common: tables, registers, counters and the way out."""
+"""What all parts of the model have in common: tables, registers, counters and outputs."""
 
 from __future__ import annotations
 
@@ -31,6 +31,8 @@ class IllegalStep(Exception):
 
 
 class Segment(NamedTuple):
+    """A run of bytes in host memory."""
+
     address: int
     length: int
 
@@ -57,11 +59,15 @@ class Outputs(Protocol):
 
 
 class Table(defaultdict[int, Entry]):
+    """The entries that one `SET_` command writes, by index. An unwritten entry is all zeros."""
+
     def __init__(self, op: Op) -> None:
         super().__init__(lambda: Entry(**ARGUMENTS[op].unpack(0)))
 
 
 class Shared:
+    """The state that the host sets, and the queues between the requestor and the responder."""
+
     def __init__(self, config: NicConfig, outputs: Outputs) -> None:
         self.config = config
         self.out = outputs
@@ -73,17 +79,17 @@ class Shared:
         self._regions = self.tables[Op.SET_MR]
         self._rows = config.rows
         self.routes: dict[tuple[Entry, int, int, int], Route] = {}
-        """What `route` has found since a register or a table last changed."""
+        """A cache for `route`, emptied whenever a register or a table changes."""
         self.requestor_errors: deque[int] = deque()
         """QPs whose responder has yet to learn that their requestor failed."""
         self.notes: deque[tuple[int, bool]] = deque()
-        """From the responder to the requestor: a QP, and whether it failed or is receiving."""
+        """News for the requestor: a QP whose responder has failed (True) or is receiving."""
 
     def ev_row(self, profile: int, row: int) -> Entry:
         return self._ev_rows[profile % self.config.profiles * self._rows + row]
 
     def route(self, path: Entry, ev: int, dscp: int, ecn: int) -> Route:
-        """The way to a path's peer over one EV of its profile."""
+        """The addresses and entropy of a packet to a path's peer, on one EV of its profile."""
         key = path, ev, dscp, ecn
         if (route := self.routes.get(key)) is None:
             if len(self.routes) == _MOST_ROUTES:
@@ -93,7 +99,11 @@ class Shared:
 
     def _route(self, path: Entry, ev: int, dscp: int, ecn: int) -> Route:
         entry = self._evs[path.profile % self.config.profiles * self.config.evs + ev]
+        # 7.4.3: the EV gives the UDP port and flow label, or under SRv6 the outer destination and
+        # SRH. Policy: the QP adds the bits that name its peer, so that one profile serves many
+        # peers.
         peer = path.peer_sid if path.has_peer_sid else 0
+        # 9.2: an SRH either holds further uSIDs or copies the outer destination.
         further = entry.encapsulation == Encapsulation.SRH_FURTHER
         return Route(
             path.dest_mac,
@@ -117,6 +127,10 @@ class Shared:
 
 
 def from_peer(path: Entry, packet: Packet) -> bool:
+    """Whether a packet comes from the address that the QP is connected to.
+
+    Policy: anything else is dropped, so that a stranger cannot fail the QP or complete its work.
+    """
     return bool(packet.route.source_ip == path.dest_ip and packet.route.ipv6 == path.ipv6)
 
 

@@ -1,4 +1,8 @@
-"""NSCC in fixed point, and the fixed window."""
+"""NSCC in fixed point, and the fixed window.
+
+8.2: congestion control should be NSCC, as UEC 3.6.13.3 to 3.6.13.7 define it. Names in parentheses
+below are those of its functions.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +11,8 @@ from mrc_golden.congestion.slot import Cause, Feedback
 from mrc_golden.serial import TIME_MASK
 from mrc_golden.shared import Entry
 
-_NO_DELAY = 8  # ticks: under 1 us counts as none
-_CROWD_PACKETS = 2  # a window of this many leaves the rules for crowds
+_NO_DELAY = 8  # ticks. Policy: under 1 us is the "about 0" of fast_increase
+_CROWD_PACKETS = 2  # a window of this many packets ends the rules for crowds
 
 
 def _bytes(count: int) -> int:
@@ -16,13 +20,16 @@ def _bytes(count: int) -> int:
 
 
 class Nscc:
-    """NSCC, or a fixed window if the profile asks for one.
+    """NSCC for one QP, or a fixed window if the profile asks for one.
 
-    The specification's window stops at one packet, which hundreds of senders still overfill a
-    port with. If the profile allows, ours goes on below that, under the gentler rules of `_crowd`.
+    Policy, against UEC 3.6.13.6: the window may fall below one packet, since hundreds of one-packet
+    windows still overfill a port. The QP is then `crowded`, and follows the gentler rules of
+    `_crowd`. A profile with `least_cwnd` = 0 keeps to the floor of one packet.
     """
 
     def __init__(self) -> None:
+        # UEC 3.6.13.4: the state, under shorter names. `calm` is its fi_count, `fast` its
+        # increase_mode and `armed` its trigger_qa. `crowded` and `measured` are ours.
         self.cwnd = self.max_wnd = self.base = self.target = self.saved = 0
         self.avg = 0  # 8 fraction bits
         self.inc = self.rcvd = self.achieved = self.calm = self.ignored = self.to_ignore = 0
@@ -46,11 +53,13 @@ class Nscc:
         return self.cwnd
 
     def _sack(self, p: Entry, f: Feedback) -> None:
+        """UEC 3.6.13.5 (OnACK)."""
         self.rcvd = _bytes(self.rcvd + f.acked)
         self.achieved = _bytes(self.achieved + f.acked)
         self.ignored = _bytes(self.ignored + f.acked)
+        # 7.5.1, UEC 3.6.13.6 (apply_cwnd_penalty): cut in proportion, and restore afterwards.
         if f.penalty:
-            # A host may be slow whatever its load, so its penalty stops at one packet.
+            # Policy: a penalty never makes a crowd, as a host may be slow whatever its load.
             if not self.crowded:
                 self.saved = self.saved or self.cwnd
                 cwnd = min(self.cwnd, f.inflight) - (f.penalty * f.acked >> 7)
@@ -61,17 +70,20 @@ class Nscc:
             return
         if p.measure_base and not self.measured and not f.ecn:
             self._raise_base(p, f.rtt)
+        # Policy: a short packet does not lower the base RTT, as it crosses each switch faster.
         if not f.short:
             self._track_base(p, f.rtt)
         delay = max(f.rtt - self.base, 0)
         if self.crowded:
             self._crowd(p, f, delay)
             return
-        # A long delay without a mark is one slow path, which path choice deals with.
+        # Policy: a long delay without a mark is one slow path, which path choice deals with.
         self._average(p, self.base // 4 if delay > self.target and not f.ecn else delay)
+        # Policy: the threshold was set for the assumed RTT, so a measured one may raise it.
         overdue = delay > p.qa_threshold and not (self.measured and delay >> 2 < self.target)
         if self._quick_adapt(p, f, marked=f.ecn, overdue=overdue):
             return
+        # 8.2: a mark cuts the window if the delay is long too. Without a mark it grows.
         if f.ecn:
             if delay >= self.target:
                 self._decrease(p, f)
@@ -80,6 +92,7 @@ class Nscc:
         self._adjust(p, f.now)
 
     def _nack(self, p: Entry, f: Feedback) -> None:
+        """UEC 3.6.13.5 (OnNACK): a trim arms quick adapt, and otherwise costs the packet's size."""
         if f.rtt is not None and not f.short:
             self._track_base(p, f.rtt)
         if f.trimmed and self.crowded:
@@ -88,31 +101,38 @@ class Nscc:
             self._average(p, p.base_rtt)
             self.ignored, self.armed = _bytes(self.ignored + f.lost), True
             if not self._quick_adapt(p, f, marked=True, overdue=False):
-                # What is left of the window would only be trimmed too.
+                # Policy, against UEC 3.6.13.5: also cut to what is in flight, since the rest of the
+                # window would only be trimmed too.
                 cwnd = self.cwnd - f.lost
                 self._lower_to(p, f, min(cwnd, f.inflight) if p.least_cwnd else cwnd)
 
     def _lose(self, p: Entry, f: Feedback) -> None:
+        """UEC 3.6.13.5 (OnInferredLoss): the window loses the bytes that were lost."""
         if (self.cwnd > p.mtu and not self.crowded) or not p.least_cwnd:
             self._lower_to(p, f, self.cwnd - f.lost)
-        # So small a window is cut once per packet sent, not for each one of a larger window.
+        # Policy: a window of a packet or less loses a quarter, at most once in two base RTTs.
+        # Otherwise the losses from an earlier, larger window would wipe it out.
         elif f.now - self.t_dec & TIME_MASK > 2 * self.base:
             self._lower_to(p, f, self.cwnd - (self.cwnd >> 2))
             self.t_dec = f.now
         self.ignored = _bytes(self.ignored + f.lost)
 
     def _lower_to(self, p: Entry, f: Feedback, cwnd: int) -> None:
+        """Lower the window, and enter the rules for crowds if it would fall below one packet."""
         if self.crowded or cwnd >= p.mtu or not p.least_cwnd:
             self.cwnd = max(cwnd, p.least_cwnd or p.mtu)
             return
-        # A few senders overflow a queue too, so without trimming one packet is tried first.
+        # Policy: a few senders overflow a queue too, so without a trim one packet is tried first.
         self.crowded = f.trimmed or self.cwnd <= p.mtu
         self.cwnd = p.mtu >> self.crowded
         self.t_dec, self.to_ignore, self.ignored = f.now, f.inflight, 0
         self.saved = 0
 
     def _crowd(self, p: Entry, f: Feedback, delay: int) -> None:
-        """Equal steps up and proportional steps down, so that the crowd's windows converge."""
+        """Adjust a window that has fallen below one packet, until it is back at two.
+
+        Policy: equal steps up and proportional steps down, so that the senders' windows converge.
+        """
         if f.ecn and delay >= self.target:
             self._lower_to(p, f, self.cwnd - (self.cwnd >> 4))
             return
@@ -124,7 +144,11 @@ class Nscc:
         self.crowded = self.cwnd < _CROWD_PACKETS * p.mtu
 
     def _raise_base(self, p: Entry, rtt: int) -> None:
-        """The profile's base RTT was a guess. The window follows, unless it has been cut."""
+        """Replace an assumed base RTT with the first unmarked sample, if that is longer.
+
+        Policy, against UEC 3.6.13.7: no probe seeds it, so that a QP needs no setting and no extra
+        packet. The window grows with it, unless it has been cut.
+        """
         self.measured = True
         if rtt > self.base:
             whole = self.cwnd >= self.max_wnd
@@ -133,6 +157,7 @@ class Nscc:
             self.cwnd = self.max_wnd if whole else self.cwnd
 
     def _track_base(self, p: Entry, rtt: int) -> None:
+        """UEC 3.6.13.6 (update_base_rtt): the least RTT is the base, and sets max_wnd."""
         if rtt < self.base:
             self._set_base(p, rtt)
 
@@ -140,9 +165,15 @@ class Nscc:
         self.base, self.max_wnd = rtt, max(_bytes(rtt * p.wnd_per_tick), p.mtu)
 
     def _average(self, p: Entry, sample: int) -> None:
+        """Average the delay. Policy: UEC 3.6.13.6 leaves the method open, and a shift is cheap."""
         self.avg += (sample << 8) - self.avg >> p.avg_shift
 
     def _quick_adapt(self, p: Entry, f: Feedback, *, marked: bool, overdue: bool) -> bool:
+        """UEC 3.6.13.6 (quick_adapt): a starved QP's window becomes what it last delivered.
+
+        Returns True if it did so now, or if the mark is on a packet that was in flight when it last
+        did. The caller then makes no other change.
+        """
         if p.disable_qa:
             return False
         hit = marked and self.ignored < self.to_ignore
@@ -159,6 +190,7 @@ class Nscc:
         return hit
 
     def _increase(self, p: Entry, acked: int, delay: int) -> None:
+        """UEC 3.6.13.6 (fair_increase, proportional_increase and fast_increase)."""
         units = min(acked >> 8, 0xFFF)
         gain = p.fi
         if delay < self.target:
@@ -174,6 +206,7 @@ class Nscc:
         self.inc = min(self.inc + gain * units, (1 << 32) - 1)
 
     def _decrease(self, p: Entry, f: Feedback) -> None:
+        """UEC 3.6.13.6 (multiplicative_decrease): by the excess delay, once per base RTT."""
         self.calm, self.fast = 0, False
         avg = self.avg >> 8
         if avg > self.target and f.now - self.t_dec & TIME_MASK > self.base:
@@ -182,6 +215,7 @@ class Nscc:
             self.t_dec = f.now
 
     def _adjust(self, p: Entry, now: int) -> None:
+        """UEC 3.6.13.6 (fulfill_adjustment): apply the increase that has been saved up."""
         period_up = now - self.t_adj & TIME_MASK >= p.adjust_period
         if period_up or self.rcvd > p.adjust_bytes:
             growth = self.inc // max(self.cwnd >> 8, 1) + (p.eta if period_up else 0)

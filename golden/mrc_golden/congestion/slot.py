@@ -11,6 +11,8 @@ from mrc_golden.shared import Entry
 
 
 class Cause(IntEnum):
+    """The kind of event. 8.3: SACKs, NACKs and losses drive congestion control."""
+
     START = 0
     SACK = 1
     NACK = 2
@@ -24,21 +26,26 @@ class Feedback:
     cause: Cause
     now: int
     inflight: int = 0
-    """After `acked` and a NACKed packet have left it, and never below 0."""
+    """Bytes in flight, less `acked` and any NACKed packet. Never below 0."""
     acked: int = 0
     lost: int = 0
-    """The NACKed packet, or all that this SACK or timer showed to be lost."""
+    """Bytes of the NACKed packet, or of all that this SACK or timer showed to be lost."""
     rtt: int | None = None
     ecn: bool = False
     trimmed: bool = False
     penalty: int = 0
+    """7.5.1: the responder's rcv_cwnd_pen, from 0 to 127. `restore` is its restore_cwnd."""
     restore: bool = False
     short: bool = False
     """The RTT may be of a packet well under the MTU, which crosses switches faster."""
 
 
 class Controller(Protocol):
-    """The state of one QP. It is made at the QP's start, and then given the START feedback."""
+    """The congestion control of one QP. It is made at the QP's start, and then given START.
+
+    Policy: 8.3 lets QPs to one peer share a controller. Ours do not, so no QP cuts another's
+    window.
+    """
 
     def update(self, profile: Entry, feedback: Feedback) -> int:
         """The congestion window, in bytes, below 2^24. `profile` has the fields of `CC`."""

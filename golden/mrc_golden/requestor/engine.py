@@ -18,9 +18,10 @@ COMMANDS = (Op.START_REQUESTOR, Op.FAIL_QP, Op.RESET_QP)
 
 
 class Requestor:
-    """Steps that take an input return the context that it concerned, if any.
+    """The requestor halves of all QPs, and the inputs that wait for them.
 
-    The steps that a QP takes by itself are here too, or in `sending` and `timers`.
+    A step that takes an input returns the context that it concerned, if any. The steps that a QP
+    takes by itself are `fetch` and `complete` here, and those in `sending` and `timers`.
     """
 
     new_qp = RequestorQp
@@ -43,6 +44,7 @@ class Requestor:
         return self.qps[context]
 
     def bad_evs(self, context: int, row: int) -> int:
+        """The mask of a row's ASSUMED_BAD EVs, which the QP's replies avoid too."""
         qp = self.qp(context)
         return qp.evs.rows[row].bad
 
@@ -59,12 +61,14 @@ class Requestor:
         return context
 
     def window(self) -> int:
+        """Take a new congestion window from congestion control."""
         context, cwnd = self.windows.popleft()
         if self.qp(context).state is QpState.RUNNING:
             self.qp(context).set_window(cwnd)
         return context
 
     def note(self, now: int) -> int:
+        """Take the responder's news that its half of a QP has failed, or is receiving writes."""
         context, failed = self._shared.notes.popleft()
         qp = self.qp(context)
         if failed:
@@ -75,6 +79,7 @@ class Requestor:
         return context
 
     def read_fault(self, plane: int) -> int:
+        """Take a packet whose payload could not be read. 6.2.4: a local error, as in RC."""
         packet = self.read_faults[plane].popleft()
         qp = self.qp(packet.source_qp - FIRST_QP)
         self._shared.counters["read_faults"] += 1
@@ -83,8 +88,11 @@ class Requestor:
         return qp.context
 
     def response(self, plane: int, now: int) -> int | None:
+        """Take a SACK, a NACK, a transport ACK or an endpoint response."""
         shared, packet = self._shared, self.responses[plane].popleft()
         context = packet.dest_qp - FIRST_QP
+        # 7.3: an endpoint response comes to QP 2, with the request's id in PSN[15:0].
+        # 6.5.2: the requestor works out the round trip.
         if isinstance(packet.header, Endpoint) and packet.dest_qp == ENDPOINT_QP:
             self._completions.event(
                 CqeKind.ENDPOINT_REPLY,
@@ -115,6 +123,7 @@ class Requestor:
         return qp.context
 
     def fetch(self, qp: RequestorQp) -> None:
+        """Start to read the next work request from the host's ring."""
         work, options = qp.work, qp.options
         if work.fetched == work.posted:
             raise IllegalStep("it fetched a work request that was not posted")
@@ -124,6 +133,7 @@ class Requestor:
         self._shared.out.read_ring((options.sq_base & ~63) + slot * WQE_BYTES)
 
     def wqe(self, now: int) -> int:
+        """Take the work request that the oldest `fetch` has read."""
         entry, qp = self.ring_data.popleft(), self.fetches.popleft()
         if qp.state is not QpState.RESET:
             qp.work.add(self._shared, qp.path, qp.options.max_wimm, entry)
@@ -136,10 +146,13 @@ class Requestor:
         work, window = qp.work, qp.window
         if work.sent:
             last_psn = work.sent[0].last_psn
+            # 7.2.1: only a transport ACK shows success. A SACK shows no more than arrival.
             if not window.is_unacked(last_psn):
                 return Status.SUCCESS
             if qp.state is not QpState.ERROR:
                 return None
+            # Policy: the request that holds the faulty PSN gets the error. Earlier ones without an
+            # ACK are flushed, since packets arrive in any order.
             holds_error = window.age(qp.error_psn) >= window.age(last_psn)
             return qp.error if holds_error else Status.WR_FLUSH_ERR
         if not work.unsent:
@@ -147,6 +160,7 @@ class Requestor:
         return qp.error if qp.state is QpState.ERROR else work.unsent[0].status or None
 
     def can_complete(self, qp: RequestorQp) -> bool:
+        """Whether `complete` may run. Policy: it waits for room, so a full ring fails no QP."""
         status = self.outcome(qp)
         if status is None:
             return False
@@ -154,6 +168,7 @@ class Requestor:
         return not needs_entry or self._completions.has_room(qp.options.cq)
 
     def complete(self, qp: RequestorQp) -> None:
+        """Complete the oldest work request. 6.2.1: requests complete in the order of posting."""
         status, work = self.outcome(qp), qp.work
         if status is None:
             raise IllegalStep("it completed a work request that has no transport ACK")

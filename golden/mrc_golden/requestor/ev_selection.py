@@ -1,4 +1,11 @@
-"""Which EV each packet takes, and the health of each."""
+"""Which EV each packet takes, and the health of each.
+
+9.3.1: a QP rotates through its profile's EVs, each of which is GOOD, SKIP, ASSUMED_BAD or DENIED.
+9.3.2: each EV belongs to one plane.
+
+Policy: a plane's EVs lie in rows of up to 32, so that the RTL can search a row in one step. An EV's
+rank is its place in its row, and a lap is one visit to each rank.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +14,14 @@ from dataclasses import dataclass, field
 from mrc_golden.shared import Entry, Shared
 
 REVERSE_CLASSES = 4
-"""Replies on a plane rotate over this many EVs: the first good one of each rank modulo 4."""
+"""Replies on a plane rotate over this many EVs. A class is the ranks that are equal modulo 4."""
 FIRST_DEBT = 3
 """Answered probes that revive an EV which lost one packet."""
 FULL_DEBT = 7
-"""Answered probes in a row that revive an EV which has also lost a probe."""
+"""Answered probes in a row that revive an EV which has also lost a probe.
+
+Policy: 9.3.1 suggests one answer, but a path that loses only some packets would pass that test.
+"""
 
 
 def _lowest(bits: int) -> int:
@@ -23,7 +33,11 @@ def _of_class(bits: int, turn: int) -> int:
 
 
 def reverse_rank(present: int, bad: int, turn: int, start: int | None) -> int:
-    """The EV of a reply: the first good one from rank `start` on, if given, or of its class."""
+    """The rank of a reply's EV: the first good one from `start` on, or else of class `turn`.
+
+    7.5.2.1: a reply should take a path that works, and how is left open. Policy: replies keep to a
+    few EVs, so that a few probes can check them all.
+    """
     good = present & ~bad
     further = 0 if start is None else good >> start << start
     return _lowest(further or _of_class(good, turn) or good or present)
@@ -34,6 +48,7 @@ class Row:
     """Up to 32 EVs of one plane. The masks have one bit per rank."""
 
     active: int
+    """How many ranks, from 0, are in use while none is bad. The rest are backups."""
     salt: int
     position: int = 0
     bad: int = 0
@@ -41,6 +56,7 @@ class Row:
     awaiting: int = 0
     """Probed, and not yet answered."""
     debt: dict[int, int] = field(default_factory=dict)
+    """By rank, the answered probes that a bad EV still needs."""
 
 
 class EvSelection:
@@ -69,8 +85,13 @@ class EvSelection:
         return ev // self._evs_per_plane
 
     def pick(self, plane: int, avoid: int | None = None) -> int | None:
-        """The next EV of a plane. Each lap visits a row in a new order: rank = position ^ salt."""
+        """The next EV of a plane, or None if it has none. `avoid` is passed over once.
+
+        9.3.1: the order should be pseudo-random, so that QPs do not fall into step. Each lap has a
+        new salt, and rank = position ^ salt.
+        """
         size, rows = self._size, self._rows_per_plane
+        # Policy: ECMP loads links unevenly, so an EV that came through unmarked is used again.
         if (ev := self._proven[plane]) is not None and avoid is None:
             self._proven[plane] = None
             number, rank = divmod(ev, size)
@@ -81,8 +102,10 @@ class EvSelection:
         for visit in range(3 * rows + 1):
             number = plane * rows + self._current[plane]
             row = self.rows[number]
-            # Each bad EV lets the next backup in, and a whole lap in vain lets in all.
+            # Policy: each bad EV lets the next backup in, to keep the number of paths. A whole lap
+            # that finds nothing lets all in.
             in_use = -1 if visit > rows else (1 << row.active + row.bad.bit_count()) - 1
+            # 9.3.1, 9.3.2.1: no bad or denied EV is taken. A denied one is not `present`.
             eligible = self._profile(number).present & in_use & ~row.bad
             while row.position < size:
                 rank = row.position ^ row.salt
@@ -91,6 +114,7 @@ class EvSelection:
                     ev = number * size + rank
                     if not row.skip and avoid is None:
                         return ev
+                    # 11.2.2: an EV in SKIP is passed over and made GOOD, once per packet.
                     skipped, avoided = may_skip and bool(row.skip >> rank & 1), ev == avoid
                     if skipped:
                         row.skip, may_skip = row.skip ^ 1 << rank, False
@@ -104,20 +128,26 @@ class EvSelection:
         return None
 
     def skip_once(self, ev: int) -> None:
+        """Put an EV in SKIP."""
         self.rows[ev // self._size].skip |= 1 << ev % self._size
 
     def came_through(self, ev: int) -> None:
+        """Note that a packet on this EV arrived unmarked."""
         self._proven[ev // self._evs_per_plane] = ev
 
     def is_bad(self, ev: int) -> bool:
         return bool(self.rows[ev // self._size].bad >> ev % self._size & 1)
 
     def _row_may_shrink(self, number: int) -> bool:
-        """Loss must not empty a row: its plane needs EVs the moment that it works again."""
+        """Whether the row may lose another EV. Its plane needs some as soon as it works again."""
         return bool(self.rows[number].bad.bit_count() < self._profile(number).max_bad_row)
 
     def retire(self, ev: int) -> bool:
-        """Make an EV ASSUMED_BAD, unless it is already or a floor forbids it."""
+        """Make an EV ASSUMED_BAD. Returns False if it is already, or if a floor forbids it.
+
+        Policy, against 9.3.1: the row and the profile each keep some EVs active whatever is known
+        of them, so that random loss cannot leave a QP without paths.
+        """
         number, rank = divmod(ev, self._size)
         row, most = self.rows[number], self._profile(number).max_bad
         if self.is_bad(ev) or self.bad_count >= most or not self._row_may_shrink(number):
@@ -129,8 +159,12 @@ class EvSelection:
         return True
 
     def next_probe(self, start: int, planes: int, checked: int, turn: int) -> int | None:
-        """The first EV from `start` on that is bad or unanswered on one of `planes`, or that
-        stands for one of the `checked` planes as a reply's would."""
+        """The next EV to probe, from `start` on.
+
+        9.3.1: bad EVs should be probed from time to time. On `planes`, those are taken, and any
+        whose last probe is unanswered. On each `checked` plane, so is the good EV that a reply of
+        class `turn` would take.
+        """
         for number in range(start // self._size, self._config.rows):
             plane, within = divmod(number, self._rows_per_plane)
             row, present = self.rows[number], self._profile(number).present
@@ -143,7 +177,7 @@ class EvSelection:
         return None
 
     def probing(self, ev: int) -> bool:
-        """A probe is being sent. Returns whether the last one's loss retired the EV."""
+        """Note that a probe is sent. Returns whether the loss of the last one retired the EV."""
         row, rank = self.rows[ev // self._size], ev % self._size
         retired = False
         if row.awaiting >> rank & 1:
@@ -153,7 +187,7 @@ class EvSelection:
         return retired
 
     def answered(self, ev: int) -> bool:
-        """A probe of the current round came back. Returns whether that revived the EV."""
+        """Note the answer to a probe of this round. Returns whether that revived the EV."""
         row, rank = self.rows[ev // self._size], ev % self._size
         counts = (row.awaiting & row.bad) >> rank & 1
         row.awaiting &= ~(1 << rank)

@@ -10,7 +10,11 @@ from mrc_golden.serial import PSN_MASK
 
 @dataclass(slots=True)
 class MprWindow:
-    """acked_psn <= cack_psn < next_psn. PSNs are compared by their distance behind next_psn."""
+    """The requestor's PSNs: acked_psn <= cack_psn < next_psn.
+
+    They are compared by their distance behind next_psn. 7.2: arrival (cack_psn) and the transport
+    ACK (acked_psn) are separate facts.
+    """
 
     next_psn: int = 0
     cack_psn: int = 0
@@ -18,6 +22,7 @@ class MprWindow:
     acked_psn: int = 0
     """This and all before it have a transport ACK."""
     mpr: int = 0
+    """6.1: the responder's window, in units of 128 packets."""
 
     def age(self, psn: int) -> int:
         """How many PSNs were sent after this one."""
@@ -25,10 +30,12 @@ class MprWindow:
 
     @property
     def outstanding(self) -> int:
+        """Packets sent after cack_psn."""
         return self.age(self.cack_psn)
 
     @property
     def unacked(self) -> int:
+        """Packets sent that have no transport ACK."""
         return self.age(self.acked_psn)
 
     @property
@@ -42,4 +49,5 @@ class MprWindow:
         return self.age(psn) < self.unacked
 
     def allows(self, psn: int) -> bool:
+        """7.4.4, 7.5.4: no PSN above cack_psn plus the responder's window is sent."""
         return psn - self.cack_psn & PSN_MASK <= self.mpr * MPR_UNIT

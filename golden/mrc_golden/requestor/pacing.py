@@ -1,4 +1,8 @@
-"""A window below one packet: the QP sends one packet in several round trips."""
+"""Pacing, for a window below one packet: the QP sends one packet in several round trips.
+
+Policy: the specification has no pacing. Without it, hundreds of senders that each have one packet
+in flight overfill a port.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +12,8 @@ _LONGEST = (1 << 24) - 1
 
 
 class Pacer:
+    """Holds the time before which a QP may send no write."""
+
     def __init__(self) -> None:
         self.interval = 0
         """Ticks between packets, on average. 0 while the window holds a whole packet."""
@@ -24,7 +30,7 @@ class Pacer:
         self.interval = min(rtt * mtu // max(cwnd, 1), _LONGEST) if cwnd < mtu else 0
 
     def hold_from(self, sent_at: int) -> None:
-        """Wait for half the interval to one and a half, so that a crowd falls out of step."""
+        """Start a wait of 0.5 to 1.5 intervals. It is random, so that senders fall out of step."""
         if self.interval:
             dice = (self._random >> 3) + sent_at & 0x1F
             jitter = self.interval & dice * 0x108421  # the five bits, five times over

@@ -1,4 +1,8 @@
-"""Which planes a QP uses: none that is silent, and a slow one only for its share."""
+"""Which planes a QP uses: none that is silent, and a slow one only for its share.
+
+Policy, all of it: 9.3.2 asks only that a QP spray over the planes that have room. But a QP has one
+window for all planes, so a dead or slow one would set its pace.
+"""
 
 from __future__ import annotations
 
@@ -14,28 +18,34 @@ _CREDIT = 8
 
 
 def _gap(brake: int, psn: int) -> int:
-    """A plane takes one in this many packets. Eight steps of the brake double it, and the PSN
-    rounds it up or down in turn."""
+    """The packets from one turn of a braked plane to its next.
+
+    Eight steps of the brake double it, and the PSN rounds it up or down in turn.
+    """
     return (8 + brake % 8 << brake // 8) + psn // 2 % 8 >> 3
 
 
 class PlaneBalance:
-    """The masks have one bit per plane."""
+    """The health of one QP's planes. The masks have one bit per plane.
+
+    A strike is a loss since the plane's last SACK. A brake lowers the plane's share of new packets,
+    by making it rest between them.
+    """
 
     def __init__(self, planes: int) -> None:
         self._planes = planes
         self.strikes = [0] * planes
         self.struck = self.silent = 0
         self.congested = 0
-        """Their latest news was an ECN mark or a trimmed packet."""
+        """Planes whose latest news was an ECN mark or a trimmed packet."""
         self.brakes = [0] * planes
         self._rests = [0] * planes
         self.resting = 0
         self.braked = 0
-        """Held to no more than an even share."""
+        """Planes held to no more than an even share."""
         self._even = 8 * (planes.bit_length() - 1)
         self._used = 0
-        """Since the brakes last eased."""
+        """Planes used since the brakes last eased."""
         self._tightened = 0
         self._settled = True
         """No brake is on, and no plane rests."""
@@ -49,6 +59,7 @@ class PlaneBalance:
         return usable & ~(self.silent | self.resting) or usable & ~self.silent or usable
 
     def strike(self, plane: int) -> None:
+        """Count a loss against the plane."""
         if self._planes > 1:
             self.strikes[plane] = min(self.strikes[plane] + 1, SILENT)
             self.struck |= 1 << plane
@@ -69,10 +80,14 @@ class PlaneBalance:
         return bool(self.braked >> plane & 1) and self._any_free
 
     def queue_short(self, plane: int) -> None:
+        """Note that a packet on the plane arrived unmarked."""
         self.congested &= ~(1 << plane)
 
     def queue_long(self, plane: int) -> None:
-        """A packet was marked or trimmed. If so on all planes, that is for congestion control."""
+        """Note a mark or a trim, and brake the plane.
+
+        If every plane is braked already, the congestion is left to the window.
+        """
         self.congested |= 1 << plane
         if not self._even or not self._any_free:
             return
@@ -87,7 +102,7 @@ class PlaneBalance:
             self._settled = False
 
     def sent(self, plane: int, psn: int) -> None:
-        """A new packet took the plane."""
+        """Note that a new packet took the plane: start its rest, and shorten the others'."""
         eases = psn % (_EASE_LAPS * self._planes) == 0
         self._used = 1 << plane if eases else self._used | 1 << plane
         if self._settled:

@@ -1,4 +1,8 @@
-"""When a QP probes its paths."""
+"""When a QP probes its paths.
+
+9.3.1: bad EVs should be probed, at times that are left open. Policy: probes go in rounds, and one
+that is unanswered at the next round is lost, so that a probe needs no timer of its own.
+"""
 
 from __future__ import annotations
 
@@ -9,13 +13,16 @@ _MOST_FRUITLESS = 5
 
 
 class ProbeRounds:
+    """The schedule of one QP's rounds, and its place in the current one."""
+
     def __init__(self) -> None:
         self.at: int | None = None
+        """When the next round begins."""
         self.serial = 0
         self.next_ev: int | None = None
         """The next EV to look at, while a round is under way."""
         self.receiving = False
-        """The responder has taken writes since the last round began, so its replies matter."""
+        """The QP has received writes since the last round began, so its reply paths matter."""
         self.check_reverse = False
         self.fruitless = 0
         """Rounds since an EV last went bad, or a bad one answered."""
@@ -34,7 +41,10 @@ class ProbeRounds:
         self.check_reverse, self.receiving = self.receiving, False
 
     def end(self, now: int, wait: int, again: bool) -> None:
-        """The wait doubles with every second round that brings no news, up to four times."""
+        """End a round, and plan another if `again`.
+
+        The wait doubles with every second round that brings no news, up to four times its length.
+        """
         self.next_ev = None
         if again:
             self.plan(now, wait << self.fruitless // 2)

@@ -22,12 +22,21 @@ from mrc_golden.serial import PSN_MASK, SENT_MASK, TIME_MASK
 from mrc_golden.shared import Entry, Shared, mtu_of
 
 TAIL_PROBE = 0x8000
-"""In a probe_id, beside a 7-bit serial number in bits 14:8. A path probe has its EV below."""
+"""Marks the probe_id of a tail probe.
+
+7.4.6: a probe's answer echoes its id. Policy: bits 14:8 hold a serial number and a path probe's
+bits 7:0 its EV, so that no table of probes is needed.
+"""
 STALE = 1 << 14
-"""A SACK whose cack_psn is this far behind is useless, and may be of an earlier connection."""
+"""A SACK whose cack_psn is this far behind is dropped.
+
+Policy: it is useless, and may be of an earlier connection.
+"""
 
 
 class RequestorQp:
+    """All that the requestor keeps for one QP."""
+
     def __init__(
         self,
         shared: Shared,
@@ -47,21 +56,23 @@ class RequestorQp:
 
         self._congestion: Controller | None = None
         self.cwnd = self._cwnd_offered = 0
-        self.rcvd_bytes = 0
+        self.rcvd_bytes = 0  # 8.3.1: prev_rcvd_bytes, in units of 256
         self.pacer = Pacer()
         self.heard = True
         """A response has come since the last write was sent."""
         self.answer_by = 0
         self.unanswered = False
-        """None came for a whole round trip, so the QP sends only what its timer lets go."""
+        """No response came for a round trip, so the QP sends only what its timers let go."""
 
         self.timer_at: int | None = None
+        """7.4.1: the Local ACK Timeout. One timer stands for the deadlines of all packets."""
         self.unblocked = False
         """The timer found nothing in flight, so one packet may go whatever cwnd says."""
         self.newest: Message | None = None
         self.sent_at = 0
         self.ack_retries = 0
         self.solicit_ack = False
+        """The newest packet is to be resent, to draw a transport ACK."""
 
         self.tail_at: int | None = None
         self.tail_due = False
@@ -75,6 +86,7 @@ class RequestorQp:
         self.path = self.shared.paths[self.context]
 
     def make_parts(self) -> None:
+        """Make the parts that an older revision replaces with its own."""
         self.queue = RetransmissionQueue(self.window)
         self.evs = EvSelection(self.shared, self.context)
         self.planes = PlaneBalance(self.shared.config.planes)
@@ -86,6 +98,7 @@ class RequestorQp:
         work.posted = work.fetched = work.completed = first.index
         work.msn = work.rqmsn = first.msn - 1 & 0xFFFF
         self.window.next_psn = self.work.tail_psn = self.queue.scan_psn = psn
+        # 7.4.4: the window starts one before the first PSN.
         self.window.cack_psn = self.window.acked_psn = psn - 1 & PSN_MASK
         self.set_mpr(self.options.mpr)
         self._congestion = congestion
@@ -102,30 +115,35 @@ class RequestorQp:
             self.pacer.hold_from(self.sent_at)
 
     def usable_planes(self, ports: int) -> int:
+        """The planes of `ports` that have an EV, less those the peer has reported down (7.4.8)."""
         peer_ports: int = self.path.peer_ports
         return ports & peer_ports & ~self.evs.empty_planes
 
     def is_stale(self, cack_psn: int) -> bool:
-        """Or not sent yet, which comes to the same modulo 2^24."""
+        """Whether a SACK's cack_psn is far behind or not yet sent. Modulo 2^24 both look old."""
         return self.window.age(cack_psn) >= STALE
 
     @property
     def strained(self) -> bool:
-        """Queues are or were long, or no data has got through yet: loss may be on all paths."""
+        """Whether loss may be on all paths: queues are or were long, or no data has arrived yet."""
         return bool(self.pacer.interval or self.rtt.was_long or not self.rtt.peak)
 
     @property
     def has_backlog(self) -> bool:
-        """Of resends, to a peer that answers."""
+        """Whether resends are waiting to go to a peer that answers."""
         return bool(self.queue.queued) and not self.unanswered
 
     def blames_path(self, loss: Loss, plane: int) -> bool:
-        """Only if other packets got through meanwhile, and met no full queue."""
+        """Whether a loss shows that its EV is bad.
+
+        9.3.1: the sender must detect bad paths, by any means. Policy: only if later packets got
+        through and met no full queue, or congestion and dead peers would retire good EVs.
+        """
         congested = self.strained or self.planes.congested >> plane & 1
         return loss is Loss.INFERRED and not congested
 
     def wrote(self, now: int) -> None:
-        """A write was sent. The first since the last response starts the wait for the next."""
+        """Note that a write was sent. The first after a response starts the wait for the next."""
         self.tail_at = now + self.rtt.tail_wait(self.options) & TIME_MASK
         if self.heard:
             self.answer_by = self.tail_at
@@ -136,12 +154,17 @@ class RequestorQp:
             self.pacer.wrote(now)
 
     def tail_expired(self) -> None:
-        """Nothing was sent for a round trip. Packets that only wait their turn need no probe."""
+        """Ask for a tail probe, since nothing was sent for a round trip.
+
+        7.4.6 leaves the use of probes open. Policy: one finds the loss of the last packets, which
+        no later SACK would show. Resends that only wait their turn need none.
+        """
         waiting = bool(self.queue.queued) and self.queue.inflight <= 0 and self.heard
         self.tail_at, self.tail_due = None, self.window.unacked > 0 and not waiting
         self.unanswered = self.tail_due and not self.heard
 
     def answered(self, now: int) -> None:
+        """Note that a response came from the peer."""
         if self.unanswered and self.paths_in_doubt:
             self.plan_round(now)
         self.heard, self.unanswered = True, False
@@ -151,7 +174,7 @@ class RequestorQp:
         return bool(self.evs.bad_count or self.planes.silent)
 
     def feed(self, feedback: Feedback) -> None:
-        """Tell congestion control. A new window takes effect at a later step."""
+        """Tell congestion control of an event (8.3). A new window takes effect at a later step."""
         assert self._congestion
         profile = self.shared.tables[Op.SET_CC][self.options.cc % self.shared.config.profiles]
         cwnd = self._congestion.update(profile, feedback)
@@ -177,6 +200,7 @@ class RequestorQp:
             self.shared.requestor_errors.append(self.context)
 
     def ev_changed(self, ev: int, state: EvState, now: int) -> None:
+        """Count a change of an EV's state. 10.2.2: the controller may have an event for it."""
         self.shared.counters["evs_revived" if state is EvState.GOOD else "evs_retired"] += 1
         if state is EvState.ASSUMED_BAD:
             self.rounds.fruitless = 0

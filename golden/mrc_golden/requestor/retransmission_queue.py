@@ -24,6 +24,8 @@ class Loss(Enum):
 
 @dataclass(slots=True)
 class Record:
+    """One packet that was sent after cack_psn. `size` is nominal (8.3.1)."""
+
     message: Message
     size: int
     ev: int
@@ -36,24 +38,32 @@ class Record:
 
 
 def exhausted(options: Entry, resends: int) -> bool:
+    """Whether a packet has used all its retries.
+
+    7.4.2: it has the linear and the exponential ones, and 25 of the latter means forever.
+    Policy: 7.4.2 speaks of a counter per QP, but allows a timer per packet. We count per packet, so
+    that scattered trims cannot add up to a failure.
+    """
     forever = options.retry_exponential >= 25
     return not forever and bool(resends >= options.retry_linear + options.retry_exponential)
 
 
 class RetransmissionQueue:
+    """One QP's packet records, its queue of resends and its count of bytes in flight."""
+
     def __init__(self, window: MprWindow) -> None:
         self._window = window
         self.records: dict[int, Record] = {}
         self.queued: set[int] = set()
         """PSNs declared lost. One that arrives after all is dropped when its turn comes."""
         self.scan_psn = window.next_psn
-        """No first transmission before this one is still to be judged."""
+        """Where `infer_losses` goes on. It has judged every PSN before this one."""
         self._inflight = 0
         self._written_off = 0
 
     @property
     def inflight(self) -> int:
-        """Bytes sent less those received. SACKs count modulo 2^32, so this is signed and wraps."""
+        """8.3.1: nominal bytes sent, less those received or lost. It is signed, and has 32 bits."""
         return (self._inflight + (1 << 31) & (1 << 32) - 1) - (1 << 31)
 
     def add(self, psn: int, record: Record) -> None:
@@ -64,6 +74,7 @@ class RetransmissionQueue:
         self._inflight -= size
 
     def advance(self, cack_psn: int) -> None:
+        """Move cack_psn forward, and drop the records that it passes."""
         window = self._window
         while window.cack_psn != cack_psn:
             window.cack_psn = window.cack_psn + 1 & PSN_MASK
@@ -71,6 +82,7 @@ class RetransmissionQueue:
         self.scan_psn = psn_max(self.scan_psn, cack_psn + 1 & PSN_MASK)
 
     def mark_arrived(self, base: int, bitmap: int) -> None:
+        """Take a SACK's bitmap, in which bit n stands for PSN `base` + n."""
         known = self._window.cack_psn + 1 - base & PSN_MASK
         if known < 1 << 23:
             base, bitmap = base + known, bitmap >> min(known, 64)
@@ -97,8 +109,12 @@ class RetransmissionQueue:
         return record.size
 
     def infer_losses(self, horizon: int, loss: Loss) -> list[Record]:
-        """A packet sent at `horizon` plus the reordering window has arrived, so first
-        transmissions from before `horizon` are lost. Each is judged once only."""
+        """Declare lost the missing packets that were first sent before the time `horizon`.
+
+        7.4.5: at most one fast resend of a packet.
+        Policy: loss is judged by time and not by a count of later packets, since paths differ in
+        delay. The horizon is when a packet that arrived was sent, less the reordering window.
+        """
         lost: list[Record] = []
         for psn, record in self.missing(self.scan_psn):
             if not record.resends and psn not in self.queued:
@@ -115,7 +131,7 @@ class RetransmissionQueue:
         return sent - horizon & SENT_MASK > SENT_MASK // 2
 
     def next_resend(self) -> int | None:
-        """The oldest queued PSN that is still missing."""
+        """The oldest queued PSN still missing. 7.4.4: one that has arrived since is not resent."""
         while self.queued:
             psn = max(self.queued, key=self._window.age)
             if psn in self.records and not self.records[psn].arrived:

@@ -17,6 +17,8 @@ from mrc_golden.wire.packets import Header, Opcode, Packet, Probe
 
 
 class Want(Enum):
+    """The kinds of packet that a QP may have to send, most urgent first."""
+
     TAIL_PROBE = auto()
     SOLICIT = auto()
     """The newest packet again: all has arrived, but the transport ACK has not come."""
@@ -25,30 +27,39 @@ class Want(Enum):
 
 
 def wanted(qp: RequestorQp) -> Want | None:
+    """What the QP may send now, if anything."""
     if qp.state is not QpState.RUNNING:
         return None
     if qp.tail_due:
         return Want.TAIL_PROBE
+    # Policy, against 7.4.4: this resend ignores cwnd, since all data has left the network.
     if qp.solicit_ack:
         return Want.SOLICIT
     window = qp.window
     if qp.pacer.until is not None:
         return None
+    # 8.3.1, 7.4.4: new packets and resends need cwnd > inflight.
+    # Policy, against those: one may go if nothing is outstanding or the timer found nothing in
+    # flight, or a lost SACK could leave `inflight` high for good.
+    # Policy: an unanswered QP waits for its timer, so that a dead peer costs little.
     if (qp.cwnd <= qp.queue.inflight or qp.unanswered) and window.outstanding and not qp.unblocked:
         return None
+    # Policy: resends go first, since the oldest gap holds the MPR window shut.
     if qp.queue.queued:
         return Want.RESEND
     if not qp.work.unsent or not window.allows(window.next_psn):
         return None
     message = qp.work.unsent[0]
     starts_wimm = message.immediate and window.next_psn == message.first_psn
+    # 6.3.3 leaves it to software to keep within the peer's max_wimm. Policy: the NIC does it, since
+    # an overrun is fatal.
     if message.status or (starts_wimm and qp.wimm >= qp.options.max_wimm):
         return None
     return Want.NEW
 
 
 def planes_for(qp: RequestorQp, want: Want, ports: int) -> int:
-    """The planes that the packet may take. A QP that hears nothing tries them all."""
+    """The planes that the packet may take. Policy: a QP that hears nothing tries them all."""
     usable = qp.usable_planes(ports)
     if qp.unanswered:
         return usable
@@ -56,7 +67,10 @@ def planes_for(qp: RequestorQp, want: Want, ports: int) -> int:
 
 
 def send(qp: RequestorQp, now: int, ports: int, plane: int | None, yielded: bool) -> None:
-    """Send one packet on `plane`. With None, only find that no queued resend is still needed."""
+    """Send one packet on `plane`. `yielded` says that it ends the QP's turn while others wait.
+
+    With no plane, the step only finds that all queued resends have arrived after all.
+    """
     want = wanted(qp)
     if want is None:
         raise IllegalStep(_why_not(qp))
@@ -72,12 +86,14 @@ def send(qp: RequestorQp, now: int, ports: int, plane: int | None, yielded: bool
         raise IllegalStep(f"it sent on plane {plane}, which is down, denied or without EVs")
     if not planes_for(qp, want, ports) >> plane & 1:
         raise IllegalStep(f"it sent on plane {plane}, which is silent or has had its share")
+    # 7.5.4: when the window has shrunk, a resend waits until it is in range.
     if resend and not qp.window.allows(psn):
         raise IllegalStep(f"it resent PSN {psn:#x}, which is beyond the MPR window")
 
     lost = qp.queue.records[psn] if resend else None
     if lost and lost.loss is not Loss.NACKED:
         _judge_loss(qp, lost, now)
+    # 7.4.4: a resend should not take the EV that was NACKed. Policy: nor one that lost it.
     ev = qp.evs.pick(plane, lost.ev if lost else None)
     first_wait = now + qp.rtt.timeout(qp.options, 0) & TIME_MASK
     qp.timer_at = first_wait if qp.timer_at is None else earlier(first_wait, qp.timer_at)
@@ -100,7 +116,10 @@ def send(qp: RequestorQp, now: int, ports: int, plane: int | None, yielded: bool
 
 
 def _judge_loss(qp: RequestorQp, lost: Record, now: int) -> None:
-    """Only at the resend, so that a packet which was merely late costs no path."""
+    """Count a loss against its plane, and perhaps its EV.
+
+    Policy: this waits for the resend, so that a packet which was merely late costs no path.
+    """
     plane = qp.evs.plane_of(lost.ev)
     if qp.planes.congested >> plane & 1:
         qp.planes.queue_long(plane)
@@ -112,6 +131,7 @@ def _judge_loss(qp: RequestorQp, lost: Record, now: int) -> None:
 
 
 def _why_not(qp: RequestorQp) -> str:
+    """The message for a step that sent when `wanted` allowed nothing."""
     window = qp.window
     if qp.state is not QpState.RUNNING:
         return f"it sent in state {qp.state.name}"
@@ -136,9 +156,11 @@ def _first_transmission(qp: RequestorQp, now: int, ev: int, expires: int, yielde
     last = psn == message.last_psn
     if last:
         qp.work.sent.append(qp.work.unsent.popleft())
-    # A short message needs no SACK of its own if the next goes right after it.
+    # Policy, against 7.5.2: to save replies, a one-packet Write has no AckReq if the next message
+    # is on chip. Should that one be unable to start, the tail probe draws the SACK.
     followed = opcode is Opcode.WRITE_ONLY and qp.work.unsent and qp.shared.settings["coalesce"]
-    # Whenever the QP may now go idle, a SACK is asked for.
+    # 7.5.2: AckReq is set whenever the QP may now go idle. The last two cases are those of UEC
+    # 3.6.13.5 (AckRequest).
     ack_req = (
         (last and not followed)
         or yielded
@@ -153,11 +175,14 @@ def _first_transmission(qp: RequestorQp, now: int, ev: int, expires: int, yielde
 def _resend(qp: RequestorQp, now: int, ev: int, psn: int, record: Record) -> None:
     qp.queue.resent(psn)
     if record.loss in (Loss.INFERRED, Loss.EXCUSED):
-        # A fast resend does not restart the timer; it only gets the time to be answered.
+        # Policy, against 7.4.4: a fast resend does not restart the timer, but only gets time to be
+        # answered. A second loss is then mostly repaired before the MPR window closes.
         answered_by = now + qp.rtt.tail_wait(qp.options) & TIME_MASK
         if time_diff(answered_by, record.expires) > 0:
             record.expires = answered_by
     else:
+        # 7.4.4: after a NACK the timer restarts at its first value. 7.4.2: after a timeout it backs
+        # off.
         resends = 0 if record.loss is Loss.NACKED else record.resends
         record.expires = now + qp.rtt.timeout(qp.options, resends) & TIME_MASK
     assert qp.timer_at is not None
@@ -167,6 +192,7 @@ def _resend(qp: RequestorQp, now: int, ev: int, psn: int, record: Record) -> Non
 
 
 def _again(qp: RequestorQp, now: int, ev: int, psn: int, message: Message) -> None:
+    """Send a packet again. 7.4.4: it has rtx set."""
     opcode, header, payload, _ = message.packet(psn)
     qp.shared.counters["tx_retransmits"] += 1
     _transmit(qp, now, ev, opcode, psn, header, payload, ack_req=True, rtx=True)
@@ -192,6 +218,7 @@ def probe_path(qp: RequestorQp, now: int, ports: int, room: bool) -> None:
 
 
 def _probe(qp: RequestorQp, now: int, ev: int, probe_id: int) -> None:
+    """Send a reliability probe. 7.4.6: it takes no PSN."""
     qp.shared.counters["tx_probes"] += 1
     _transmit(qp, now, ev, Opcode.PROBE, 0, Probe(probe_id), [])
 
@@ -209,10 +236,13 @@ def _transmit(
     rtx: bool = False,
 ) -> None:
     shared, path = qp.shared, qp.path
+    # 7.5.5.1: the DSCP says whether switches may trim, and probes go in the data class.
     dscp = "dscp_no_trim"
     if qp.options.trimming:
         dscp = "dscp_trimmable_retx" if rtx else "dscp_trimmable"
     route = shared.route(path, ev, shared.settings[dscp], ECN_CAPABLE)
     source_qp = qp.context + FIRST_QP
+    # 6.2.2.3 makes the timestamp optional. Policy: always send it, so that a peer can allow for its
+    # service time.
     packet = Packet(route, opcode, path.dest_qp, psn, header, source_qp, ack_req, rtx, now & 0xFFFF)
     shared.out.send(qp.evs.plane_of(ev), packet, payload)

@@ -10,6 +10,7 @@ from mrc_golden.serial import PSN_MASK, TIME_MASK, due, earlier
 
 
 def next_deadline(qp: RequestorQp) -> int | None:
+    """The earliest time at which `expire` has work, if any."""
     first = None
     for at in (qp.timer_at, qp.tail_at, qp.rounds.at, qp.pacer.until):
         if at is not None:
@@ -18,13 +19,15 @@ def next_deadline(qp: RequestorQp) -> int | None:
 
 
 def expire(qp: RequestorQp, now: int) -> None:
+    """Act on each of the QP's timers that is due."""
     if due(qp.tail_at, now):
         qp.tail_expired()
     if due(qp.pacer.until, now):
         qp.pacer.until = None
     if due(qp.rounds.at, now):
         qp.rounds.at = None
-        # While nothing at all comes back, a lost probe would say nothing about its path.
+        # Policy: an idle QP probes nothing. Nor does one that hears nothing at all, as a lost probe
+        # would then say nothing about its path.
         if (qp.work.sent or qp.work.unsent or qp.rounds.receiving) and not qp.unanswered:
             qp.rounds.begin()
     if due(qp.timer_at, now):
@@ -35,6 +38,7 @@ def expire(qp: RequestorQp, now: int) -> None:
 
 
 def _retransmission_timer(qp: RequestorQp, now: int) -> None:
+    """7.4.1: queue a resend of each packet whose wait is over, and set the timer anew."""
     options, queue = qp.options, qp.queue
     qp.timer_at = now + qp.rtt.timeout(options, 0) & TIME_MASK
     lost, any_missing, any_in_flight = 0, False, False
@@ -43,21 +47,23 @@ def _retransmission_timer(qp: RequestorQp, now: int) -> None:
         any_missing = True
         if psn in queue.queued:
             continue
-        # If nothing at all comes back, the first timeout stands for the whole window.
+        # Policy: if nothing at all comes back, the first timeout stands for the whole window, which
+        # saves a sweep for each packet.
         if not due(record.expires, now) and not (lost and qp.unanswered and not record.resends):
             qp.timer_at = earlier(qp.timer_at, record.expires) if any_in_flight else record.expires
             any_in_flight = True
             if not record.resends or qp.has_backlog:
                 break  # every later packet was first sent later, or can wait for the next sweep
         elif exhausted(options, record.resends):
-            return qp.fail(Status.RETRY_EXC_ERR)
+            return qp.fail(Status.RETRY_EXC_ERR)  # 7.4.2
         else:
             lost += queue.declare_lost(psn, Loss.TIMED_OUT)
             if psn == oldest:
                 qp.rtt.timed_out()
     qp.unblocked = any_missing and not any_in_flight
     if any_in_flight and qp.has_backlog:
-        # Each resend expires just after it is answered, and a sweep for each would crowd them out.
+        # Policy: while resends wait, sweep only four times per timeout. A sweep at each packet's
+        # deadline would crowd the resends out.
         qp.timer_at = now + (qp.rtt.timeout(options, 0) >> 2) & TIME_MASK
     if lost:
         qp.shared.counters["timeouts"] += 1
@@ -65,6 +71,8 @@ def _retransmission_timer(qp: RequestorQp, now: int) -> None:
     if any_missing or qp.solicit_ack:
         return None
 
+    # 7.2.1: all has arrived, but only a transport ACK completes it. Policy: resend the newest
+    # packet, since a duplicate draws one (6.3.1).
     expires = qp.sent_at + qp.rtt.timeout(options, qp.ack_retries) & TIME_MASK
     if not due(expires, now):
         qp.timer_at = expires

@@ -11,18 +11,21 @@ from mrc_golden.serial import ADDRESS_MASK, PSN_MASK
 from mrc_golden.shared import Entry, Segment, Shared, mtu_of
 from mrc_golden.wire.packets import Opcode, Write
 
-# UDP, BTH, METH, TSETH, RETH and iCRC, and the 40 bytes that a nominal size adds.
+# 8.3.1: a packet's nominal size is its UDP length plus 40.
+# The terms are UDP, BTH, METH, TSETH, RETH, iCRC and those 40.
 _NOMINAL_HEADERS = 8 + 12 + 4 + 4 + 16 + 4 + 40
 
 
 @dataclass(slots=True)
 class Message:
+    """A work request that has been fetched and given its PSNs."""
+
     status: Status
     """Anything but SUCCESS stops the QP when this message's turn comes."""
     signalled: bool
     immediate: bool
     header: Write
-    """Of its first packet."""
+    """The METH, RETH and ImmDt of its first packet."""
     segments: list[Segment]
     first_psn: int
     mtu: int
@@ -32,7 +35,11 @@ class Message:
         self.last_psn = self.first_psn + max(self.header.dma_length - 1, 0) // self.mtu & PSN_MASK
 
     def packet(self, psn: int) -> tuple[Opcode, Write, list[Segment], int]:
-        """Opcode, headers, payload and nominal size."""
+        """The opcode, headers, payload and nominal size of the packet with this PSN.
+
+        6.2.2.2: each packet but the last carries one MTU. Each has its own address, and the whole
+        message's key and length.
+        """
         rqmsn, msn, va, r_key, whole, immdt = self.header
         offset = (psn - self.first_psn & PSN_MASK) * self.mtu
         length, immediate = whole - offset, False
@@ -57,7 +64,7 @@ class Message:
 
 @dataclass(slots=True)
 class WorkQueue:
-    """Ring indices count modulo 2^16."""
+    """One QP's work requests on chip, and its ring's indices, which count modulo 2^16."""
 
     posted: int = 0
     fetched: int = 0
@@ -70,10 +77,11 @@ class WorkQueue:
     rqmsn: int = 0
 
     def add(self, shared: Shared, path: Entry, max_wimm: int, entry: bytes | None) -> None:
-        """Take an entry of the ring; None if reading it failed."""
+        """Check an entry of the ring, and queue its message. None means that reading it failed."""
         wqe = WQE.unpack(int.from_bytes(entry or b"", "little"))
         immediate = wqe["op"] == WqeOp.WRITE_IMM
         length = sum(wqe[f"length{n}"] for n in range(MAX_SGES))
+        # 6.2.4: a bad local key, length or opcode is an error, as in RC.
         status, segments = Status.SUCCESS, []
         for n in range(MAX_SGES):
             address, size = wqe[f"address{n}"], wqe[f"length{n}"]
@@ -87,6 +95,8 @@ class WorkQueue:
             status = Status.LOC_LEN_ERR
         if not (max_wimm if immediate else wqe["op"] == WqeOp.WRITE):
             status = Status.LOC_QP_OP_ERR
+        # 6.2.2.4: MSN numbers all messages, and RQMSN those with Immediate. In the others it is
+        # undefined, and we send 0.
         self.msn = self.msn + 1 & 0xFFFF
         self.rqmsn = self.rqmsn + immediate & 0xFFFF
         header = Write(

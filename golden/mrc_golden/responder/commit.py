@@ -1,6 +1,8 @@
-"""The last step of receive: replies and completions wait here, in order, for earlier writes.
+"""Holds each reply and completion until the writes before it are in memory.
 
-So nothing is acknowledged before it is in memory, although the responder decides at once.
+6.3.2: a receive completes only after its data and all earlier data are placed.
+Policy: SACKs and ACKs wait too. So nothing is acknowledged that a failed write then loses, and the
+wait measures how far the host is behind.
 """
 
 from __future__ import annotations
@@ -32,9 +34,12 @@ from mrc_golden.wire.packets import (
 )
 
 WANDER_STEP = 11
+"""Ranks from one duplicate's reply to the next. It is odd, so all ranks of a row are reached."""
 
 
 class Kind(Enum):
+    """What an entry of the commit queue does when its turn comes."""
+
     WRITE = auto()
     REPLY = auto()
     RECEIVE = auto()
@@ -47,6 +52,8 @@ class Kind(Enum):
 
 @dataclass(slots=True)
 class Pending:
+    """An entry of the commit queue. `admitted` is the time at which its request was taken."""
+
     kind: Kind
     context: int
     admitted: int = 0
@@ -63,6 +70,8 @@ class Pending:
 
 
 class Commit:
+    """The queue, in the responder's order, of writes and of all that must follow them."""
+
     def __init__(
         self, shared: Shared, completions: Completions, bad_evs: Callable[[int, int], int]
     ) -> None:
@@ -72,16 +81,18 @@ class Commit:
         """QPs whose responder has yet to learn that a commit failed."""
         self._written: list[deque[bool]] = [deque() for _ in range(shared.config.planes)]
         self._poisoned: set[int] = set()
+        """QPs for which a commit has failed. Until their reset they acknowledge nothing more."""
         self._rows, self._rows_per_plane = shared.config.rows, shared.config.rows_per_plane
         self._row_size = shared.config.row_size
         self._wander = 0
         self._turns = [0] * shared.config.planes
 
     def written(self, plane: int, error: bool) -> None:
-        """The oldest unanswered `place` of this plane has its AXI response."""
+        """Take the AXI response to this plane's oldest unanswered `place`."""
         self._written[plane].append(error)
 
     def ready(self) -> bool:
+        """Whether `step` may run."""
         if not self.queue:
             return False
         entry = self.queue[0]
@@ -103,6 +114,7 @@ class Commit:
         elif kind is Kind.RECEIVE:
             assert entry.options
             index, value, length = entry.receive
+            # 6.3.5: a completion queue that overflows is an error, as in RC.
             if context not in self._poisoned and not self._completions.post(
                 entry.options.cq, CqeKind.RECEIVE, context, index=index, value=value, length=length
             ):
@@ -120,7 +132,7 @@ class Commit:
             self._endpoint(entry, now, ports, row is not None)
 
     def step_write(self) -> bool:
-        """`step`, if the oldest entry is a write, which needs no time and no row. It is `ready`."""
+        """Commit the oldest entry if it is a write, and return whether it was. Needs `ready`."""
         if self.queue[0].kind is not Kind.WRITE:
             return False
         entry = self.queue.popleft()
@@ -129,7 +141,11 @@ class Commit:
         return True
 
     def rows_by_merit(self, ports: int) -> Iterator[int]:
-        """The rows that the oldest entry may use, best first: its own plane is known to work."""
+        """The rows of EVs that the oldest entry may use, best first.
+
+        9.3.2: a reply may take any plane. Policy: the request's comes first, as it is known to
+        work.
+        """
         shared, entry = self._shared, self.queue[0]
         first = entry.plane * self._rows_per_plane
         if entry.kind is Kind.REPLY:
@@ -141,7 +157,10 @@ class Commit:
             yield first
 
     def _fail(self, entry: Pending, counter: str) -> None:
-        """Replies that are already queued would acknowledge what was lost, so they are dropped."""
+        """Fail a QP whose write or completion was lost. 7.4.4: UNEXP_EVENT fails its peer too.
+
+        Replies that are already queued would acknowledge what was lost, so they are dropped.
+        """
         self._shared.counters[counter] += 1
         if entry.context not in self._poisoned:
             assert entry.request
@@ -151,6 +170,7 @@ class Commit:
             self.queue.appendleft(replace(entry, kind=Kind.REPLY, reply=nack))
 
     def _reply(self, entry: Pending, now: int, ports: int, row: int | None) -> None:
+        """Send a SACK, a NACK or a transport ACK, on an EV of `row`."""
         shared, request, reply, options = self._shared, entry.request, entry.reply, entry.options
         assert request and reply and options
         if row is None:
@@ -160,27 +180,31 @@ class Commit:
         present = shared.ev_row(path.profile, row).present
         if not present or not ports >> plane & 1:
             raise IllegalStep(f"a reply took row {row}, which has no link or no EV")
-        # An ACK follows the SACK before it, and a NAK the ACK, so that they stay in order.
+        # Policy: an ACK or NAK takes the EV of the reply before it, so that they stay in order.
         if not isinstance(reply, Ack):
             self._turns[plane] = (self._turns[plane] + 1) % REVERSE_CLASSES
         start = self._wander if entry.repeat else None
         self._wander = (self._wander + WANDER_STEP * entry.repeat) % self._row_size
         rank = reverse_rank(present, self._bad_evs(entry.context, row), self._turns[plane], start)
         ev = row * self._row_size + rank
+        # 7.5.5.1: replies go in the control class.
         route = shared.route(path, ev, shared.settings["dscp_control"], 0)
         packet = Packet(route, Opcode.ACK, path.dest_qp, entry.psn, reply, entry.context + FIRST_QP)
         if isinstance(reply, Ack):
             shared.counters["tx_acks"] += 1
         else:
             delay = min(now - entry.admitted & TIME_MASK, 0xFFFF)
+            # 7.5.5.8: add the service time, unless the timestamp's unit is the requestor's own.
             serviced = delay if options.service_time and not request.tsr else 0
             packet.tx_timestamp = (request.tx_timestamp or 0) + serviced & 0xFFFF
-            packet.rtx = request.rtx
+            packet.rtx = request.rtx  # 7.5.2.3, 7.5.3
             if isinstance(reply, Sack):
                 shared.counters["tx_sacks"] += 1
                 packet.opcode = Opcode.SACK
                 if reply.pr:
-                    packet.psn = 0
+                    packet.psn = 0  # 7.4.6: reserved in a probe's answer
+                # 7.5.1: a penalty is from 0 to 127, and each QP can turn it off. Policy: it grows
+                # with the wait for memory, and the window is restored when that is short again.
                 if options.penalty:
                     late = max(delay - shared.settings["penalty_start"], 0)
                     penalty = min(late << shared.settings["penalty_gain"], 127)
@@ -189,10 +213,11 @@ class Commit:
                 shared.counters["tx_nacks"] += 1
                 packet.opcode = Opcode.NACK
                 if reply.reason in (Reason.TRIMMED, Reason.TRIMMED_LASTHOP):
-                    packet.udp_length = request.udp_length
+                    packet.udp_length = request.udp_length  # 7.5.5.6: the untrimmed length
         shared.out.send(plane, packet, ())
 
     def _endpoint(self, entry: Pending, now: int, ports: int, routed: bool) -> None:
+        """Send an endpoint request, or answer one. 7.3: both go to QP 2, with an id for PSN."""
         shared = self._shared
         if entry.kind is Kind.ENDPOINT_SEND:
             ask = entry.options
@@ -206,6 +231,7 @@ class Commit:
             request = entry.request
             assert request and isinstance(request.header, Endpoint)
             came, request_id = request.route, request.psn & 0xFFFF
+            # 7.4.8: the peer's ports go to the driver, which knows the QPs that they concern.
             if request.header.op == EndpointOp.PORT_STATUS:
                 self._completions.event(
                     CqeKind.PEER_PORTS,
@@ -214,7 +240,8 @@ class Commit:
                     index=request_id,
                     value=request.header.port_status_mask,
                 )
-            # With no QP there is no profile, so the answer is routed by its address.
+            # 7.4.7, 7.4.8: the answer echoes the id, in the control class. Policy: with no QP there
+            # is no profile, so it has no SRv6 header and is routed by its address.
             route = Route(
                 came.source_mac,
                 came.dest_mac,
@@ -227,6 +254,7 @@ class Commit:
             )
             header = Endpoint(request.header.op)
             packet = Packet(route, Opcode.ENDPOINT_RESPONSE, ENDPOINT_QP, request_id, header)
+            # Policy, against 7.3: no service time is added, as only a QP negotiates that.
             packet.tx_timestamp = request.tx_timestamp
         if not routed:
             shared.counters["drop_reply"] += 1

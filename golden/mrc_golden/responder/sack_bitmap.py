@@ -8,6 +8,12 @@ SLICE = 64
 
 
 class SackBitmap:
+    """The responder's record of arrivals for one QP.
+
+    7.5: `cack_psn` is the last PSN before the first gap, `max_rcv` the highest that has arrived,
+    and `low` the lowest_unsacked_psn.
+    """
+
     def __init__(self, cack_psn: int = 0, msn: int = 0) -> None:
         self.cack_psn = self.max_rcv = self.low = cack_psn
         self.msn = msn
@@ -17,12 +23,15 @@ class SackBitmap:
 
     @property
     def ooo_count(self) -> int:
+        """7.5.2.2: the packets that have arrived above cack_psn."""
         return self._arrived.bit_count()
 
     def distance(self, psn: int) -> int:
+        """How far a PSN is ahead of the next one expected, the ePSN of 6.3.1."""
         return psn - self.cack_psn - 1 & PSN_MASK
 
     def is_duplicate(self, psn: int, window: int) -> bool:
+        """6.3.1: whether a PSN is under 2^23 behind ePSN, or is in the window and has arrived."""
         d = self.distance(psn)
         return d > 1 << 23 or (d < window and bool(self._arrived >> d & 1))
 
@@ -42,14 +51,18 @@ class SackBitmap:
         return True
 
     def note_silent(self, psn: int, cack_moved: bool) -> None:
-        """A packet caused no SACK: make sure that a later one covers it."""
+        """Note a packet that caused no SACK. 7.5.2.2: `low` moves so that a later one covers it."""
         if cack_moved:
             self.low = psn_max(self.low, self.cack_psn)
         elif psn_diff(psn, self.low) < 0:
             self.low = psn
 
     def take_slice(self) -> tuple[int, int]:
-        """sack_offset and sack_bitmap for a SACK sent now."""
+        """The sack_offset and sack_bitmap for a SACK sent now.
+
+        7.5.2.2: the slice starts at `low`, or lower if it then still reaches max_rcv. The next one
+        starts where it ends.
+        """
         offset = max(psn_diff(self.low, self.cack_psn), 0)
         top = psn_diff(self.max_rcv, self.cack_psn)
         if offset + SLICE >= top:

@@ -26,7 +26,7 @@ from mrc_golden.wire.packets import (
 )
 
 _LONGEST_HEADERS = 192
-_TRIMMED_KEEPS = 28
+_TRIMMED_KEEPS = 28  # 7.5.3: UDP, BTH, METH and TSETH should survive a trim
 _EXTENSION_BYTES: dict[int, int] = {
     **dict.fromkeys(WRITES, f.METH.size + f.RETH.size),
     **dict.fromkeys(WITH_IMMEDIATE, f.METH.size + f.RETH.size + f.IMMDT.size),
@@ -60,6 +60,7 @@ def decode(frame: bytes, settings: Mapping[str, int]) -> tuple[Verdict, Packet |
     if has_tseth:
         _timestamp(packet, head, at + f.METH.size)
 
+    # 7.5.3: the DSCP shows that a packet was trimmed. Its iCRC went with its payload.
     trimmed = route.dscp == settings["dscp_trimmed"]
     if (trimmed or route.dscp == settings["dscp_trimmed_lasthop"]) and (
         write or opcode == Opcode.PROBE
@@ -70,9 +71,11 @@ def decode(frame: bytes, settings: Mapping[str, int]) -> tuple[Verdict, Packet |
         return Verdict.REQUEST, packet
 
     payload_at = at + _EXTENSION_BYTES.get(opcode, 0) + f.TSETH.size * has_tseth
+    # 7.5.5.3: a control packet's pad count is ignored.
     payload_end = end - 4 - (bits >> 4 & 3 if write else 0)
     if end > len(frame) or (end - udp_at) % 4 or payload_end < payload_at:
         return Verdict.MALFORMED, None
+    # 6.2.2.1: every packet has an iCRC. 6.3.1: a bad one is dropped, as in RC.
     if icrc(frame[ip_at : end - 4], bool(route.ipv6)) != frame[end - 4 : end]:
         return Verdict.ICRC, None
     if write:
@@ -88,10 +91,16 @@ def decode(frame: bytes, settings: Mapping[str, int]) -> tuple[Verdict, Packet |
 
 
 def _route(head: bytes, settings: Mapping[str, int]) -> tuple[Route, int, int, int] | None:
-    """The route, and where the inner IP header, the UDP header and the IP packet's end are."""
+    """Parse up to the UDP header. Returns None if the frame is not RoCE for this NIC.
+
+    Otherwise it returns the route, and the offsets of the inner IP header, the UDP header and the
+    IP packet's end. Policy: one VLAN tag is allowed, but no IPv4 options or fragments, so that each
+    header has few possible offsets.
+    """
     at = 18 if int.from_bytes(head[12:14]) == f.ETHER_VLAN else 14
     version = {f.ETHER_IPV4: 4, f.ETHER_IPV6: 6}.get(int.from_bytes(head[at - 2 : at]))
     outer_class, kind, outer_dest, segment = None, Encapsulation.PLAIN, b"", b""
+    # 9.3.5.1: a packet may come with or without its outer SRv6 header. 9.2: it has one SRH at most.
     if version == 6 and head[at + 6] != f.NEXT_UDP:
         first, _, following, _, _, outer_dest = f.IPV6.unpack_from(head, at)
         if first >> 28 != 6:
@@ -99,6 +108,7 @@ def _route(head: bytes, settings: Mapping[str, int]) -> tuple[Route, int, int, i
         at, outer_class, kind = at + f.IPV6.size, first >> 20 & 0xFF, Encapsulation.SRV6
         if following == f.NEXT_SRH:
             following, *shape, segment = f.SRH.unpack_from(head, at)
+            # Policy: the SRH has one segment, as ours do, and none left to visit.
             if shape != [2, 4, 0]:
                 return None
             at, kind = at + f.SRH.size, Encapsulation.SRH_COPY
@@ -123,6 +133,7 @@ def _route(head: bytes, settings: Mapping[str, int]) -> tuple[Route, int, int, i
     if not sound or protocol != f.NEXT_UDP or (dest_mac, dest, dest_port) != ours:
         return None
     ecn = traffic & 3
+    # Switches see only the outer header, so a trim or a mark is found there.
     if outer_class is not None:
         traffic, ecn = outer_class, f.ECN_CE if outer_class & 3 == f.ECN_CE else ecn
     route = Route(
@@ -133,6 +144,7 @@ def _route(head: bytes, settings: Mapping[str, int]) -> tuple[Route, int, int, i
         dest,
         traffic >> 2,
         ecn,
+        # 7.5.2.1: IPv4 has no flow label, so that half of the entropy is 0.
         port << 16 | label if settings["ev_swap"] else label << 16 | port,
         kind,
         int.from_bytes(outer_dest),
@@ -142,12 +154,14 @@ def _route(head: bytes, settings: Mapping[str, int]) -> tuple[Route, int, int, i
 
 
 def _timestamp(packet: Packet, head: bytes, at: int) -> None:
+    """Read a TSETH. 6.2.2.3: it holds a timestamp only if its ftype is 1."""
     stamp, bits = f.TSETH.unpack_from(head, at)
     if bits & 0xF == 1:
         packet.tx_timestamp, packet.tsr = stamp, bool(bits >> 15)
 
 
 def _control(packet: Packet, head: bytes, at: int) -> None:
+    """Read the header of any packet but a write. An unknown opcode leaves `header` None."""
     if packet.opcode == Opcode.SACK:
         bits, offset, entropy, _, _, cack, mpr, base, bitmap, stamp, ooo, cc = f.SETH.unpack_from(
             head, at

@@ -25,6 +25,8 @@ from mrc_golden.wire.packets import (
 def encode(packet: Packet, settings: Mapping[str, int]) -> bytes:
     """The frame without its FCS. `settings` are the NIC's registers by name."""
     route = packet.route
+    # 9.1: the EV is 16 bits of the flow label, then the UDP source port. Policy: a register swaps
+    # the halves, for a peer that reads it the other way.
     label, port = divmod(route.entropy, 1 << 16)
     if settings["ev_swap"]:
         label, port = port, label
@@ -33,6 +35,8 @@ def encode(packet: Packet, settings: Mapping[str, int]) -> bytes:
     length = f.UDP_BTH.size + len(body) + 4
     has_tseth = isinstance(packet.header, Write) and packet.tx_timestamp is not None
     flags = f.ACK_REQ * packet.ack_req | f.RTX * packet.rtx | f.TS * has_tseth
+    # 7.5.5.2: the destination port is configurable, and the checksum is 0. Its default there is
+    # 4971; ours is RoCE's 4791.
     udp_bth = f.UDP_BTH.pack(
         port,
         settings["udp_port"],
@@ -57,6 +61,8 @@ def _envelope(route: Route, label: int, length: int, hops: int, own_ip: int) -> 
         ip = _ipv4(route, length, hops)
 
     outer = b""
+    # 9.3.5: SRv6 adds an outer IPv6 header, and perhaps one SRH. Policy: it copies the DSCP, ECN
+    # and label, since switches see only that header.
     if route.encapsulation:
         following = f.NEXT_IPV6 if route.ipv6 else f.NEXT_IPV4
         if route.encapsulation != Encapsulation.SRV6:
@@ -86,9 +92,12 @@ def _ipv4(route: Route, length: int, ttl: int) -> bytes:
 
 
 def _extension(packet: Packet) -> bytes:
+    """The headers between the BTH and the payload. 6.2.2 lists them for each opcode."""
     h = packet.header
     stamp = packet.tx_timestamp or 0
     tseth = f.TSETH.pack(stamp, packet.tsr << 15 | (packet.tx_timestamp is not None))
+    # 7.5.5.5, 7.5.5.6: spdcid is the requestor's QP, in a reply too. 7.5.1.1 and the table in 7.5.5
+    # have it the other way round.
     ours, theirs = packet.source_qp & 0xFFFF, packet.dest_qp & 0xFFFF
     if isinstance(h, Write):
         return (
@@ -115,6 +124,7 @@ def _extension(packet: Packet) -> bytes:
     if isinstance(h, Ack):
         return f.AETH.pack(h.syndrome << 24 | h.msn)
     if isinstance(h, Nack):
+        # 7.5.5.6: cc_type 2 says that a timestamp follows.
         return f.NETH.pack(h.reason, h.entropy, theirs, ours, h.nack_psn, 0x20, stamp)
     if isinstance(h, Probe):
         return f.PETH.pack(h.probe_id, ours, theirs) + tseth

@@ -1,4 +1,4 @@
-"""The invariant CRC of RoCEv2."""
+"""The invariant CRC of RoCEv2. 6.2.2.1: MRC computes it as InfiniBand does."""
 
 import zlib
 
@@ -17,7 +17,7 @@ _MASKS = {
 
 
 def icrc(packet: bytes, ipv6: bool) -> bytes:
-    """`packet` runs from the (inner) IP header through the pad."""
+    """The four bytes that end a packet. `packet` runs from the inner IP header through the pad."""
     ip_length = 40 if ipv6 else 20
     head = ip_length + 20
     masked = (int.from_bytes(packet[:head]) | _MASKS[ip_length]).to_bytes(head)

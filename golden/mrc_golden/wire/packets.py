@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 
 class Opcode(IntEnum):
+    """6.2.2: the BTH opcodes of MRC."""
+
     WRITE_FIRST = 0xC6
     WRITE_MIDDLE = 0xC7
     WRITE_LAST = 0xC8
@@ -27,10 +29,12 @@ WITH_IMMEDIATE = frozenset({Opcode.WRITE_LAST_IMM, Opcode.WRITE_ONLY_IMM})
 ONLY = frozenset({Opcode.WRITE_ONLY, Opcode.WRITE_ONLY_IMM})
 LAST = frozenset({Opcode.WRITE_LAST, Opcode.WRITE_LAST_IMM})
 RESPONSES = frozenset({Opcode.ACK, Opcode.SACK, Opcode.NACK, Opcode.ENDPOINT_RESPONSE})
-ENDPOINT_QP = 2
+ENDPOINT_QP = 2  # 7.3
 
 
 class Syndrome(IntEnum):
+    """The AETH's first byte, as in RC. 6.4: an ACK's credit field is always 0x1F."""
+
     ACK = 0x1F
     INVALID_REQUEST = 0x61
     ACCESS_ERROR = 0x62
@@ -38,6 +42,8 @@ class Syndrome(IntEnum):
 
 
 class Reason(IntEnum):
+    """7.5.5.6: why a NACK was sent."""
+
     TRIMMED = 0x01
     TRIMMED_LASTHOP = 0x02
     NO_BITMAP = 0x06
@@ -48,7 +54,7 @@ class Reason(IntEnum):
 
 
 class Mark(IntEnum):
-    """A SACK's `m`."""
+    """7.5.5.5: a SACK's `m`, which says how the request's path fared."""
 
     NONE = 0
     SKIP_ONCE = 1
@@ -67,6 +73,8 @@ class Write(NamedTuple):
 
 
 class Ack(NamedTuple):
+    """AETH: a transport ACK or NAK."""
+
     syndrome: int
     msn: int
 
@@ -90,16 +98,22 @@ class Sack(NamedTuple):
 
 
 class Nack(NamedTuple):
+    """NETH."""
+
     reason: int
     entropy: int
     nack_psn: int
 
 
 class Probe(NamedTuple):
+    """PETH: a reliability probe."""
+
     probe_id: int
 
 
 class Endpoint(NamedTuple):
+    """ERTH or EETH: an EV probe or a port status update, or the answer to one."""
+
     op: int
     port_status_mask: int = 0
 
@@ -108,7 +122,7 @@ Header = Write | Ack | Sack | Nack | Probe | Endpoint | None
 
 
 class Route(NamedTuple):
-    """All that comes before the BTH and differs from packet to packet."""
+    """The fields before the BTH that differ from packet to packet."""
 
     dest_mac: int
     source_mac: int
@@ -125,6 +139,8 @@ class Route(NamedTuple):
 
 @dataclass(slots=True)
 class Packet:
+    """One packet, as it is before `encode` and after `decode`."""
+
     route: Route
     opcode: int
     dest_qp: int
@@ -139,6 +155,6 @@ class Packet:
     tsr: bool = False
     payload: bytes = b""
     udp_length: int = 0
-    """As received. To send: 0 for the true length."""
+    """The UDP header's length field. In a packet to send, 0 stands for the true length."""
     lost_payload: Reason | None = None
     """Why a packet received has only its headers."""
