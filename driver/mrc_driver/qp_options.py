@@ -28,34 +28,57 @@ class QpOptions:
     """How one end of a connection behaves. The first group is negotiated with the peer."""
 
     mtu: int = 4096
+    """The most payload bytes in a packet: 256, 512, 1024, 2048 or 4096. The smaller end's wins."""
     first_psn: int = AUTO_PSN
-    """By default the driver chooses one that no packet of an old connection fits."""
+    """The PSN of the first packet that we send. By default the driver chooses one that no packet
+    of an old connection fits."""
     first_msn: int = 1
+    """The MSN of the first message that we send, and the RQMSN of the first with an immediate."""
     mpr: int | None = None
-    """Our window as a responder, in packets; the NIC's largest by default."""
+    """Our PSN window as a responder, in packets: a multiple of 128, up to the NIC's `mpr`, which
+    is the default."""
     max_wimm: int = 0
-    """Writes with Immediate that we take at once."""
+    """How many Writes with Immediate the peer may have in flight to us, up to 32."""
     sack_threshold: int = 16384
+    """We send a SACK unasked once more than this many payload bytes have come since the last. A
+    packet counts as at least 1,024."""
     dynamic_mpr: bool = False
+    """Let `set_mpr` change the PSN window of a running QP. Both ends must offer it."""
     trim_nack: bool = True
+    """Answer a trimmed packet with a NACK, instead of dropping it. Both ends must offer it."""
     service_time: bool = True
+    """Add our own delay to each echoed timestamp, so that the peer's RTT leaves that delay out.
+    Both ends must offer it."""
 
     base_rtt_ns: float = ASSUMED_RTT
-    """The unloaded RTT; by default the NIC measures it. The times left as None follow from it."""
+    """The RTT of an unloaded network. By default the NIC starts from 12 us and measures it. The
+    times left as None follow from it."""
     timeout_ns: float | None = None
-    """Rounded up to 1.024 us times a power of two."""
+    """The retransmission timeout, rounded up to 1.024 us times a power of two. By default it is
+    2.5 times `base_rtt_ns`, and the NIC adds a measured margin if that is unset too."""
     reorder_ns: float | None = None
+    """The reordering window, to which the NIC adds the spread of recent RTTs. By default it is
+    half the measured RTT, and at least a quarter of `base_rtt_ns`."""
     tail_probe_ns: float | None = None
+    """The wait between the last packet and a tail probe. By default it follows the measured RTT,
+    and is at least 1.125 times `base_rtt_ns`. If it or `reorder_ns` is set, both are fixed."""
     probe_interval_ns: float | None = None
+    """The least time between two rounds of path probes; by default 1.5 times `base_rtt_ns`."""
     retry_linear: int = 7
+    """How many resends of a packet wait the plain timeout: 0 to 7."""
     retry_exponential: int = 16
-    """Enough for an outage of a second, at any timeout from 8 us up."""
+    """How many further resends double the wait: 0 to 24, or 25 for no limit. The default is enough
+    for an outage of a second, at any timeout from 8 us up."""
     congestion: CongestionProfile | None = None
-    """NSCC at the NIC's full rate by default."""
+    """An `Nscc` or a `FixedWindow`. The default is NSCC at the NIC's full rate."""
     trimming: bool = False
+    """Our switches trim: send data with the trimmable DSCPs, and tune the default NSCC for it."""
     penalty: bool = True
+    """Ask the peer for a smaller congestion window while our host memory is slow."""
     check_length: bool = False
+    """Check the RETH's DMA length in First, Middle and Last packets too, not just in Only ones."""
     ev_events: bool = False
+    """Give an `EvChanged` when an EV becomes ASSUMED_BAD or GOOD. `ev_state` needs this."""
 
     def __post_init__(self) -> None:
         plain_fields(self)
@@ -92,17 +115,29 @@ class QpAddress:
     """What the two ends exchange out of band."""
 
     mac: int
+    """The destination MAC address, on every plane. Behind routers, replace it with theirs."""
     ip: IPv4Address | IPv6Address
+    """This end's IP address. Its version is that of the connection."""
     qp: int
+    """This end's QP number."""
     first_psn: int
+    """The PSN of the first packet that this end sends."""
     first_msn: int
+    """The MSN of the first message that this end sends."""
     mtu: int
+    """The largest MTU that this end takes."""
     mpr: int
+    """This end's PSN window as a responder, in packets."""
     max_wimm: int
+    """How many Writes with Immediate may be in flight to this end."""
     sack_threshold: int
+    """The bytes after which this end sends a SACK unasked."""
     dynamic_mpr: bool
+    """Whether this end offers dynamic MPR."""
     trim_nack: bool
+    """Whether this end offers NACKs for trimmed packets."""
     service_time: bool
+    """Whether this end offers to add its service time to echoed timestamps."""
     peer_sid: int = 0
     """SRv6: the bits that lead to this end, which the connecting side ORs into each of its EVs."""
 
