@@ -4,6 +4,7 @@ The exceptions are in NOT_RUN, with their reasons, and are still parsed. A comma
 `sh` block, or a quoted call of one of PROGRAMS. A quoted `mrc ...` is only a name.
 """
 
+import json
 import os
 import re
 import shlex
@@ -17,6 +18,8 @@ import pytest
 import typer
 
 from mrc_cli.main import app
+from mrc_driver.trace import RequestorEvent, ResponderEvent
+from mrc_driver.verdict import Verdict
 
 ROOT = Path(__file__).parents[2]
 PAGES = {
@@ -30,13 +33,14 @@ SLOW = r"mrc (synth|build)|make (?!demo)|pip |pytest |python (benchmarks/|-m ver
 # These have a test of their own below, which runs their commands in order.
 RUN = [
     "README.md",
-    "docs/test/captures.md",
-    "docs/reference/commands.md",
-    "docs/test/lockstep.md",
-    "docs/start/mrc.md",
-    "docs/reference/scenarios.md",
-    "docs/start/tutorial.md",
+    "docs/design/one-write.md",
     "docs/program/verbs.md",
+    "docs/reference/commands.md",
+    "docs/reference/scenarios.md",
+    "docs/start/mrc.md",
+    "docs/start/tutorial.md",
+    "docs/test/captures.md",
+    "docs/test/lockstep.md",
 ]
 ELSEWHERE = {
     "test_the_default_cosimulation_leaves_traces_that_diff_accepts": [
@@ -73,6 +77,7 @@ NOT_RUN = {
         "make lint",
         "make test",
         "make test-browser",
+        "make test-long",
         "make test-tshark",
         ".env/bin/pytest driver/tests/test_verbs.py",
         "pytest rtl/tests/test_datapath_*.py",
@@ -208,6 +213,7 @@ def test_the_commands_in_the_text(tmp_path):
     for command in sorted(SHOWN - IN_BLOCKS - LISTED):
         run(command, tmp_path)
     for name in (
+        "docs/reference/qp-fields.md",
         "docs/reference/registers.md",
         "docs/reference/scenarios.md",
         "docs/scenario.schema.json",
@@ -257,6 +263,24 @@ def test_the_page_of_lockstep(run_page, tmp_path):
 def test_mrc_in_five_minutes(run_page, tmp_path):
     assert "SUCCESS" in run_page("docs/start/mrc.md")[0]
     assert (tmp_path / "out/t1/report.html").exists()
+
+
+def test_one_write_takes_the_cycles_that_its_page_gives(run_page, tmp_path):
+    summary, tail = run_page("docs/design/one-write.md")
+    assert " 0 mismatches" in summary
+    doorbell = json.loads(tail.splitlines()[0])["cycle"]
+    names = {"requestor": RequestorEvent, "responder": ResponderEvent, "lane0": Verdict}
+    happened = []
+    for host in (0, 1):
+        lines = (tmp_path / f"out/one/host{host}.trace.jsonl").read_text().splitlines()
+        for record in map(json.loads, lines[1:]):
+            kind, cycle = record["kind"], record["cycle"] - doorbell
+            if cycle >= 0 and kind not in ("reg_read", "end"):
+                number = record.get("event", record.get("verdict"))
+                event = f" {names[kind](number).name}" if kind in names else ""
+                happened.append((cycle, host, f"`{kind}`{event}"))
+    rows = re.findall(r"^\| (\d+) \| (\d) \| (.+?) \|", PAGES["docs/design/one-write.md"], re.M)
+    assert [(int(cycle), int(host), what) for cycle, host, what in rows] == sorted(happened)
 
 
 def test_the_page_of_scenarios(run_page, tmp_path):

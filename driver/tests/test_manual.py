@@ -1,10 +1,11 @@
 """The manual says what the code has."""
 
 import re
+from dataclasses import fields
 from pathlib import Path
 
 import mrc_driver
-from mrc_driver import verbs
+from mrc_driver import QpAddress, QpOptions, qp_reference, verbs
 from mrc_driver.reference import markdown
 from mrc_sim.scenario.reference import json_schema, with_current_tables
 
@@ -14,6 +15,12 @@ PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]
 
 def test_the_register_reference_is_current():
     assert (ROOT / "docs/reference/registers.md").read_text() == markdown()
+
+
+def test_the_page_of_qp_fields_is_current_and_gives_each_a_meaning():
+    assert (ROOT / "docs/reference/qp-fields.md").read_text() == qp_reference.markdown()
+    for cls in (QpOptions, QpAddress):
+        assert list(qp_reference.meanings(cls)) == [field.name for field in fields(cls)]
 
 
 def test_the_scenario_reference_and_schema_are_current():
@@ -52,7 +59,25 @@ def test_every_test_that_the_conformance_page_names_exists():
     assert [name for name in named if f"def {name}(" not in source] == []
 
 
-def test_every_link_leads_to_a_file():
+def test_every_link_leads_to_a_file_and_its_heading():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page.name, target)
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.+)", target.read_text().lower(), re.M)
+                anchors = [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+                assert anchor in anchors, (page.name, file, anchor)
+
+
+def test_every_source_path_that_a_page_names_exists():
+    """A path starts at the top of the repository or, on a page about the RTL, in its package."""
+    for page in PAGES:
+        for path in re.findall(r"`([\w/]+/\w+\.py)`", page.read_text()):
+            assert (ROOT / path).exists() or (ROOT / "rtl/mrc_rtl" / path).exists(), (page, path)
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    pages = [page.relative_to(ROOT).as_posix() for page in PAGES if page.name != "README.md"]
+    assert [page for page in pages if f"]({page})" not in readme] == []
