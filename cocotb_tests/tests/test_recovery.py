@@ -246,7 +246,9 @@ def test_dynamic_mpr_follows_the_responder(net):
     for window in (128, 256):
         b.qp.set_mpr(window)
         net.wait(net.write(a, 1))
-        assert packets(net, "sack")[-1].header.mpr == window // 128
+        # The receiver probes the paths of its replies, and the answers carry the other end's MPR.
+        data_sacks = [sack.header for sack in packets(net, "sack") if not sack.header.pr]
+        assert data_sacks[-1].mpr == window // 128
         hole, until = first + 1, net.now_us + 14
         net.drop(
             lambda f, hole=hole, until=until: (

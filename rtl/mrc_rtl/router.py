@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -11,7 +11,7 @@ from mrc_driver.config import FIRST_QP, NicConfig
 from mrc_rtl.descriptors import TX_PACKET, Encapsulation
 from mrc_rtl.host.contract import COMMAND_BUS, Table, low
 from mrc_rtl.lib.bits import named
-from mrc_rtl.lib.block import Block, assign, copy, held
+from mrc_rtl.lib.block import Block, assign, copy, held, view
 from mrc_rtl.lib.streams import Merge
 
 PEER_SID = ("has_peer_sid", "peer_sid")
@@ -26,10 +26,15 @@ OUTGOING = data.StructLayout(
         "ev": 8,
     }
 )
+# Only the requestor sends payload, and only an endpoint packet brings its own addresses.
+_USED_ONLY_BY = (("segments",), ("dest_ip", "dest_mac", "entropy", "outer_dest", "srh_segment"))
 
 
 class Router(Block):
-    """Latency: 2 cycles. Throughput: 1 per 2 cycles."""
+    """`i` is from the requestor and from the commit stage.
+
+    Latency: 2 cycles. Throughput: 1 per 2 cycles.
+    """
 
     def __init__(self, config: NicConfig) -> None:
         self._config = config
@@ -46,9 +51,7 @@ class Router(Block):
         m = Module()
         config = self._config
         m.submodules.merge = merge = Merge(OUTGOING, 2)
-        for ours, theirs in zip(self.i, merge.i, strict=True):
-            wiring.connect(m, wiring.flipped(ours), theirs)
-        coming, taken, empty = merge.coming, merge.o.payload, ~merge.o.valid
+        coming, taken, empty = merge.coming, self._taken(m, merge), ~merge.o.valid
         m.d.comb += [merge.o.ready.eq(~self.o.valid), self.idle.eq(empty)]
 
         # Read as the merge takes the packet, which saves a register of its whole width.
@@ -77,3 +80,19 @@ class Router(Block):
                     srh_segment=ev.srh_segment | sid,
                 )
         return m
+
+    def _taken(self, m: Module, merge: Merge) -> Any:
+        """The packet in the merge. A field that only one source uses needs no multiplexer."""
+        taken = view(OUTGOING, "taken")
+        m.d.comb += taken.eq(merge.o.payload)
+        for ours, theirs in zip(self.i, merge.i, strict=True):
+            wiring.connect(m, wiring.flipped(ours), theirs)
+        for source, names in zip(self.i, _USED_ONLY_BY, strict=True):
+            for name in names:
+                field = Value.cast(source.payload.packet[name])
+                kept = Signal(len(field), name=f"taken_{name}", reset_less=True)
+                with m.If(~merge.o.valid):
+                    m.d.sync += kept.eq(field)
+                m.d.comb += Value.cast(taken.packet[name]).eq(kept)
+                m.d.comb += [Value.cast(port.payload.packet[name]).eq(0) for port in merge.i]
+        return taken

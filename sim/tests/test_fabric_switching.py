@@ -12,9 +12,9 @@ from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Ether
 
 from mrc_driver import EvMode, registers
-from mrc_sim.fabric import Fabric, Packet, addressing, timing
+from mrc_sim.fabric import Fabric, Packet, addressing
 from mrc_sim.kernel import US, Kernel
-from mrc_sim.scenario import parse_scenario
+from mrc_sim.scenario import parse_scenario, timing
 
 NO_TRIM, TRIMMABLE = registers.DSCP_NO_TRIM.reset, registers.DSCP_TRIMMABLE.reset
 CONTROL, LASTHOP = registers.DSCP_CONTROL.reset, registers.DSCP_TRIMMED_LASTHOP.reset

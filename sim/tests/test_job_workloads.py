@@ -5,10 +5,10 @@ import importlib
 import pytest
 
 from mrc_sim.engines.engine import Engine
-from mrc_sim.fabric import Fabric, timing
+from mrc_sim.fabric import Fabric
 from mrc_sim.kernel import US, Kernel
 from mrc_sim.runner import run_flows, simulate
-from mrc_sim.scenario import defaults, load_scenario, parse_scenario, transfers
+from mrc_sim.scenario import defaults, load_scenario, parse_scenario, timing, transfers
 
 
 def scenario(kind, hosts, size, job=(), nic=(), **tables):
@@ -92,8 +92,10 @@ def test_one_packet_completes_in_the_unloaded_round_trip(tmp_path, transport, ho
     one = scenario("incast", 2, 4096, (), nic, fabric={"hosts_per_t0": hosts_per_t0})
     # Per link 2 us, and about 4,220 and 130 bytes at 100 Gb/s. Then four accesses to host memory.
     wanted_us = links * (2 + 4350 * 8e-5) + 4 * 0.5
-    # The rest is the time that a payload takes through the lanes of an MRC NIC.
-    assert -0.02 < simulate(one, tmp_path).jobs[0].completion_us - wanted_us < 0.75
+    # An MRC NIC adds cycles of 4 ns: 20 to each access, and the payload's 64 beats at each end.
+    nic_us = (4 * 20 + 2 * 64) * 0.004 * (transport == "mrc")
+    took_us = simulate(one, tmp_path).jobs[0].completion_us
+    assert took_us == pytest.approx(wanted_us + nic_us, abs=0.02)
     assert timing.network_rtt_ns(one) / 1000 == pytest.approx(wanted_us - 2, rel=0.01)
     assert defaults.limit_us(one) > 10 * wanted_us
 
