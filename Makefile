@@ -6,14 +6,19 @@ CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 PYTHON ?= python3
 RUN := PATH="$(CURDIR)/$(ENV)/bin:$$PATH"
 
-.PHONY: demo test test-browser test-tshark lint env
+.PHONY: demo test test-long test-browser test-tshark lint env
 
 demo: $(READY)
 	$(RUN) mrc cosim --out out/demo
 
 # In the files' own order. By default those with few tests go last, and they are the slowest.
+PYTEST := pytest -n logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+
 test: $(READY)
-	$(RUN) pytest -n logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
+	$(RUN) $(PYTEST) -m "not long" $(PYTEST_ARGS)
+
+test-long: $(READY)
+	$(RUN) $(PYTEST) -m long $(PYTEST_ARGS)
 
 test-browser: $(READY)
 	$(RUN) pytest sim/browser_tests

@@ -14,6 +14,7 @@ MOST_LUTS, MOST_LEVELS = 37_000, 8
 RELEASED = json.loads((Path(__file__).parent / "data" / "synth_version_1.json").read_text())
 
 
+@pytest.mark.long
 def test_tiny_keeps_its_area_and_depth(tmp_path):
     done = CliRunner().invoke(app, ["synth", "--preset", "tiny", "--out", str(tmp_path / "a b")])
     assert done.exit_code == 0, done.output

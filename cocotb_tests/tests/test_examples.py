@@ -29,6 +29,7 @@ def test_the_tiny_scenarios_meet_their_targets_on_the_rtl(tmp_path):
     assert "`blackout`" in python("benchmarks/targets.py", "--out", tmp_path, "hostile", "blackout")
 
 
+@pytest.mark.long
 def test_the_model_alone_meets_the_targets(tmp_path):
     assert "`t1_slow`" in python("benchmarks/targets.py", "--golden", "--out", tmp_path)
 

@@ -194,6 +194,7 @@ def test_yosys_infers_every_memory_and_no_latch(tiny, tmp_path):
     assert TINY.tx_buffer in sizes and TINY.rx_buffer in sizes
 
 
+@pytest.mark.long
 def test_800g_holds_each_lane_once():
     text = export.verilog(preset("800g"))
     for lane in ("mrc_nic_tx_lane", "mrc_nic_rx_lane"):
