@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
@@ -56,6 +56,9 @@ class RtlNic:
         self._accepted: dict[str, int] = {}
         self._bursts: list[ReadMonitor | WriteMonitor] = []
         self._sending: list[FrameMonitor] = []
+        self._offers: defaultdict[str, deque[int]] = defaultdict(deque)
+        """By channel, the cycle in which each burst or frame under way was first offered."""
+        self._ring_answered = 0
         pins.handlers += self._handlers()
         self._watchdog()
 
@@ -130,19 +133,29 @@ class RtlNic:
         }
         for bus, plane in zip(memory_buses(config), (None, *range(config.planes)), strict=True):
             ar, r, aw, w, b = (f"{bus}_{name}" for name in ("ar", "r", "aw", "w", "b"))
-            serve, finished = partial(self._models.serve_read, bus), partial(self._read, plane)
+            serve, finished = partial(self._models.serve_read, bus), partial(self._read, ar, plane)
             reads = ReadMonitor(channels[ar], channels[r], serve, finished)
             written, answered = partial(self._written, bus, plane), partial(self._answered, plane)
             writes = WriteMonitor(channels[aw], channels[w], written, answered)
-            listeners |= {ar: reads.address, r: reads.data}
-            listeners |= {aw: writes.address, w: writes.data, b: writes.response}
+            listeners |= {ar: self._timed(ar, reads.address), r: reads.data}
+            listeners |= {aw: self._timed(aw, writes.address), w: writes.data, b: writes.response}
             self._bursts += [reads, writes]
         for plane in range(config.planes):
             tx, rx = f"tx{plane}", f"rx{plane}"
             self._sending.append(FrameMonitor(channels[tx], partial(self._sent, plane)))
-            listeners[tx] = partial(self._sending_beat, plane, tx)
+            listeners[tx] = partial(self._sending_beat, plane, tx, self._timed(tx, lambda _: None))
             listeners[rx] = FrameMonitor(channels[rx], partial(self._received, plane)).data
         return listeners
+
+    def _timed(self, channel: str, listener: Callable[[int], None]) -> Callable[[int], None]:
+        """`listener`, after noting since when the beat has been offered."""
+        offers, waited = self._offers[channel], self._pins.reader(self._nic, f"{channel}_waited")
+
+        def timed(beat: int) -> None:
+            offers.append(self._pins.cycle - waited())
+            listener(beat)
+
+        return timed
 
     def _handshake(self, take: Callable[[], int], listener: Callable[[int], None]) -> None:
         try:
@@ -213,28 +226,35 @@ class RtlNic:
 
     # Host memory. `plane` is None for the ring bus.
 
-    def _read(self, plane: int | None, address: int, data: bytes, error: bool) -> None:
+    def _read(self, ar: str, plane: int | None, at: int, data: bytes, error: bool) -> None:
+        offered = self._offers[ar].popleft()
         if plane is None:
-            self._report("ring_read", addr=address, data=data, error=error)
+            self._report("ring_read", addr=at, data=data, error=error, offered=offered)
         else:
-            self._report("dma_read", plane=plane, addr=address, data=data, error=error)
+            self._report("dma_read", plane=plane, addr=at, data=data, error=error, offered=offered)
 
     def _written(self, bus: str, plane: int | None, burst: Burst, at: int, data: bytes) -> None:
+        offered, answered = self._offers[f"{bus}_aw"].popleft(), self._ring_answered
         if plane is None:
-            self._report("ring_write", addr=at, data=data)
+            self._report("ring_write", addr=at, data=data, offered=offered, answered=answered)
         else:
-            self._report("dma_write", plane=plane, addr=at, data=data)
+            self._report("dma_write", plane=plane, addr=at, data=data, offered=offered)
         self._models.serve_write(bus, burst, at, data)
 
     def _answered(self, plane: int | None, error: bool) -> None:
-        if plane is not None:
+        if plane is None:
+            self._ring_answered = self._pins.cycle
+        else:
             self._report("dma_done", plane=plane, error=error)
 
     # The MACs. A transmitting one takes each beat in the cycle in which its first bit is due.
 
-    def _sending_beat(self, plane: int, channel: str, beat: int) -> None:
+    def _sending_beat(
+        self, plane: int, channel: str, begun: Callable[[int], None], beat: int
+    ) -> None:
         pins, monitor = self._pins, self._sending[plane]
         if not monitor.words:
+            begun(beat)
             self._frame_start_ps[plane] = max(pins.kernel.now, self._wire_free_ps[plane])
         monitor.data(beat)
         if monitor.words:
@@ -247,7 +267,7 @@ class RtlNic:
         kernel = self._pins.kernel
         if bad:
             raise Violation(f"m_axis_tx{plane}_tuser marks the NIC's own frame as bad")
-        self._report("tx", plane=plane, data=frame)
+        self._report("tx", plane=plane, data=frame, offered=self._offers[f"tx{plane}"].popleft())
         self._models.take_frame(plane, frame)
         end_ps = self._frame_start_ps[plane] + round(wire_bytes(len(frame)) * self._ps_per_byte)
         self._wire_free_ps[plane] = end_ps = max(end_ps, kernel.now)

@@ -111,6 +111,7 @@ endmodule
         """A Verilator control file. With all else private, the build is several times faster."""
         written = ["clk", "rst_next", "alarm", "*_next"]
         read = ["rst", "status", "*_beat", "*_broken", "*_irq", "*_link_up", "nic*_trace_*"]
+        read += ["*_ar_waited", "*_aw_waited", "*_tx?_waited"]
         if self.stock:
             written += ["nic*_s_axi*", "nic*_m_axi*"]
         lines = [f'public_flat_rw -module "{TOP}" -var "{name}"' for name in written]

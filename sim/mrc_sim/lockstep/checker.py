@@ -11,11 +11,17 @@ from mrc_driver.trace import RequestorEvent, ResponderEvent, RingEvent
 from mrc_driver.verdict import Verdict
 from mrc_golden.congestion.slot import Algorithm
 from mrc_golden.requestor import sending, timers
+from mrc_golden.responder.commit import Kind
 from mrc_golden.serial import due
 from mrc_golden.shared import IllegalStep
 from mrc_sim.lockstep.banks import bring_forward
+from mrc_sim.lockstep.bounds import Overdue
 from mrc_sim.lockstep.inputs import SLACK, Clock, History
+from mrc_sim.lockstep.offers import Offers
 from mrc_sim.lockstep.pins import Difference, Pins, expect
+from mrc_sim.lockstep.progress import Progress
+from mrc_sim.lockstep.revisions import LOOSELY_DRAINED
+from mrc_sim.lockstep.room import Room
 from mrc_sim.lockstep.states import requestor_state, responder_state
 from mrc_sim.lockstep.trace_file import Record
 from mrc_sim.lockstep.wording import EVENT_NAMES, RECENT_RECORDS, summary
@@ -53,6 +59,9 @@ class Checker:
         self._ports = History("ports sampled", self._model.ports)
         self._link = History("link_up reported", self._model.link)
         self._frames: list[deque[Record]] = [deque() for _ in range(config.planes)]
+        self._progress = Progress(self._pins, self._frames, self._clock)
+        self._room, self._offers = Room(self._pins), Offers(self._pins)
+        self._grace_cycles = LOOSELY_DRAINED.get(revision, 0)
         self._recent: deque[Record] = deque(maxlen=RECENT_RECORDS)
         self._cycle = 0
         self._last: dict[str, int] = {}
@@ -63,9 +72,12 @@ class Checker:
 
     def feed(self, record: Record, where: str) -> None:
         try:
-            if record["cycle"] < self._cycle:
-                raise Difference("cycle", f"at least {self._cycle}", record["cycle"])
-            self._cycle, kind = record["cycle"], record["kind"]
+            cycle, kind = record["cycle"], record["kind"]
+            if cycle < self._cycle:
+                raise Difference("cycle", f"at least {self._cycle}", cycle)
+            if cycle > self._cycle or kind == "end":
+                self._cycle = self._pins.cycle = cycle
+                self._progress.advance(cycle, kind == "end")
             handler: Callable[[Record], None]
             handler = self._on_lane if kind.startswith("lane") else getattr(self, f"_on_{kind}")
             handler(record)
@@ -82,10 +94,12 @@ class Checker:
     def _report(self, fault: Difference | IllegalStep, record: Record, where: str) -> str:
         qp = record["context"] + FIRST_QP if "context" in record else None
         if isinstance(fault, Difference):
-            qp = fault.qp or qp
+            qp = fault.qp if isinstance(fault, Overdue) else fault.qp or qp
             body = [fault.what, f"  model: {_show(fault.model)}", f"  RTL:   {_show(fault.rtl)}"]
         else:
             body = [f"the RTL took a step that the model does not allow: {fault}"]
+        if record.get("unknown"):
+            body.append(f"Bytes of its data were X or Z, and count as 0: {record['unknown']}")
         title = f"Mismatch at cycle {record['cycle']}" + (f", QP {qp}" if qp else "")
         return "\n".join(
             [
@@ -97,7 +111,12 @@ class Checker:
             ]
         )
 
+    def unfinished(self) -> bool:
+        """Whether work is posted and not completed, be it for lack of an answer or of a link."""
+        return bool(self._progress.unfinished())
+
     def outstanding(self) -> list[str]:
+        """What the NIC has yet to do by itself."""
         model = self._model
         requestor, responder, shared = model.requestor, model.responder, model.shared
         counts = {
@@ -118,6 +137,7 @@ class Checker:
             "work requests to complete": sum(map(requestor.can_complete, requestor.qps.values())),
             "change of link_up to report": int(model.link != model.link_reported),
             "interrupt to raise": int(model.completions.irq and not self._irq),
+            **self._progress.undone(self._grace_cycles),
         }
         return [f"{n} {what}" for what, n in counts.items() if n] + self._pins.outstanding()
 
@@ -128,6 +148,7 @@ class Checker:
             self._clock.set(r["cycle"], r["value"])
         self._model.write32(r["addr"], r["value"])
         self._ports.set(r["cycle"], self._model.ports)
+        self._progress.inputs_changed(r["addr"])
 
     def _on_reg_read(self, r: Record) -> None:
         addr, cycle, expected = r["addr"], r["cycle"], self._model.read32(r["addr"])
@@ -145,6 +166,7 @@ class Checker:
         self._model.link = r["up"]
         self._link.set(r["cycle"], r["up"])
         self._ports.set(r["cycle"], self._model.ports)
+        self._progress.inputs_changed()
 
     def _on_irq(self, r: Record) -> None:
         if r["level"] and not self._irq:
@@ -157,26 +179,38 @@ class Checker:
         self._frames[r["plane"]].append(r)
 
     def _on_tx(self, r: Record) -> None:
-        self._pins.saw_tx(r["plane"], r["data"])
+        self._room.frame_leaving(r["plane"], r["cycle"])
+        self._offers.check(r, self._pins.saw_tx(r["plane"], r["data"]))
 
     def _on_dma_read(self, r: Record) -> None:
+        self._offers.check(r)
         self._pins.saw_dma_read(r["plane"], r["addr"], r["data"], r["error"])
 
     def _on_dma_write(self, r: Record) -> None:
         self._pins.saw_dma_write(r["plane"], r["addr"], r["data"])
+        self._offers.check(r)
+        self._room.burst_written(r["plane"], r["cycle"])
 
     def _on_dma_done(self, r: Record) -> None:
+        self._offers.write_answered(r)
         self._pins.saw_dma_done(r["plane"], r["error"])
 
     def _on_ring_read(self, r: Record) -> None:
+        self._offers.check(r)
         self._pins.saw_ring_read(r["addr"], r["data"], r["error"])
 
     def _on_ring_write(self, r: Record) -> None:
-        self._pins.saw_ring_write(r["addr"], r["data"])
+        self._offers.check(r, self._pins.saw_ring_write(r["addr"], r["data"]))
 
     def _on_end(self, r: Record) -> None:
-        if r["drained"] and (left := self.outstanding()):
-            raise Difference("work left at the end", ", ".join(left), "never done")
+        if not r["drained"]:
+            return
+        left, unfinished = self.outstanding(), self._progress.unfinished()
+        if unfinished and not self._grace_cycles:
+            left.append(f"{len(unfinished)} QPs with work requests that have not completed")
+        if left:
+            qp = unfinished[0].context + FIRST_QP if unfinished else None
+            raise Difference("work left at the end", ", ".join(left), "never done", qp)
 
     # Trace ports.
 
@@ -188,13 +222,16 @@ class Checker:
         verdict = self._model.receive(plane, frame["data"], bool(frame["bad"]), full)
         what = f"verdict on the frame of cycle {frame['cycle']}"
         expect(what, verdict.name, _VERDICT_NAMES.get(said, said))
+        self._room.frame_judged(plane, frame, verdict, r["cycle"])
 
     def _on_command(self, r: Record) -> None:
         _need(self._model.commands, "a command")
         command = self._model.command()
         expect("command and index", (int(command.op), command.context), (r["op"], r["index"]))
+        self._progress.command_taken(command.context)
 
     def _on_ring(self, r: Record) -> None:
+        self._progress.ring_event()
         if r["event"] == RingEvent.LINK:
             self._link.check(r["link"], self._last.get("ring", 0))
             self._model.report_link(r["link"])
@@ -219,7 +256,16 @@ class Checker:
         self._sampled(r)
         if r["row"] >= self._config.rows:
             raise IllegalStep(f"row {r['row']} does not exist")
-        self._model.commit.step(r["now"], r["ports"], r["row"] if r["routed"] else None)
+        commit, counters = self._model.commit, self._model.shared.counters
+        if r["routed"]:
+            return commit.step(r["now"], r["ports"], r["row"])
+        roomy = self._room.roomy_plane(r["ports"], self._last.get("commit", 0))
+        entry, dropped = commit.queue[0] if commit.queue else None, counters["drop_reply"]
+        commit.step(r["now"], r["ports"], None)
+        if entry and roomy is not None and counters["drop_reply"] > dropped:
+            raise self._room.needless_drop(
+                roomy, entry.context if entry.kind is Kind.REPLY else None
+            )
 
     def _on_responder(self, r: Record) -> None:
         self._sampled(r)
@@ -239,6 +285,10 @@ class Checker:
             ),
         }
         context = self._take(steps, event, "responder")
+        if event == ResponderEvent.REQUEST:
+            self._room.request_taken(plane, r["cycle"])
+        elif event == ResponderEvent.DOORBELL:
+            self._progress.doorbell_taken()
         if context is not None:
             self._compare(r, context, responder_state(responder.qps[context]))
 
@@ -247,8 +297,11 @@ class Checker:
         requestor, event, now, plane = self._model.requestor, r["event"], r["now"], r["plane"]
         context: int | None = r["context"]
         qp = requestor.qp(r["context"])
+        outstanding = len(qp.queue.records)
         if event == RequestorEvent.SEND:
-            sending.send(qp, now, r["ports"], plane if r["chose"] else None, bool(r["yielded"]))
+            chosen = plane if r["chose"] else None
+            self._progress.turns.sending(qp, r["ports"], chosen)
+            sending.send(qp, now, r["ports"], chosen, bool(r["yielded"]))
         elif event == RequestorEvent.PROBE:
             sending.probe_path(qp, now, r["ports"], bool(r["chose"]))
         elif event == RequestorEvent.FETCH:
@@ -280,6 +333,7 @@ class Checker:
             context = self._take(steps, event, "requestor")
         if context is not None:
             self._compare(r, context, requestor_state(requestor.qp(context)))
+        self._progress.requestor_event(event, r["context"], outstanding)
 
     @staticmethod
     def _take(

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from mrc_sim.lockstep.checker import Mismatch
-from mrc_sim.lockstep.trace_file import Record, TraceError, TraceReader
+from mrc_sim.lockstep.trace_file import STALL_FIELDS, Record, TraceError, TraceReader
 from mrc_sim.lockstep.wording import RECENT_RECORDS, excerpt, first_unequal, summary
 
 
@@ -35,7 +35,7 @@ def compare_files(
     progress: Callable[[float], None] = lambda _: None,
 ) -> int:
     """Raise `Mismatch` at the first difference, or return the number of events in each."""
-    ignored = {"n", "crc"} | ({"cycle"} if ignore_cycles else set())
+    ignored = {"n", "crc", "unknown", *STALL_FIELDS} | ({"cycle"} if ignore_cycles else set())
     with closing(TraceReader(first)) as a, closing(TraceReader(second)) as b:
 
         def differ(where: str, found: tuple[str, object, object], *context: str) -> Mismatch:

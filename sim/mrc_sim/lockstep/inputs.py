@@ -29,6 +29,12 @@ class Clock:
         since, value = self._origin
         return value + (cycle - since) * 1000 // (TICK_NS * self._mhz) & TIME_MASK
 
+    def cycles_since(self, time: int, cycle: int) -> int:
+        """From when the time was `time` until `cycle`; negative if it is yet to come."""
+        ticks = time_diff(self.at(cycle), time)
+        into_tick = (cycle - self._origin[0]) * 1000 % (TICK_NS * self._mhz)
+        return (ticks * TICK_NS * self._mhz + into_tick) // 1000
+
     def check(self, now: int, first_cycle: int, last_cycle: int) -> None:
         """`now` must have been the time at some cycle in the span."""
         if first_cycle <= self._origin[0] + SLACK and self._origin != (0, 0):

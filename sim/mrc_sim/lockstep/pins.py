@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from mrc_driver import NicConfig
 from mrc_driver.rings import CQE, WQE_BYTES
@@ -14,6 +15,13 @@ from mrc_golden.wire.encode import encode
 from mrc_golden.wire.packets import WRITES, Opcode, Packet
 from mrc_sim.lockstep.revisions import MODELS
 from mrc_sim.lockstep.wording import excerpt, first_unequal
+
+_T = TypeVar("_T")
+
+RING = -1
+"""Stands for a plane where the bus is the rings'."""
+BUSES = ("tx", "dma_read", "dma_write", "ring_read", "ring_write")
+"""The kinds of record for what the NIC begins by itself."""
 
 
 class Difference(Exception):
@@ -78,30 +86,60 @@ class Pins:
         self._beat = config.data_bytes
         self._lanes = [_Lane() for _ in range(config.planes)]
         self._ring_reads: deque[int] = deque()
-        self._ring_writes: deque[tuple[int, bytes]] = deque()
+        self.ring_writes: deque[tuple[int, bytes]] = deque()
+        """Completions and events that the host has yet to take."""
+        self.cycle = 0
+        self.since = {kind: [0] * config.planes for kind in BUSES}
+        """By kind of record and plane, the cycle from which on the NIC could have begun one."""
+
+    def empty_lanes(self) -> int:
+        """The mask of the lanes that have nothing to send."""
+        empty = (not lane.reading and not any(lane.frames.values()) for lane in self._lanes)
+        return sum(is_empty << plane for plane, is_empty in enumerate(empty))
+
+    def controls(self, plane: int) -> int:
+        frames = self._lanes[plane].frames
+        return len(frames["reply"]) + len(frames["probe"])
+
+    def unwritten(self, plane: int) -> int:
+        return len(self._lanes[plane].placing)
 
     def send(self, plane: int, packet: Packet, payload: Sequence[Segment]) -> None:
         if packet.opcode in WRITES:
-            self._lanes[plane].reading.append(_Reading(packet, deque(payload)))
+            reading = self._lanes[plane].reading
+            self._ask("dma_read", plane, reading, _Reading(packet, deque(payload)))
             self._pass_read(plane)
         else:
-            self._lanes[plane].frames[_class_of(packet.opcode)].append(packet)
+            self._ready(plane, packet)
+
+    def _ask(self, kind: str, plane: int, queue: deque[_T], entry: _T) -> None:
+        if not queue:
+            self.since[kind][plane] = self.cycle
+        queue.append(entry)
+
+    def _ready(self, plane: int, packet: Packet) -> None:
+        frames = self._lanes[plane].frames
+        if not any(frames.values()):
+            self.since["tx"][plane] = self.cycle
+        frames[_class_of(packet.opcode)].append(packet)
 
     def place(self, plane: int, address: int, payload: bytes) -> None:
-        self._lanes[plane].placing.append((address, payload))
+        self._ask("dma_write", plane, self._lanes[plane].placing, (address, payload))
 
     def read_ring(self, address: int) -> None:
-        self._ring_reads.append(address)
+        self._ask("ring_read", RING, self._ring_reads, address)
 
     def write_ring(self, address: int, entry: bytes) -> None:
-        self._ring_writes.append((address, entry))
+        self._ask("ring_write", RING, self.ring_writes, (address, entry))
 
     def _pass_read(self, plane: int) -> None:
         lane = self._lanes[plane]
         while lane.reading and not lane.reading[0].segments:
             done = lane.reading.popleft()
-            queue = self.model.requestor.read_faults[plane] if done.failed else lane.frames["write"]
-            queue.append(done.packet)
+            if done.failed:
+                self.model.requestor.read_faults[plane].append(done.packet)
+            else:
+                self._ready(plane, done.packet)
 
     def saw_dma_read(self, plane: int, addr: int, data: bytes, error: int) -> None:
         lane = self._lanes[plane]
@@ -121,7 +159,8 @@ class Pins:
             reading.segments.appendleft(Segment(address + len(part), length - len(part)))
         self._pass_read(plane)
 
-    def saw_tx(self, plane: int, data: bytes) -> None:
+    def saw_tx(self, plane: int, data: bytes) -> int | None:
+        """Returns the QP that sent it."""
         opcode = _opcode_of(data)
         queue = self._lanes[plane].frames[_class_of(opcode)]
         if not queue:
@@ -139,6 +178,7 @@ class Pins:
             if at is not None and frame[at] != other[at] and at < len(frame) - 4:
                 what = f"EV in the {what}"
             _expect_bytes(what, frame, data, packet.source_qp or None)
+        return packet.source_qp or None
 
     def saw_dma_write(self, plane: int, addr: int, data: bytes) -> None:
         lane = self._lanes[plane]
@@ -169,21 +209,23 @@ class Pins:
         expect("length of a work request read", max(WQE_BYTES, self._beat), len(data))
         self.model.requestor.ring_data.append(None if error else data[skip : skip + WQE_BYTES])
 
-    def saw_ring_write(self, addr: int, data: bytes) -> None:
-        if not self._ring_writes:
+    def saw_ring_write(self, addr: int, data: bytes) -> int | None:
+        """Returns the QP that the completion is of."""
+        if not self.ring_writes:
             raise Difference("completion", "none", f"one at {addr:#x}")
-        address, entry = self._ring_writes.popleft()
+        address, entry = self.ring_writes.popleft()
         ours, theirs = (CQE.unpack(int.from_bytes(e, "little")) for e in (entry, data))
         qp = ours["qp"] or None
         for name, value in ours.items():
             expect(f"{name} of a completion", value, theirs[name], qp)
         expect("length of a completion", len(entry), len(data), qp)
         expect("address of a completion", hex(address), hex(addr), qp)
+        return qp
 
     def outstanding(self) -> list[str]:
         counts = {
             "work request reads": len(self._ring_reads),
-            "completions": len(self._ring_writes),
+            "completions": len(self.ring_writes),
         }
         for plane, lane in enumerate(self._lanes):
             counts[f"payload reads on plane {plane}"] = len(lane.reading)

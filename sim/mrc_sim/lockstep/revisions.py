@@ -8,3 +8,9 @@ UNNAMED = 1
 """The revision of a trace whose header names none."""
 
 MODELS: dict[int, type[Model]] = {1: revision1.Model, REVISION: Model}
+
+LOOSELY_DRAINED = {1: 64}
+"""Revisions whose benches said `drained` as soon as nothing moved, whatever was still posted.
+
+For them it rules out only work that the NIC could have done for this many cycles.
+"""

@@ -65,8 +65,13 @@ class Lockstep:
         return self._checker.outstanding()
 
     def finish(self, cycle: int, drained: bool) -> None:
-        """With `drained`, nothing that the model expects may be outstanding."""
+        """With `drained`, the NIC must have done all that it can do by itself.
+
+        The trace says `drained` only if no work waits for a peer, a link or the host either.
+        """
         if self._open:
+            if drained and self._checking and self._checker.unfinished():
+                drained = bool(self.outstanding())
             end = self._close(cycle, drained)
             if self._checking:
                 self._checker.feed(end, self._where)

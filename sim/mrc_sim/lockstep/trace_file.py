@@ -13,6 +13,7 @@ import weakref
 import zlib
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -44,6 +45,8 @@ _PINS: dict[str, dict[str, int | None]] = {  # field: bits, or None for bytes
     "irq": {"level": 1},
     "end": {"drained": 1},
 }
+STALL_FIELDS = ("offered", "answered")
+"""Cycles that a record of the pins may have. They tell a slow NIC from a slow far end."""
 
 
 class TraceError(Exception):
@@ -52,12 +55,25 @@ class TraceError(Exception):
 
 def _checksum(record: Record) -> int:
     """Over the values and not the text, so that saving the file another way keeps it."""
-    crc = 0
-    for name, value in sorted(record.items()):
-        if name != "crc":
-            text = value if isinstance(value, bytes) else str(value).encode(errors="replace")
-            crc = zlib.crc32(text, crc)
-    return crc
+    values = [record[name] for name in _summed(tuple(record))]
+    crc = start = 0
+    if isinstance(data := record.get("data"), bytes):
+        start = values.index(data) + 1
+        crc = zlib.crc32(data, zlib.crc32(_text(values[: start - 1])))
+    return zlib.crc32(_text(values[start:]), crc)
+
+
+@lru_cache(maxsize=256)
+def _summed(names: tuple[str, ...]) -> list[str]:
+    return sorted(name for name in names if name != "crc")
+
+
+def _text(values: list[object]) -> bytes:
+    return ("%s" * len(values) % tuple(values)).encode(errors="replace")
+
+
+def _is_cycle(value: object, latest: int) -> bool:
+    return type(value) is int and 0 <= value <= latest
 
 
 def _header_checksum(header: Record) -> int:
@@ -139,7 +155,7 @@ class TraceReader:
                 return None
             if len(text) == MAX_LINE:
                 raise self._error(f"longer than the limit of {MAX_LINE} characters")
-            if text.strip():
+            if not text.isspace():
                 break
         try:
             record = json.loads(text)
@@ -175,9 +191,15 @@ class TraceReader:
         for name, layout in trace_ports(config).items():
             forms[name] = {field.name: field.bits for field in layout}
         known = {kind: {"n", "crc", "cycle", "kind", *form} for kind, form in forms.items()}
+        for kind in _PINS:
+            known[kind].update(STALL_FIELDS, ["unknown"])
+        limits = {
+            kind: [(name, bits and 1 << bits) for name, bits in {"cycle": 63, **form}.items()]
+            for kind, form in forms.items()
+        }
         count = 0
         while (record := self._next()) is not None:
-            self._check_form(record, forms, config.planes)
+            self._check_form(record, limits, config.planes)
             count += 1
             if record.get("n", count) != count:
                 self._damaged(f"record {count} is missing: this one is number {record['n']}")
@@ -185,6 +207,10 @@ class TraceReader:
                 self._damaged("changed since it was written: its crc does not match")
             for name in record.keys() - known[record["kind"]]:
                 del record[name]
+            for name in STALL_FIELDS:
+                # One that is no earlier cycle is a bench's own field, and ignored like any other.
+                if name in record and not _is_cycle(record[name], record["cycle"]):
+                    del record[name]
             yield record
             if record["kind"] == "end":
                 if self._next() is not None:
@@ -193,20 +219,22 @@ class TraceReader:
         raise self._error("the trace is cut short: it has no end record")
 
     def _check_form(
-        self, record: Record, forms: dict[str, dict[str, int | None]], planes: int
+        self, record: Record, limits: dict[str, list[tuple[str, int | None]]], planes: int
     ) -> None:
+        """`limits` has each kind's fields, with None for bytes."""
         kind = record.get("kind")
-        if not isinstance(kind, str) or kind.lower() not in forms:
+        if not isinstance(kind, str) or kind.lower() not in limits:
             raise self._error(f"unknown kind {kind!r}")
         record["kind"] = kind = kind.lower()
-        for name, bits in {"cycle": 63, **forms[kind]}.items():
+        for name, limit in limits[kind]:
             value = record.get(name)
-            if bits is None:
+            if limit is None:
                 try:
-                    record[name] = base64.b64decode(value, validate=True)  # type: ignore[arg-type]
+                    record[name] = binascii.a2b_base64(value, strict_mode=True)  # type: ignore[arg-type]
                 except (binascii.Error, TypeError, ValueError):
                     raise self._error(f"{name} of {kind} must be base64") from None
-            elif not isinstance(value, int) or not 0 <= value < 1 << bits:
+            elif not isinstance(value, int) or not 0 <= value < limit:
+                bits = limit.bit_length() - 1
                 raise self._error(f"{name} of {kind} must be a {bits}-bit number, not {value!r}")
-        if "plane" in forms[kind] and record["plane"] >= planes:
-            raise self._error(f"plane {record['plane']!r} does not exist")
+            elif name == "plane" and value >= planes:
+                raise self._error(f"plane {value!r} does not exist")

@@ -142,6 +142,7 @@ struct Memory {
     };
     struct Burst {
         uint64_t address, skipped, bytes;
+        int64_t offered;
         CData id, response = 0;
         std::string data;
         size_t first = 0, strobed = 0;
@@ -159,6 +160,7 @@ struct Memory {
     enum Channel { AR, R, AW, W, B };
     Gate gates[5];
     Offer beat;
+    uint64_t answered = 0;  // the cycle of the latest write response
     bool r_offered = false, b_offered = false;
 
     void serve_read(std::string_view data, int response) {
@@ -185,13 +187,13 @@ struct Memory {
         r_offered = rvalid && !rready, b_offered = bvalid && !bready;
         if (bvalid && bready) {
             if (plane != RING) site.record("dma_done", {{"plane", number()}, {"error", bresp != 0}});
-            writes.pop_front(), writes_served--;
+            writes.pop_front(), writes_served--, answered = site.clock.cycle;
         }
         if (rvalid && rready && (read_at += LANES) == reads[0].bytes) {
             const Value addr("addr", reads[0].address), data("data", reads[0].data);
-            const Value error("error", rresp != 0);
-            if (plane == RING) site.record("ring_read", {addr, data, error});
-            else site.record("dma_read", {{"plane", number()}, addr, data, error});
+            const Value error("error", rresp != 0), offered("offered", reads[0].offered);
+            if (plane == RING) site.record("ring_read", {addr, data, error, offered});
+            else site.record("dma_read", {{"plane", number()}, addr, data, error, offered});
             reads.pop_front(), reads_served--, read_at = 0;
         }
     }
@@ -225,7 +227,7 @@ struct Memory {
         const uint64_t skipped = pins.addr % LANES, bytes = (pins.len + 1) * LANES;
         if (pins.burst != INCR || 1 << pins.size != LANES) throw broken("is not full-width INCR");
         if ((pins.addr - skipped) % PAGE_BYTES + bytes > PAGE_BYTES) throw broken("crosses 4 KiB");
-        return {pins.addr - skipped, skipped, bytes, pins.id};
+        return {pins.addr - skipped, skipped, bytes, site.clock.cycle - pins.offer.waited, pins.id};
     }
 
     void take_beat() {
@@ -250,8 +252,9 @@ struct Memory {
             throw broken("has no strobes, or some below its address");
         const auto bytes = std::string_view(beats.data).substr(beats.first, beats.strobed);
         const Value addr("addr", head.address + beats.first), data("data", bytes);
-        if (plane == RING) site.record("ring_write", {addr, data});
-        else site.record("dma_write", {{"plane", number()}, addr, data});
+        const Value offered("offered", head.offered);
+        if (plane == RING) site.record("ring_write", {addr, data, offered, {"answered", answered}});
+        else site.record("dma_write", {{"plane", number()}, addr, data, offered});
         site.ask(Action::WRITE, due_ps(), plane, head.address + beats.first, bytes);
         writes.push_back(head);
         addresses.pop_front(), bodies.pop_front();
@@ -272,6 +275,7 @@ struct Mac {
     size_t arrived_at = 0;
     std::string sending;
     int64_t start_ps = 0, free_ps = 0, held_to = 0;
+    uint64_t offered = 0;
     Gate tx_gate, rx_gate;
     Offer beat;
 
@@ -312,12 +316,15 @@ struct Mac {
         const Lanes keep = lanes_of(tx.keep);
         if (keep != ALL_LANES && !(tx.last && keep && !(keep & (keep + 1))))
             throw broken("keep leaves a hole in the frame");
-        if (sending.empty()) start_ps = std::max(clock.now_ps(), free_ps);
+        if (sending.empty()) {
+            start_ps = std::max(clock.now_ps(), free_ps);
+            offered = clock.cycle - beat.waited;
+        }
         sending.append(static_cast<const char*>(tx.data), count(keep));
         int64_t due_ps = start_ps + int64_t(sending.size() * clock.ps_per_byte);
         if (tx.last) {
             if (tx.user) throw broken("tuser marks the NIC's own frame as bad");
-            site.record("tx", {{"plane", plane}, {"data", sending}});
+            site.record("tx", {{"plane", plane}, {"data", sending}, {"offered", offered}});
             due_ps = start_ps + std::llrint((sending.size() + WIRE_OVERHEAD) * clock.ps_per_byte);
             free_ps = due_ps = std::max(due_ps, clock.now_ps());
             site.ask(Action::FRAME, due_ps, plane, 0, sending);

@@ -37,8 +37,10 @@ template <class T> std::string_view bytes_of(const T& pin) {
 struct Offer {
     bool waiting = false;
     std::string beat;
+    int64_t waited = 0;  // cycles before this one in which it was offered
 
     bool kept(bool valid, bool ready, std::initializer_list<std::string_view> pins) {
+        waited = waiting ? waited + 1 : 0;
         if (waiting) {
             if (!valid) return false;
             size_t at = 0;
