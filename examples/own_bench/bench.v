@@ -6,6 +6,8 @@
 //   iverilog -g2012 -o bench bench.v mrc_nic.v mrc_trace_monitor.v && vvp -n bench
 //   mrc diff trace.jsonl
 
+`timescale 1ns / 1ps
+
 `define AXI_WIRES(p) \
   wire [63:0] p``awaddr, p``araddr, p``wdata, p``rdata; wire [7:0] p``awlen, p``arlen, p``wstrb; \
   wire p``awvalid, p``awready, p``wvalid, p``wready, p``wlast, p``bvalid, p``bready; \
@@ -26,6 +28,7 @@
 
 module bench;
   localparam MESSAGES = 4;
+  localparam [47:0] LAST = ~48'd0;  // follows the last register write
   reg clk = 0, rst = 1;
   always #1 clk = !clk;
 
@@ -33,7 +36,7 @@ module bench;
   reg [47:0] writes[0:1023];
   reg [15:0] s_axil_awaddr = 0, s_axil_araddr = 0;
   reg [31:0] s_axil_wdata = 0;
-  reg s_axil_awvalid = 0, s_axil_wvalid = 0, s_axil_arvalid = 0;
+  reg s_axil_awvalid = 0, s_axil_wvalid = 0, s_axil_arvalid = 0, writing = 0, reading = 0;
   wire [3:0] s_axil_wstrb = 15;
   wire [2:0] s_axil_awprot = 0, s_axil_arprot = 0;
   wire s_axil_bready = 1, s_axil_rready = 1;
@@ -57,32 +60,38 @@ module bench;
   mrc_nic nic(.*);
   mrc_trace_monitor #(.FILE("trace.jsonl")) monitor(.*);
 
-  integer n, completions = 0;
-  always @(posedge clk) begin
+  integer n, written = 0, completions = 0;
+  always @(posedge clk) if (!rst) begin
     if (s_axil_awready) s_axil_awvalid <= 0;
     if (s_axil_wready) s_axil_wvalid <= 0;
     if (s_axil_arready) s_axil_arvalid <= 0;
+    if (s_axil_bvalid) {writing, written} <= {1'b0, written + 32'd1};
+    if (!writing && writes[written] != LAST) begin
+      {s_axil_awaddr, s_axil_wdata} <= writes[written];
+      {s_axil_awvalid, s_axil_wvalid, writing} <= 3'b111;
+    end
+    if (completions == MESSAGES && !reading)  // the counter rx_requests
+      {s_axil_araddr, s_axil_arvalid, reading} <= {16'h400, 2'b11};
     if (m_axi_ring_bvalid && m_axi_ring_bready) completions <= completions + 1;
   end
 
   initial begin
     $readmemh("memory.hex", memory);
+    for (n = 0; n < 1024; n = n + 1) writes[n] = LAST;
     $readmemh("registers.hex", writes);
     repeat (4) @(negedge clk);
     rst = 0;
-    for (n = 0; writes[n] !== 48'bx; n = n + 1) begin
-      @(negedge clk) {s_axil_awaddr, s_axil_wdata, s_axil_awvalid, s_axil_wvalid} = {writes[n], 2'b11};
-      do @(posedge clk); while (!s_axil_bvalid);
-    end
     wait (completions == MESSAGES);
     repeat (300) @(negedge clk);
-    {s_axil_araddr, s_axil_arvalid} = {16'h400, 1'b1};  // the counter rx_requests
-    repeat (20) @(negedge clk);
     monitor.close(1);
     $finish;
   end
 
-  initial #40000 $fatal(1, "the writes did not complete");
+  initial begin
+    repeat (4000) @(negedge clk);
+    monitor.close(0);  // `mrc diff` may show why
+    $fatal(1, "the writes did not complete");
+  end
 endmodule
 
 // One burst at a time in each direction, with random waits.

@@ -20,7 +20,7 @@ def monitor_verilog(config: NicConfig) -> str:
     config = replace(config, trace=True)
     settings = json.dumps({"config": asdict(config)}, separators=(",", ":"))[1:-1]
     return Template((files(__package__) / "monitor.v.in").read_text()).substitute(
-        ports=",\n".join(f"  input [{bits - 1}:0] {name}" for name, bits in _ports(config)),
+        ports=",\n".join(f"  input wire [{bits - 1}:0] {name}" for name, bits in _ports(config)),
         revision=REVISION,
         planes=config.planes,
         lanes=config.data_bytes,
@@ -73,6 +73,9 @@ def _inputs(config: NicConfig) -> Iterator[str]:
         if n != "RING":
             done = f'begin record("dma_done"); field("plane", {n}); last("error", |@resp); end'
             yield _on(f"{bus}b", done)
+        else:
+            yield _on(f"{bus}b", "ring_answered = cycle;")
+        yield f"if ({bus}arvalid) offer(READ + {n});"
         yield _on(f"{bus}ar", f"address(READ + {n}, @addr);")
         yield _on(f"{bus}r", f"read_beat({n}, @data, @resp, @last);")
     for plane in range(config.planes):
@@ -91,8 +94,10 @@ def _traces(config: NicConfig) -> Iterator[str]:
 
 def _outputs(config: NicConfig) -> Iterator[str]:
     for bus, n in _memories(config).items():
+        yield f"if ({bus}awvalid) offer(WRITE + {n});"
         yield _on(f"{bus}aw", f"address(WRITE + {n}, @addr);")
         yield _on(f"{bus}w", f"write_beat(WRITE + {n}, @data, @strb, @last);")
         yield f"write_if_whole({n});"
     for plane in range(config.planes):
+        yield f"if (m_axis_tx{plane}_tvalid) offer(TX + {plane});"
         yield _on(f"m_axis_tx{plane}_t", f"frame_beat(TX, {plane}, @data, @keep, @user, @last);")
