@@ -45,13 +45,13 @@ class _Guarded:
 
     def __init__(self, memory: HostMemory, writable: list[range]) -> None:
         self._memory, self._writable = memory, writable
-        self.read = memory.read
+        self.axi_read = memory.axi_read
 
-    def write(self, address: int, data: bytes) -> None:
+    def axi_write(self, address: int, data: bytes) -> int:
         last = address + len(data) - 1
         if not any(address in span and last in span for span in self._writable):
             raise Violation(f"{len(data)} bytes were written at {address:#x}, outside every region")
-        self._memory.write(address, data)
+        return self._memory.axi_write(address, data)
 
 
 class GuardedEngine(VerilatedEngine):
@@ -101,11 +101,13 @@ def disguised(rng: random.Random, hosts: int) -> Iterator[None]:
     codes = rng.sample(range(64), len(names)) if rng.random() < 0.3 else []
     shared = {f"dscp_{name}": code for name, code in zip(names, codes, strict=False)}
     shared |= {"udp_port": rng.getrandbits(16), "ev_swap": rng.getrandbits(1)}
+    shared["control_p_key"] = rng.choice([0, rng.getrandbits(16)])
+    partition = rng.getrandbits(15)
 
     def open_nic(device: object, **options: object) -> Nic:
-        own = {"p_key": rng.getrandbits(16), "hop_limit": rng.getrandbits(8)}
+        own = {"p_key": partition | rng.getrandbits(1) << 15, "hop_limit": rng.getrandbits(8)}
         own |= {"nack_out_of_window": rng.getrandbits(1), "penalty_gain": rng.getrandbits(2)}
-        own["coalesce"] = rng.getrandbits(1)
+        own |= {"coalesce": rng.getrandbits(1), "restart_timer": rng.getrandbits(1)}
         if rng.random() < 0.5:
             own["penalty_start"] = rng.getrandbits(rng.choice([2, 4, 16]))
         return Nic(device, settings=shared | own, **options)  # type: ignore[arg-type]

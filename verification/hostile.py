@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from mrc_driver import MemoryRegion, registers
 from mrc_driver.config import MAX_FRAME, MIN_FRAME, MTUS
 from mrc_golden.wire.encode import encode
+from mrc_golden.wire.formats import NEXT_SRH
 from mrc_golden.wire.icrc import icrc
 from mrc_golden.wire.packets import (
     ENDPOINT_QP,
@@ -68,6 +69,8 @@ class Hostile:
             opcode = rng.choice([*Opcode, *[Opcode.SACK] * 5, Opcode.NACK, Opcode.WRITE_ONLY])
             ip = self._ip if rng.random() < 0.95 else 10 - self._ip
             frame = bytearray(encode(self._packet(opcode, ip, gentle=gentle), self.settings))
+            if frame[20] == NEXT_SRH and frame[12:14] == b"\x86\xdd" and rng.random() < 0.5:
+                _add_segment(frame, rng)
             if rng.random() < 0.15:
                 frame[12:12] = b"\x81\x00" + rng.randbytes(2)
             layout = fabric.Packet(0, 0, bytes(frame), 0)
@@ -134,7 +137,7 @@ class Hostile:
         room = region.length - length
         address = region.address + rng.choice([0, room, rng.randint(0, room)])
         key, whole = region.r_key, length + (not only) * mtu * rng.randrange(1, 1 << 19)
-        rqmsn = self._target.rqmsn + rng.choice([0, 0, 0, 1, 2])
+        rqmsn = self._target.rqmsn + rng.choice([0, 0, 0, 1, 2, -1])
         if not gentle:
             # One thing wrong, and only just.
             address += rng.choice([0] * 12 + [-1, 1, 1 << rng.randrange(64), -region.address - 1])
@@ -179,7 +182,8 @@ class Hostile:
         frame[at : at + size] = rng.choice([bytes(size), b"\xff" * size, rng.randbytes(size)])
 
     def _cut(self, frame: bytearray, layout: fabric.Packet) -> None:
-        ends = [len(frame) - 1, len(frame) - 4, layout.udp + 27, layout.udp + 28, MIN_FRAME - 1]
+        ends = [len(frame) - 1, len(frame) - 4, MIN_FRAME - 1]
+        ends += [layout.udp + kept for kept in (19, 20, 24, 27, 28)]
         del frame[self._rng.choice([*ends, self._rng.randrange(1, len(frame))]) :]
 
     def _length(self, frame: bytearray, layout: fabric.Packet) -> None:
@@ -202,6 +206,12 @@ class Hostile:
         frame[size:] = rng.randbytes(max(grown, 0))
         for at in (_length_at(layout), layout.udp + 4):
             frame[at : at + 2] = (int.from_bytes(frame[at : at + 2]) + grown).to_bytes(2)
+
+
+def _add_segment(frame: bytearray, rng: random.Random) -> None:
+    """Give an untagged frame's SRH a second segment."""
+    frame[18:20] = (int.from_bytes(frame[18:20]) + 16).to_bytes(2)
+    frame[55], frame[58], frame[78:78] = 4, 1, rng.randbytes(16)
 
 
 def _length_at(layout: fabric.Packet) -> int:

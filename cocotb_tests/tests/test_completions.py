@@ -125,7 +125,8 @@ def test_a_peer_that_overruns_the_stash_fails_the_qp_and_flushes_its_receives(ne
     for wr_id in range(4):
         b.qp.post_receive(wr_id)
     net.run_for(1)
-    message = net.message(a, 50)
+    held, message = net.message(a, 50), net.message(a, 50)
+    inject(net, b, forge_write(held, 1, Opcode.WRITE_ONLY_IMM, header={"rqmsn": 1}))
     inject(net, b, forge_write(message, 2, Opcode.WRITE_ONLY_IMM, header={"rqmsn": 3}))
     assert [(p.psn, p.header.syndrome) for p in packets(net, "ack")] == [(2, 0x61)]
     assert message.untouched

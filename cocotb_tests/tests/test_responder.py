@@ -8,7 +8,7 @@ from wire_tools import (
     forge_write,
     frames,
     inject,
-    mute,
+    lone_responder,
     packets,
     quick,
     stall,
@@ -16,12 +16,6 @@ from wire_tools import (
 
 from mrc_driver import Status, registers
 from mrc_golden.wire.packets import Opcode, Probe, Reason, Write
-
-
-def lone_responder(net, **options):
-    a, b = net.connect(**options)
-    mute(net, 1)
-    return a, b
 
 
 def empty_write(to, psn, **fields):
@@ -158,7 +152,9 @@ def test_each_kind_of_bad_frame_is_counted_and_a_good_one_follows(net):
         (Opcode.WRITE_ONLY, 8, 9, False),
         (Opcode.WRITE_FIRST, MTU, MTU, True),
         (Opcode.WRITE_LAST, 8, MTU + 9, True),
-        (0x0A, 8, 8, False),  # plain RoCE
+        (Opcode.WRITE_LAST, 8, 7, False),
+        (Opcode.WRITE_MIDDLE, MTU, MTU - 1, False),
+        (0xC4, 8, 8, False),  # a Send, which MRC does not have
     ],
 )
 @quick()
@@ -187,14 +183,16 @@ def test_a_trimmed_packet_is_nacked_and_never_placed(net, dscp, reason):
     intact = forge_write(message, 0, route={"dscp": dscp}, tx_timestamp=77, rtx=True)
     duplicate = forge_write(message, 0xFFFFFF, route={"dscp": dscp})
     inject(net, b, intact[: 54 + 28], intact, duplicate)
-    assert message.untouched and len(net.frames) == 2
-    for nack in packets(net, "nack"):
+    assert message.untouched and len(net.frames) == 3
+    *nacks, of_duplicate = packets(net, "nack")
+    assert of_duplicate.header == (reason, 0xC123, 0xFFFFFF)
+    for nack in nacks:
         assert nack.header == (reason, 0xC123, 0)
         assert (nack.udp_length, nack.tx_timestamp, nack.rtx, nack.route.dscp) == (248, 77, 1, 48)
 
     c, d = net.connect(trim_nack=False)
     inject(net, d, forge_write(net.message(c, 200), 0, route={"dscp": dscp}))
-    assert len(net.frames) == 2 and counters(d)["drop_trimmed"] == 3
+    assert len(net.frames) == 3 and counters(d)["drop_trimmed"] == 3
 
 
 @quick(nic={"host_latency_ns": 2000})

@@ -48,6 +48,12 @@ def mute(net, host):
     net.drop(lambda frame: frame.src == host, times=None)
 
 
+def lone_responder(net, **options):
+    a, b = net.connect(**options)
+    mute(net, 1)
+    return a, b
+
+
 def forge(to, opcode, psn, header, *, route=None, ip=6, **fields):
     """A frame to the QP of the end `to`, as if from its peer."""
     ours, theirs = to.peer.host.nic, to.host.nic

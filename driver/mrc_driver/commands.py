@@ -25,6 +25,8 @@ class Op(IntEnum):
     FAIL_QP = 11
     RESET_QP = 12
     SEND_ENDPOINT = 13
+    SET_PEER = 14
+    """Finds an SRv6 QP by its peer's address, for the answer to an endpoint request."""
 
 
 class QpState(IntEnum):
@@ -155,6 +157,9 @@ REQUESTOR = Layout(
     sack_threshold=(20, "The peer's, in bytes"),
     follow_rtt=(1, "`reorder` and `tail_probe` grow with the measured RTT"),
     follow_timeout=(1, "Twice the measured RTT is added to each wait of the timer"),
+    own_dscp=(1, "The next two replace the registers' DSCPs"),
+    dscp=(6, "Of first transmissions and probes"),
+    dscp_retx=(6, "Of resends"),
 )
 START = Layout(
     "start",
@@ -176,6 +181,11 @@ ENDPOINT = Layout(
     has_peer_sid=1,
     peer_sid=(128, "As in SET_PATH"),
 )
+PEER = Layout(
+    "peer",
+    first=(15, "1 + the first QP whose peer's address folds by XOR to this index; 0 for none"),
+    next=(15, "1 + the QP that follows this index's QP in its list; 0 for none"),
+)
 
 ARGUMENTS = {
     Op.SET_MR: MR,
@@ -191,7 +201,17 @@ ARGUMENTS = {
     Op.FAIL_QP: Layout("none"),
     Op.RESET_QP: Layout("none"),
     Op.SEND_ENDPOINT: ENDPOINT,
+    Op.SET_PEER: PEER,
 }
+
+
+def peer_list(config: NicConfig, ip: int) -> int:
+    """The entry of SET_PEER at which the search for an address starts."""
+    index = 0
+    while ip:
+        ip, part = divmod(ip, config.qps)
+        index ^= part
+    return index
 
 
 def index_limit(config: NicConfig, op: Op) -> int:

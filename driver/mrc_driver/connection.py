@@ -6,6 +6,7 @@ from mrc_driver.commands import Op
 from mrc_driver.config import MAX_WIMM, MPR_UNIT, MTUS
 from mrc_driver.congestion import AssumedRtt, Nscc, ticks
 from mrc_driver.profile import EvProfile
+from mrc_driver.profile_state import Profile
 from mrc_driver.qp_options import QpAddress, QpOptions
 from mrc_driver.resources import Resources
 from mrc_driver.send_queue import SendQueue
@@ -33,6 +34,7 @@ class Connection:
         self._control.check_peer_sid(peer.peer_sid)
         if profile:
             resources.profiles.check(profile)
+            profile.check_online()
         self.peer, self.mtu = peer, min(options.mtu, peer.mtu)
         congestion = options.congestion or Nscc(
             options.base_rtt_ns,
@@ -43,11 +45,22 @@ class Connection:
         )
         self.profile = profile or resources.profiles.auto()
         self.cc = resources.congestion.take(congestion)
-        resources.profiles.users[self.profile.number] += 1
+        self._profiles = [p for p in (self.profile, congestion) if isinstance(p, Profile)]
+        for used in self._profiles:
+            used.users += 1
+
+    def start(self, peer_ports: int) -> None:
+        """Write the path, and then let the NIC find it by the peer's address."""
+        self.set_path(peer_ports)
+        if self.profile.is_srv6:
+            self._resources.peers.add(self.peer.ip, self._context)
 
     def release(self) -> None:
+        if self.profile.is_srv6:
+            self._resources.peers.remove(self.peer.ip, self._context)
         self._resources.congestion.give_back(self.cc)
-        self._resources.profiles.users[self.profile.number] -= 1
+        for used in self._profiles:
+            used.users -= 1
 
     def set_path(self, peer_ports: int) -> None:
         """Write where packets go. `peer_ports` is a mask of the planes that they may take."""
@@ -69,7 +82,13 @@ class Connection:
 
     def set_requestor(self, options: QpOptions, sq: SendQueue, cq: int) -> None:
         o, peer, config = options, self.peer, self._control.config
-        rtt = o.base_rtt_ns
+        rtt, settings = o.base_rtt_ns, self._resources.settings
+        dscp = (
+            settings["dscp_trimmable" if o.trimming else "dscp_no_trim"]
+            if o.dscp is None
+            else o.dscp
+        )
+        dscp_retx = settings["dscp_trimmable_retx"] if o.trimming and o.dscp is None else dscp
         self._control.command(
             Op.SET_REQUESTOR,
             self._context,
@@ -91,19 +110,22 @@ class Connection:
             sack_threshold=peer.sack_threshold,
             follow_rtt=o.reorder_ns is None and o.tail_probe_ns is None,
             follow_timeout=o.timeout_ns is None and isinstance(rtt, AssumedRtt),
+            own_dscp=o.dscp is not None or o.dscp_retx is not None,
+            dscp=dscp,
+            dscp_retx=dscp_retx if o.dscp_retx is None else o.dscp_retx,
         )
 
     def set_responder(self, options: QpOptions, stash_base: int, cq: int) -> None:
-        o = options
+        o, dialect = options, self._resources.dialect
         self._control.command(
             Op.SET_RESPONDER,
             self._context,
             mpr=(o.mpr or self._control.config.mpr) // MPR_UNIT,
             dynamic_mpr=o.dynamic_mpr and self.peer.dynamic_mpr,
-            trim_nack=o.trim_nack and self.peer.trim_nack,
-            service_time=o.service_time and self.peer.service_time,
+            trim_nack=o.trim_nack and (dialect.per_direction or self.peer.trim_nack),
+            service_time=o.service_time and (dialect.per_direction or self.peer.service_time),
             penalty=o.penalty,
-            check_length=o.check_length,
+            check_length=o.check_length or dialect.check_length,
             sack_threshold=o.sack_threshold,
             max_wimm=o.max_wimm,
             stash_base=stash_base,

@@ -83,6 +83,7 @@ class Controller:
         There is no retry: no event means that the path, or the way back, lost it.
         """
         self._profiles.check(profile)
+        profile.check_online()
         profile.check(ev)
         self._settings.ip(peer.ip.version)
         self._control.check_peer_sid(peer.peer_sid)

@@ -13,9 +13,11 @@ from mrc_driver.config import FIRST_QP
 from mrc_driver.controller import NODE_EVENTS, Controller
 from mrc_driver.cq import Completion, CompletionQueue, Ring, ring_log_size
 from mrc_driver.device import Control, Device, DriverError, Numbers
+from mrc_driver.dialect import Dialect, dialect_of
 from mrc_driver.entropy import Ev, EvMode
 from mrc_driver.events import Event
 from mrc_driver.memory import MemoryRegion
+from mrc_driver.peer_lists import PeerLists
 from mrc_driver.pool import MemoryPool
 from mrc_driver.profile import EvProfile
 from mrc_driver.psn import PsnSpace
@@ -38,8 +40,8 @@ class Nic:
 
     `host_latency_ns` sizes the lanes' backlog. `settings` overrides registers by name. A `seed`
     makes keys and EVs repeat from run to run, as a simulation needs; without one they are random.
-    `port_mask_shift` is the bit that port 1 takes in port status updates, and `port_report_ns` the
-    time between their repeats. A simulator gives its own `timer`, to save reads of a register.
+    `dialect` chooses among the disputed readings of MRC; `settings`, `port_mask_shift` and
+    `port_report_ns` override it. A simulator gives its own `timer`, to save reads of a register.
     """
 
     @plain_arguments
@@ -53,16 +55,21 @@ class Nic:
         host_latency_ns: float = 1000,
         settings: Mapping[str, int] | None = None,
         seed: int | None = None,
-        port_mask_shift: int = 0,
-        port_report_ns: float = 1e6,
+        port_mask_shift: int | None = None,
+        port_report_ns: float | None = None,
         timer: Timer | None = None,
+        dialect: str | Dialect = "default",
     ) -> None:
+        self.dialect = dialect = dialect_of(dialect)
+        port_mask_shift = dialect.port_mask_shift if port_mask_shift is None else port_mask_shift
+        port_report_ns = dialect.port_report_ns if port_report_ns is None else port_report_ns
+        settings = {**dialect.settings, **(settings or {})}
         if not 1000 <= port_report_ns <= 1e11:
             raise DriverError(f"port_report_ns must be from 1 us to 100 s, not {port_report_ns}")
         self.device = device
         self.control = Control(device)
         self.config = config = self.control.config
-        self._settings = Settings(self.control, mac, ipv4, ipv6, host_latency_ns, settings or {})
+        self._settings = Settings(self.control, mac, ipv4, ipv6, host_latency_ns, settings)
         self.mac = mac
         self._seed = secrets.randbits(32) if seed is None else seed
 
@@ -83,6 +90,8 @@ class Nic:
             PsnSpace(self._seed << 48 | mac, timer),
             CongestionTable(self.control),
             self._profiles,
+            PeerLists(self.control),
+            dialect,
         )
         self._regions = self._resources.regions
         self._keys_made = 0
@@ -195,7 +204,7 @@ class Nic:
     @plain_arguments
     def create_ev_profile(
         self,
-        evs: Sequence[Ev],
+        evs: Sequence[Ev] | None = None,
         mode: EvMode = EvMode.UDP,
         *,
         backups: int | None = None,
@@ -204,6 +213,7 @@ class Nic:
         """Load a list of EVs: your own (EXPLICIT), or from `auto_evs` or `generated_evs`.
 
         By default a quarter of each port's are backups, and a sixteenth of all stay active.
+        The profile is ONLINE, or with no list INIT.
         """
         return self._profiles.create(evs, mode, backups, min_active)
 

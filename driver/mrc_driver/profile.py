@@ -6,8 +6,14 @@ from collections.abc import Sequence
 from enum import Enum
 
 from mrc_driver.commands import Encapsulation, Op
+from mrc_driver.config import NicConfig
 from mrc_driver.device import Control, DriverError
 from mrc_driver.entropy import Ev, EvMode, reflected_entropy
+from mrc_driver.profile_state import Profile, ProfileState
+from mrc_driver.scalars import plain_arguments
+from mrc_driver.settings import Settings
+
+_SRV6 = (EvMode.SRV6, EvMode.SRV6_SRH)
 
 
 class EvState(Enum):
@@ -18,27 +24,42 @@ class EvState(Enum):
     DENIED = 4
 
 
-class EvProfile:
-    """Made by `Nic.create_ev_profile`. EVs are named by their position in `evs`.
+class EvProfile(Profile):
+    """Made by `Nic.create_ev_profile`. EVs are named by their position in `evs`."""
 
-    On each port the last `backups` EVs are held back until others become ASSUMED_BAD.
-    """
-
-    def __init__(
-        self,
-        control: Control,
-        mode: EvMode,
-        evs: Sequence[Ev],
-        backups: int | None,
-        min_active: int | None,
-    ) -> None:
-        self._control = control
-        self.number = 0
+    def __init__(self, control: Control, settings: Settings, number: int) -> None:
+        super().__init__()
+        self._control, self._settings, self.number = control, settings, number
         self.destroyed = False
-        self.mode = mode
-        self.evs = tuple(evs)
+        self._empty()
+
+    def _empty(self) -> None:
+        self.mode, self.min_active = EvMode.UDP, 0
+        self.evs: tuple[Ev, ...] = ()
         self.denied: set[int] = set()
-        config = control.config
+        self.slots: list[int] = []
+        """Where each EV is in the NIC's table."""
+        self._active: list[int] = []
+
+    @property
+    def is_srv6(self) -> bool:
+        return self.mode in _SRV6
+
+    @plain_arguments
+    def configure(
+        self,
+        evs: Sequence[Ev],
+        mode: EvMode = EvMode.UDP,
+        *,
+        backups: int | None = None,
+        min_active: int | None = None,
+    ) -> None:
+        """Give it new EVs, none of them denied, and leave it OFFLINE.
+
+        On each port the last `backups` EVs are held back until others become ASSUMED_BAD.
+        """
+        self._need("configure", ProfileState.INIT, ProfileState.OFFLINE)
+        config = self._control.config
         if not evs:
             raise DriverError("a profile needs at least one EV")
         for ev in evs:
@@ -46,34 +67,25 @@ class EvProfile:
                 raise DriverError(f"port {ev.port} does not exist: ports are 1 to {config.planes}")
             if not 0 <= ev.value < 1 << mode.value:
                 raise DriverError(f"EV {ev.value:#x} does not fit {mode.name}'s {mode.value} bits")
-        self.slots = [0] * len(evs)
-        """Where each EV is in the NIC's table."""
-        self._active = [0] * config.rows
-        for plane in range(config.planes):
-            self._place(plane, backups)
-        self.min_active = max(1, len(evs) // 16) if min_active is None else min_active
-        if not 1 <= self.min_active <= len(evs):
+        slots, active = _place(config, evs, backups)
+        min_active = max(1, len(evs) // 16) if min_active is None else min_active
+        if not 1 <= min_active <= len(evs):
             raise DriverError(f"min_active must be from 1 to {len(evs)}, not {min_active}")
+        if mode in _SRV6:
+            self._settings.ip(6)
+        self.mode, self.evs, self.min_active, self.denied = mode, tuple(evs), min_active, set()
+        self.slots, self._active, self.state = slots, active, ProfileState.OFFLINE
 
-    def _place(self, plane: int, backups: int | None) -> None:
-        """Deal a plane's EVs over its rows, so that each row gets its share of the backups."""
-        config = self._control.config
-        members = [n for n, ev in enumerate(self.evs) if ev.port == plane + 1]
-        if len(members) > config.evs_per_plane:
-            raise DriverError(
-                f"port {plane + 1} has {len(members)} EVs; this NIC holds {config.evs_per_plane}"
-            )
-        spare = len(members) // 4 if backups is None else backups
-        if members and not 0 <= spare < len(members):
-            raise DriverError(f"{spare} backups leave no active EV on port {plane + 1}")
-        rows = -(-len(members) // config.row_size)
-        for turn, n in enumerate(members):
-            row = plane * config.rows_per_plane + turn % rows
-            self.slots[n] = row * config.row_size + turn // rows
-            self._active[row] += turn < len(members) - spare
+    def clear(self) -> None:
+        super().clear()
+        self._empty()
 
-    def load(self, number: int, *, swapped: bool) -> None:
-        self.number = number
+    def _need(self, what: str, *states: ProfileState) -> None:
+        self.check()
+        super()._need(what, *states)
+
+    def _load(self) -> None:
+        swapped = bool(self._settings["ev_swap"])
         for slot, ev in zip(self.slots, self.evs, strict=True):
             outer, segment, kind = 0, 0, Encapsulation.PLAIN
             if self.mode is EvMode.SRV6:
@@ -83,7 +95,7 @@ class EvProfile:
                 kind = Encapsulation.SRH_COPY if segment == outer else Encapsulation.SRH_FURTHER
             self._control.command(
                 Op.SET_EV,
-                number * self._control.config.evs + slot,
+                self.number * self._control.config.evs + slot,
                 entropy=reflected_entropy(self.mode, ev.value, slot, swapped),
                 outer_dest=outer,
                 srh_segment=segment,
@@ -120,9 +132,38 @@ class EvProfile:
         """No packet of any QP takes these EVs until they are restored."""
         self.check(*evs)
         self.denied.update(evs)
-        self._load_rows()
+        self._denied_changed()
 
     def restore(self, *evs: int) -> None:
         self.check(*evs)
         self.denied.difference_update(evs)
-        self._load_rows()
+        self._denied_changed()
+
+    def _denied_changed(self) -> None:
+        if self.state is ProfileState.ONLINE:
+            self._load_rows()
+
+
+def _place(
+    config: NicConfig, evs: Sequence[Ev], backups: int | None
+) -> tuple[list[int], list[int]]:
+    """Each EV's slot, and each row's number of active EVs.
+
+    A plane's EVs are dealt over its rows, so that each row gets its share of the backups.
+    """
+    slots, active = [0] * len(evs), [0] * config.rows
+    for plane in range(config.planes):
+        members = [n for n, ev in enumerate(evs) if ev.port == plane + 1]
+        if len(members) > config.evs_per_plane:
+            raise DriverError(
+                f"port {plane + 1} has {len(members)} EVs; this NIC holds {config.evs_per_plane}"
+            )
+        spare = len(members) // 4 if backups is None else backups
+        if members and not 0 <= spare < len(members):
+            raise DriverError(f"{spare} backups leave no active EV on port {plane + 1}")
+        rows = -(-len(members) // config.row_size)
+        for turn, n in enumerate(members):
+            row = plane * config.rows_per_plane + turn % rows
+            slots[n] = row * config.row_size + turn // rows
+            active[row] += turn < len(members) - spare
+    return slots, active

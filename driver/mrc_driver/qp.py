@@ -120,7 +120,7 @@ class QueuePair:
         )
 
     def connect(self, peer: QpAddress, profile: EvProfile | None = None) -> None:
-        """Start both halves. A feature is on only if both ends offer it.
+        """Start both halves, with the features that the two ends have offered.
 
         Behind a router, replace `peer.mac` with the gateway's. With no profile, AUTO is used.
         """
@@ -135,7 +135,7 @@ class QueuePair:
             ring.read_ahead()
         self._connection, self._connected_ns = connection, self._resources.timer.now_ns()
         self._settled_life().connect(int(o.first_psn), peer)
-        connection.set_path(self._controller.peer_ports(peer.ip))
+        connection.start(self._controller.peer_ports(peer.ip))
         self._set_responder()
         self._set_requestor()
         # In this order, since replies go by the EV states that the requestor's start clears.

@@ -45,10 +45,11 @@ class QpOptions:
     dynamic_mpr: bool = False
     """Let `set_mpr` change the PSN window of a running QP. Both ends must offer it."""
     trim_nack: bool = True
-    """Answer a trimmed packet with a NACK, instead of dropping it. Both ends must offer it."""
+    """Answer a trimmed packet with a NACK, instead of dropping it. In the default dialect both
+    ends must offer it."""
     service_time: bool = True
     """Add our own delay to each echoed timestamp, so that the peer's RTT leaves that delay out.
-    Both ends must offer it."""
+    In the default dialect both ends must offer it."""
 
     base_rtt_ns: float = ASSUMED_RTT
     """The RTT of an unloaded network. By default the NIC starts from 12 us and measures it. The
@@ -70,15 +71,20 @@ class QpOptions:
     """How many further resends double the wait: 0 to 24, or 25 for no limit. The default is enough
     for an outage of a second, at any timeout from 8 us up."""
     congestion: CongestionProfile | None = None
-    """An `Nscc` or a `FixedWindow`. The default is NSCC at the NIC's full rate."""
+    """An `Nscc`, a `FixedWindow` or a `CcProfile`. The default is NSCC at the NIC's full rate."""
     trimming: bool = False
     """Our switches trim: send data with the trimmable DSCPs, and tune the default NSCC for it."""
     penalty: bool = True
     """Ask the peer for a smaller congestion window while our host memory is slow."""
     check_length: bool = False
-    """Check the RETH's DMA length in First, Middle and Last packets too, not just in Only ones."""
+    """Refuse a First, Middle or Last packet whose DMA length cannot be its whole message's.
+    Otherwise it need only be as long as the packet's payload."""
     ev_events: bool = False
     """Give an `EvChanged` when an EV becomes ASSUMED_BAD or GOOD. `ev_state` needs this."""
+    dscp: int | None = None
+    """The DSCP of this QP's data and probes, in place of the registers'."""
+    dscp_retx: int | None = None
+    """The DSCP of its resends. By default it is `dscp` if that is set, or else the registers'."""
 
     def __post_init__(self) -> None:
         plain_fields(self)
@@ -104,6 +110,7 @@ class QpOptions:
             ("retry_linear", 7),
             ("retry_exponential", 25),
             ("timeout", 24),
+            *((name, 63) for name in ("dscp", "dscp_retx") if getattr(self, name) is not None),
         ):
             value = getattr(self, name)
             if not 0 <= value <= most or value != int(value):

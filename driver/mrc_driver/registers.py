@@ -59,7 +59,7 @@ MAC = _setting("mac", 0x100, 48, 0, "Our MAC address, on every plane")
 IPV4 = _setting("ipv4", 0x108, 32, 0, "Our IPv4 address")
 IPV6 = _setting("ipv6", 0x110, 128, 0, "Our IPv6 address; also the outer source under SRv6")
 UDP_PORT = _setting("udp_port", 0x120, 16, 4791, "UDP destination port, sent and accepted")
-P_KEY = _setting("p_key", 0x124, 16, 0xFFFF, "P_Key of every packet sent; never checked")
+P_KEY = _setting("p_key", 0x124, 16, 0xFFFF, "P_Key of Writes and ACKs; bits 14:0 are checked")
 HOP_LIMIT = _setting("hop_limit", 0x128, 8, 64, "TTL or hop limit")
 EV_SWAP = _setting("ev_swap", 0x12C, 1, 0, "1: EV[31:16] is the source port and EV[15:0] the label")
 DSCP_NO_TRIM = _setting("dscp_no_trim", 0x130, 6, 24, "Data of QPs without trimming")
@@ -82,6 +82,12 @@ BURST = _setting("burst", 0x158, 8, 16, "Packets that a QP sends in one turn whi
 PORT_ENABLE = _setting("port_enable", 0x15C, 8, 0xFF, "A plane whose bit is 0 is not sent on")
 COALESCE = _setting(
     "coalesce", 0x160, 1, 0, "1: a one-packet Write has no AckReq if the next is ready to follow"
+)
+CONTROL_P_KEY = _setting(
+    "control_p_key", 0x164, 16, 0, "Unless 0, the P_Key of all other packets, which may have either"
+)
+RESTART_TIMER = _setting(
+    "restart_timer", 0x168, 1, 0, "1: a fast resend restarts the packet's timer, as a NACK does"
 )
 
 DOORBELL = Layout(
@@ -112,7 +118,7 @@ _COUNTERS = {
     "drop_mac_error": "Frames dropped: marked bad by the MAC",
     "drop_runt": "Frames dropped: shorter than 60 bytes",
     "drop_oversize": "Frames dropped: longer than 4,288 bytes",
-    "drop_foreign": "Frames dropped: not MRC, or not for our addresses",
+    "drop_foreign": "Frames dropped: not MRC, or not for our addresses or P_Key",
     "drop_malformed": "Frames dropped: lengths that do not add up",
     "drop_icrc": "Frames dropped: wrong iCRC",
     "rx_no_buffer": "Writes whose payload found no room, and whose header was passed on for a NACK",

@@ -6,7 +6,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from mrc_driver.device import Control
+from mrc_driver.dialect import Dialect
 from mrc_driver.memory import MemoryRegion
+from mrc_driver.peer_lists import PeerLists
 from mrc_driver.pool import MemoryPool
 from mrc_driver.psn import PsnSpace
 from mrc_driver.settings import Settings
@@ -25,6 +27,8 @@ class Resources:
     psns: PsnSpace
     congestion: CongestionTable
     profiles: ProfileTable
+    peers: PeerLists
+    dialect: Dialect
     regions: dict[int, MemoryRegion] = field(default_factory=dict)
     """By `l_key`."""
     generations: Counter[int] = field(default_factory=Counter)

@@ -31,14 +31,15 @@ class Settings:
             self._ips |= {6: IPv6Address(ipv6)} if ipv6 is not None else {}
         except ValueError as error:
             raise DriverError(f"bad IP address: {error}") from None
+        latency_bytes = round(host_latency_ns * config.link_gbps / 8)
         self._values = {r.name: r.reset for r in registers.SETTINGS} | {
             "mac": mac,
             "ipv4": int(self._ips.get(4, 0)),
             "ipv6": int(self._ips.get(6, 0)),
-            # One packet on the wire, one being read, and enough to cover the read's latency.
-            "tx_backlog": min(round(host_latency_ns * config.link_gbps / 8) + 2 * MAX_MTU, 1 << 17),
+            # One packet on the wire, one being read, and enough to cover the read's latency. The
+            # lane's own latency needs a third packet even if the host has none.
+            "tx_backlog": min(max(1, latency_bytes) + 2 * MAX_MTU, 1 << 17),
             "burst": 2 * config.planes,
-            "coalesce": 1,
             # A write is slow once it has waited four packet times beyond the usual latency.
             "penalty_start": round((host_latency_ns + 32 * MAX_MTU / config.link_gbps) / 128) + 4,
         }

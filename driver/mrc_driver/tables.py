@@ -79,25 +79,25 @@ class CongestionTable:
 
 
 class ProfileTable:
-    """The EV profiles that are loaded, and how many connections use each."""
+    """The EV profiles that exist."""
 
     def __init__(self, control: Control, settings: Settings, numbers: Numbers, seed: int) -> None:
         self._control, self._settings, self._numbers, self._seed = control, settings, numbers, seed
         self._live: set[EvProfile] = set()
         self._auto: EvProfile | None = None
-        self.users: Counter[int] = Counter()
 
     def create(
         self,
-        evs: Sequence[Ev],
+        evs: Sequence[Ev] | None,
         mode: EvMode = EvMode.UDP,
         backups: int | None = None,
         min_active: int | None = None,
     ) -> EvProfile:
-        profile = EvProfile(self._control, mode, evs, backups, min_active)
-        if mode in (EvMode.SRV6, EvMode.SRV6_SRH):
-            self._settings.ip(6)
-        profile.load(self._numbers.take(), swapped=bool(self._settings["ev_swap"]))
+        with self._numbers.taking() as number:
+            profile = EvProfile(self._control, self._settings, number)
+            if evs is not None:
+                profile.configure(evs, mode, backups=backups, min_active=min_active)
+                profile.bring_online()
         self._live.add(profile)
         return profile
 
@@ -107,7 +107,7 @@ class ProfileTable:
 
     def destroy(self, profile: EvProfile) -> None:
         self.check(profile)
-        if profile is self._auto or self.users[profile.number]:
+        if profile.users:
             raise DriverError("this profile is in use; reset or close its QPs first")
         self._live.remove(profile)
         profile.destroyed = True
@@ -118,4 +118,5 @@ class ProfileTable:
             config = self._control.config
             ports = range(1, config.planes + 1)
             self._auto = self.create(auto_evs(ports, config.evs, self._seed + self._settings.mac))
+            self._auto.users += 1  # the NIC itself, so that it stays ONLINE
         return self._auto

@@ -38,15 +38,16 @@ class Model:
     """One NIC. 8.3 leaves the order in which QPs send open, and here the caller decides it."""
 
     revision = REVISION
-    new_requestor = requestor.Requestor
+    new_requestor, new_responder, new_commit = requestor.Requestor, responder.Responder, Commit
+    decode = staticmethod(decode)
 
     def __init__(self, config: NicConfig, outputs: Outputs, congestion: Algorithm = Nscc) -> None:
         self.config = config
         self.shared = Shared(config, outputs)
         self.completions = Completions(self.shared)
         self.requestor = self.new_requestor(self.shared, self.completions, congestion)
-        self.commit = Commit(self.shared, self.completions, self.requestor.bad_evs)
-        self.responder = responder.Responder(self.shared, self.commit)
+        self.commit = self.new_commit(self.shared, self.completions, self.requestor.bad_evs)
+        self.responder = self.new_responder(self.shared, self.commit)
         self.commands: deque[Command] = deque()
         self.link = self.link_reported = (1 << config.planes) - 1
         self._mailbox = 0
@@ -140,7 +141,8 @@ class Model:
         `bad` is the MAC's error flag. `full` is set if the lane lacks room: NO_BUFFER for the
         payload, OVERFLOW for the headers too.
         """
-        verdict, packet = (Verdict.MAC_ERROR, None) if bad else decode(frame, self.shared.settings)
+        settings = self.shared.settings
+        verdict, packet = (Verdict.MAC_ERROR, None) if bad else self.decode(frame, settings)
         # Policy, against 7.5.3: a frame whose headers find no room gets no NACK, as nothing is left
         # to address one by.
         if full is Verdict.OVERFLOW:

@@ -1,12 +1,17 @@
 """How revision 1 of the NIC differed, so that its traces can still be judged.
 
 It had no pacing, no balance between planes and no waits that follow the RTT. It believed every
-echoed timestamp, and held every loss against its EV.
+echoed timestamp, and held every loss against its EV. It checked less of each request, relied on
+the first RQMSN, and answered endpoint requests with no SRv6 header and no service time.
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
+from mrc_driver import registers
 from mrc_driver.commands import ARGUMENTS, Op
+from mrc_driver.verdict import Verdict
 from mrc_golden import nic
 from mrc_golden.congestion.slot import Cause, Feedback
 from mrc_golden.requestor import (
@@ -20,8 +25,12 @@ from mrc_golden.requestor import (
 )
 from mrc_golden.requestor.retransmission_queue import Loss
 from mrc_golden.requestor.round_trip import Sample
+from mrc_golden.responder import commit, endpoints, request, stash
+from mrc_golden.responder import engine as responder
 from mrc_golden.serial import TIME_MASK, psn_diff, stamp_diff
 from mrc_golden.shared import Entry
+from mrc_golden.wire import decode
+from mrc_golden.wire.packets import Packet
 
 _FIRST_LATER_FIELD = {
     Op.SET_EV_ROW: "reuse",
@@ -30,6 +39,8 @@ _FIRST_LATER_FIELD = {
     Op.SET_REQUESTOR: "follow_rtt",
     Op.SEND_ENDPOINT: "has_peer_sid",
 }
+_LATER_REGISTERS = (registers.CONTROL_P_KEY.offset, registers.RESTART_TIMER.offset)
+_LAST_INNER_IP_AT = 82  # after a VLAN tag and an SRH of one segment
 
 
 class _RoundTrip(round_trip.RoundTrip):
@@ -112,10 +123,65 @@ class _Requestor(engine.Requestor):
     new_qp = _Qp
 
 
+class _Stash(stash.Stash):
+    def span_with(self, rqmsn: int) -> int:
+        return (rqmsn - self.rqmsn & 0xFFFF) + 1
+
+    def put(self, rqmsn: int, immediate: stash.Immediate) -> None:
+        self.held[rqmsn] = immediate
+
+
+class _Request(request.Request):
+    def _probe(self) -> None:
+        if self._packet.lost_payload:
+            self._shared.counters["drop_trimmed"] += 1
+        else:
+            super()._probe()
+
+    def _duplicate(self) -> None:
+        if not self._packet.lost_payload:
+            super()._duplicate()
+
+    def _within(self, dma_length: int, is_of_the_message: bool) -> bool:
+        return is_of_the_message or not self._options.check_length
+
+
+class _Responder(responder.Responder):
+    new_request, new_stash = _Request, _Stash
+
+
+class _Endpoints(endpoints.Endpoints):
+    def answer(self, request: Packet, plane: int, service_time: int) -> Packet:
+        return super().answer(request, plane, 0)
+
+
+class _Commit(commit.Commit):
+    new_endpoints = _Endpoints
+
+
 class Model(nic.Model):
     revision = 0
     """It had no such register, so that reads as 0."""
-    new_requestor = _Requestor
+    new_requestor, new_responder, new_commit = _Requestor, _Responder, _Commit
+
+    @staticmethod
+    def decode(frame: bytes, settings: Mapping[str, int]) -> tuple[Verdict, Packet | None]:
+        found = decode.locate(frame, settings)
+        if isinstance(found, Verdict):
+            return found, None
+        if found.ip_at > _LAST_INNER_IP_AT:
+            return Verdict.FOREIGN, None
+        verdict, packet = decode.read(frame, found, settings)
+        if packet and packet.lost_payload:
+            if len(frame) < found.udp_at + 28:
+                return Verdict.MALFORMED, None
+            packet.tsr &= packet.tx_timestamp is not None
+        return verdict, packet
+
+    def write32(self, offset: int, value: int) -> None:
+        op = registers.COMMAND_WORD.unpack(value)["op"] if offset == registers.COMMAND.offset else 0
+        if offset not in _LATER_REGISTERS and op != Op.SET_PEER:
+            super().write32(offset, value)
 
     def argument(self, op: Op, mailbox: int) -> Entry:
         if op in _FIRST_LATER_FIELD:

@@ -69,7 +69,8 @@ PORT_SETTINGS = data.StructLayout(
         "ipv4": 32,
         "ipv6": 128,  # also the outer source under SRv6
         "udp_port": 16,
-        "p_key": 16,  # sent in every BTH, never checked
+        "p_key": 16,
+        "control_p_key": 16,  # 0 if it is `p_key`
         "hop_limit": 8,
         "ev_swap": 1,  # 0: EV[31:16] is the flow label and EV[15:0] the source port; 1: reversed
         "dscp_trimmed": 6,
@@ -166,12 +167,13 @@ RX_PACKET = data.StructLayout(
         "source_ip": 128,  # IPv4 in the low 32 bits, the rest zero
         "entropy": 32,  # from the inner header; IPv4's missing half is 0
         "ce": 1,  # in either IP header
-        "trim": 2,  # of a trimmed packet, `transport.ext` is undefined
+        "trim": 2,  # of a trimmed write, `transport.ext` is undefined
         "udp_length": 16,
         "payload_length": 13,  # from the IP length; 0 unless an untrimmed write
         "transport": TRANSPORT,
     }
 )
+"""A response has only `plane`, `ipv6`, `source_ip` and `transport`."""
 
 PLACEMENT = data.StructLayout({"plane": 3, "write": 1, "address": 64})
 """The responder's answer to a request. `write` is never set for an empty payload."""

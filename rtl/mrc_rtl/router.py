@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from mrc_driver.commands import Op
 from mrc_driver.config import FIRST_QP, NicConfig
-from mrc_rtl.descriptors import TX_PACKET, Encapsulation
+from mrc_rtl.descriptors import TX_PACKET, Encapsulation, Opcode
 from mrc_rtl.host.contract import COMMAND_BUS, Table, low
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.block import Block, assign, copy, held, view
@@ -68,17 +68,19 @@ class Router(Block):
             with m.If(taken.has_qp):
                 m.d.sync += copy(packet, path, addresses)
                 m.d.sync += assign(packet, source_qp=taken.context + FIRST_QP)
-                m.d.sync += packet.transport.dest_qp.eq(path.dest_qp)
+                with m.If(taken.packet.transport.opcode != Opcode.ENDPOINT_RESPONSE):
+                    m.d.sync += packet.transport.dest_qp.eq(path.dest_qp)
             with m.If(taken.has_ev):
-                m.d.sync += copy(packet, ev, ev.shape().members)
-                own = Mux(path.has_peer_sid, path.peer_sid, 0)
-                sid = named(m, Mux(taken.has_qp, own, taken.packet.outer_dest))
-                further = ev.encapsulation == Encapsulation.SRH_FURTHER
-                m.d.sync += assign(
-                    packet,
-                    outer_dest=ev.outer_dest | Mux(further, 0, sid),
-                    srh_segment=ev.srh_segment | sid,
-                )
+                m.d.sync += copy(packet, ev, ("entropy", "encapsulation"))
+            # These two are not sent without an EV, so they need no condition.
+            own = Mux(path.has_peer_sid, path.peer_sid, 0)
+            sid = named(m, Mux(taken.has_qp, own, taken.packet.outer_dest))
+            further = ev.encapsulation == Encapsulation.SRH_FURTHER
+            m.d.sync += assign(
+                packet,
+                outer_dest=ev.outer_dest | Mux(further, 0, sid),
+                srh_segment=ev.srh_segment | sid,
+            )
         return m
 
     def _taken(self, m: Module, merge: Merge) -> Any:

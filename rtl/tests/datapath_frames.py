@@ -270,8 +270,8 @@ def decode(frame: bytes, settings: Fields = RECEIVER) -> tuple[Verdict, Fields, 
     if version == 6 and wire[at + 6] in (4, 41, 43):
         next_header, at = wire[at + 6], at + 40
         if next_header == 43:
-            ours &= wire[at + 1 : at + 4] == b"\x02\x04\x00"
-            next_header, at = wire[at], at + 24
+            ours &= wire[at + 1 : at + 4] in (b"\x02\x04\x00", b"\x04\x04\x00")
+            next_header, at = wire[at], at + (40 if wire[at + 1] == 4 else 24)
         version = {4: 4, 41: 6}.get(next_header)
         ours &= wire[at] >> 4 == version
     if version == 6:
@@ -287,6 +287,9 @@ def decode(frame: bytes, settings: Fields = RECEIVER) -> tuple[Verdict, Fields, 
         return Verdict.FOREIGN, {}, b""
 
     opcode, flags = wire[udp + 8], wire[udp + 16]
+    partition = number(udp + 10, 2) & 0x7FFF
+    if opcode >> 5 != 6 or wire[udp + 9] & 15 or partition != settings["p_key"] & 0x7FFF:
+        return Verdict.FOREIGN, {}, b""
     has_tseth = flags >> 4 & 1
     trim = 0
     if opcode in WRITES or opcode == Opcode.PROBE:
@@ -296,7 +299,8 @@ def decode(frame: bytes, settings: Fields = RECEIVER) -> tuple[Verdict, Fields, 
     if opcode in WRITES:
         start += 20 + 4 * has_tseth + 4 * (opcode in IMMEDIATES)
         stop -= wire[udp + 9] >> 4 & 3
-    if len(frame) < udp + 28 if trim else end > len(frame) or (end - udp) % 4 or stop < start:
+    kept = 20 if opcode in WRITES else 28
+    if len(frame) < udp + kept if trim else end > len(frame) or (end - udp) % 4 or stop < start:
         return Verdict.MALFORMED, {}, b""
     if not trim and icrc(wire[at : end - 4]) != wire[end - 4 : end]:
         return Verdict.ICRC, {}, b""
@@ -321,4 +325,9 @@ def decode(frame: bytes, settings: Fields = RECEIVER) -> tuple[Verdict, Fields, 
             **_decode_extension(opcode, has_tseth, wire[udp + 20 :]),
         },
     }
-    return Verdict.RESPONSE if opcode in RESPONSES else Verdict.REQUEST, packet, payload
+    if trim and not packet["transport"]["ts"] and (has_tseth or opcode == Opcode.PROBE):
+        packet["transport"]["tsr"] = 1
+    if opcode in RESPONSES:
+        unread = dict.fromkeys(("source_mac", "entropy", "ce", "udp_length"), 0)
+        return Verdict.RESPONSE, packet | unread, payload
+    return Verdict.REQUEST, packet, payload

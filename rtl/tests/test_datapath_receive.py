@@ -47,8 +47,9 @@ def test_the_reference_reads_the_example_frames_as_described():
         verdict, found, payload = decode(bytes.fromhex(example["frame"]))
         sent, wanted_payload = example_packet(example["fields"])
         assert verdict in GOOD and payload == wanted_payload
-        assert found["entropy"] == sent["entropy"]
-        assert found["udp_length"] == example["fields"]["udp_length"]
+        if verdict == Verdict.REQUEST:
+            assert found["entropy"] == sent["entropy"]
+            assert found["udp_length"] == example["fields"]["udp_length"]
         name = EXTENSION_NAME[sent["transport"]["opcode"]]
         assert (
             found["transport"].pop("ext")[name].items()
@@ -70,7 +71,7 @@ def test_example_frames_are_received(width):
 def test_every_opcode_in_every_encapsulation(width, ev_swap):
     rng = random.Random(1)
     bench = Bench(config_for(width), RECEIVER | {"ev_swap": ev_swap})
-    for opcode in [*Opcode, 0x04, 0xC5, 0xCC]:
+    for opcode in [*Opcode, 0xC4, 0xC5, 0xCC]:
         for encapsulation in ARRIVING:
             for ipv6 in (0, 1):
                 frame = frame_of(rng, opcode, 5, ipv6=ipv6, encapsulation=encapsulation)
@@ -174,14 +175,15 @@ def test_reserved_bits_and_timestamp_formats():
 
 
 @BOTH_WIDTHS
-def test_trimmed_packets_need_28_bytes_and_no_icrc(width):
+def test_trimmed_packets_need_their_bth_or_probe_id_and_no_icrc(width):
     rng = random.Random(7)
     bench = Bench(config_for(width), RECEIVER)
     wanted = []
     for encapsulation, udp in zip(ARRIVING, (54, 94, 118), strict=True):
         for opcode, dscp in ((Opcode.WRITE_FIRST, 9), (Opcode.WRITE_LAST, 10), (Opcode.PROBE, 9)):
             frame = frame_of(rng, opcode, 40, ipv6=1, encapsulation=encapsulation, dscp=dscp)
-            for kept in (udp + 27, udp + 28, len(frame)):
+            least = udp + (28 if opcode == Opcode.PROBE else 20)
+            for kept in (least - 1, least, len(frame)):
                 bench.receive(frame[:kept])
             wanted += [Verdict.MALFORMED, Verdict.REQUEST, Verdict.REQUEST]
     bench.receive(frame_of(rng, Opcode.SACK, dscp=9)[:-4])

@@ -39,7 +39,7 @@ def open_devices(
 
     It is "golden"; "rtl", the Verilog in lockstep, with traces in `out`; serial ports with commas
     between them; or `Device`s. `tables` are a scenario's `seed`, `nic`, `fabric` and `fault`, on
-    preset `tiny` by default. Of those, boards take only `nic.mtu` and `nic.ip`.
+    preset `tiny` by default. Of those, boards take only `nic`'s `mtu`, `ip` and `dialect`.
     """
     count = plain(count)
     scenario = _scenario(count, _plain_table(tables))
@@ -127,6 +127,9 @@ def _boards(
         )
     devices += [stack.enter_context(SerialDevice(port)) for port in ports[:count]]
     options, ip = QpOptions(mtu=scenario.nic.mtu, base_rtt_ns=_BOARD_RTT_NS), scenario.nic.ip
-    nics = [open_nic(d, host, port_report_ns=_BOARD_REPORT_NS) for host, d in enumerate(devices)]
+    nics = [
+        open_nic(device, host, port_report_ns=_BOARD_REPORT_NS, dialect=scenario.nic.dialect)
+        for host, device in enumerate(devices)
+    ]
     timeout_us = _retries_us(options)
     return [Context(nic, options=options, ip_version=ip, timeout_us=timeout_us) for nic in nics]

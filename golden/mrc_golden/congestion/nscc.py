@@ -95,7 +95,8 @@ class Nscc:
         """UEC 3.6.13.5 (OnNACK): a trim arms quick adapt, and otherwise costs the packet's size."""
         if f.rtt is not None and not f.short:
             self._track_base(p, f.rtt)
-        if f.trimmed and self.crowded:
+        # Policy: so small a window heeds any NACK, or a crowd would overrun the responder for good.
+        if self.crowded or (p.least_cwnd and not f.trimmed and self.cwnd <= p.mtu):
             self._lose(p, f)
         elif f.trimmed:
             self._average(p, p.base_rtt)

@@ -11,7 +11,7 @@ SILENT = 7
 MOST_BRAKE = 63
 _TIGHTEN_LAPS = 4
 """Laps of the planes in which a brake tightens by one at most: a queue marks while it drains."""
-_EASE_LAPS = 32
+_EASE_LAPS = 16
 """Laps after which every brake eases by one."""
 _CREDIT = 8
 """Packets by which a plane may be late for its turn and still keep it."""
@@ -86,10 +86,12 @@ class PlaneBalance:
     def queue_long(self, plane: int) -> None:
         """Note a mark or a trim, and brake the plane.
 
-        If every plane is braked already, the congestion is left to the window.
+        If every plane is braked already, the congestion is left to the window. A lone mark may
+        be one slow path's, so it takes two in a row to brake below an even share.
         """
+        lone = (self.braked & ~self.congested) >> plane & 1
         self.congested |= 1 << plane
-        if not self._even or not self._any_free:
+        if lone or not self._even or not self._any_free:
             return
         if self.braked >> plane & 1:
             # Two laps off, so that the queue drains at once.

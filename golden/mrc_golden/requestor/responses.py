@@ -61,7 +61,8 @@ def _sack(qp: RequestorQp, sack: Sack, packet: Packet, plane: int, now: int) -> 
     # 7.5.2.2: ack_psn_offset names the packet that caused the SACK.
     cause = queue.records.get(sack.cack_psn + sack.ack_psn_offset & PSN_MASK)
     laggard = qp.planes.is_laggard(plane)
-    if marked:
+    # Policy: a probe mostly takes a path that is in doubt, so it says little of the plane.
+    if marked and not sack.pr:
         qp.planes.queue_long(plane)
     elif not sack.pr:
         qp.planes.queue_short(plane)

@@ -156,8 +156,8 @@ def _first_transmission(qp: RequestorQp, now: int, ev: int, expires: int, yielde
     last = psn == message.last_psn
     if last:
         qp.work.sent.append(qp.work.unsent.popleft())
-    # Policy, against 7.5.2: to save replies, a one-packet Write has no AckReq if the next message
-    # is on chip. Should that one be unable to start, the tail probe draws the SACK.
+    # Policy, against 7.5.2: with `coalesce`, a one-packet Write has no AckReq if the next message
+    # is on chip. That saves replies. Should the next be unable to start, the tail probe asks.
     followed = opcode is Opcode.WRITE_ONLY and qp.work.unsent and qp.shared.settings["coalesce"]
     # 7.5.2: AckReq is set whenever the QP may now go idle. The last two cases are those of UEC
     # 3.6.13.5 (AckRequest).
@@ -174,16 +174,17 @@ def _first_transmission(qp: RequestorQp, now: int, ev: int, expires: int, yielde
 
 def _resend(qp: RequestorQp, now: int, ev: int, psn: int, record: Record) -> None:
     qp.queue.resent(psn)
-    if record.loss in (Loss.INFERRED, Loss.EXCUSED):
-        # Policy, against 7.4.4: a fast resend does not restart the timer, but only gets time to be
-        # answered. A second loss is then mostly repaired before the MPR window closes.
+    fast = record.loss in (Loss.INFERRED, Loss.EXCUSED)
+    if fast and not qp.shared.settings["restart_timer"]:
+        # 7.4.4 may mean only NACKs. Policy: by default a fast resend just gets time to be answered.
+        # A second loss is then mostly repaired before the MPR window closes.
         answered_by = now + qp.rtt.tail_wait(qp.options) & TIME_MASK
         if time_diff(answered_by, record.expires) > 0:
             record.expires = answered_by
     else:
         # 7.4.4: after a NACK the timer restarts at its first value. 7.4.2: after a timeout it backs
         # off.
-        resends = 0 if record.loss is Loss.NACKED else record.resends
+        resends = 0 if fast or record.loss is Loss.NACKED else record.resends
         record.expires = now + qp.rtt.timeout(qp.options, resends) & TIME_MASK
     assert qp.timer_at is not None
     qp.timer_at = earlier(qp.timer_at, record.expires)
@@ -237,10 +238,14 @@ def _transmit(
 ) -> None:
     shared, path = qp.shared, qp.path
     # 7.5.5.1: the DSCP says whether switches may trim, and probes go in the data class.
-    dscp = "dscp_no_trim"
-    if qp.options.trimming:
-        dscp = "dscp_trimmable_retx" if rtx else "dscp_trimmable"
-    route = shared.route(path, ev, shared.settings[dscp], ECN_CAPABLE)
+    # A QP may have a class of its own, and so may its resends.
+    if qp.options.own_dscp:
+        dscp = qp.options.dscp_retx if rtx else qp.options.dscp
+    elif qp.options.trimming:
+        dscp = shared.settings["dscp_trimmable_retx" if rtx else "dscp_trimmable"]
+    else:
+        dscp = shared.settings["dscp_no_trim"]
+    route = shared.route(path, ev, dscp, ECN_CAPABLE)
     source_qp = qp.context + FIRST_QP
     # 6.2.2.3 makes the timestamp optional. Policy: always send it, so that a peer can allow for its
     # service time.

@@ -13,23 +13,19 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import chain
 
-from mrc_driver.commands import EndpointOp
 from mrc_driver.config import FIRST_QP
 from mrc_driver.rings import CqeKind, Status
 from mrc_golden.completions import Completions
 from mrc_golden.requestor.ev_selection import REVERSE_CLASSES, reverse_rank
+from mrc_golden.responder.endpoints import Endpoints
 from mrc_golden.serial import TIME_MASK
 from mrc_golden.shared import Entry, IllegalStep, Shared
-from mrc_golden.wire.formats import ECN_CAPABLE
 from mrc_golden.wire.packets import (
-    ENDPOINT_QP,
     Ack,
-    Endpoint,
     Nack,
     Opcode,
     Packet,
     Reason,
-    Route,
     Sack,
 )
 
@@ -72,10 +68,13 @@ class Pending:
 class Commit:
     """The queue, in the responder's order, of writes and of all that must follow them."""
 
+    new_endpoints = Endpoints
+
     def __init__(
         self, shared: Shared, completions: Completions, bad_evs: Callable[[int, int], int]
     ) -> None:
         self._shared, self._completions, self._bad_evs = shared, completions, bad_evs
+        self._endpoints = self.new_endpoints(shared, completions)
         self.queue: deque[Pending] = deque()
         self.errors: deque[int] = deque()
         """QPs whose responder has yet to learn that a commit failed."""
@@ -193,7 +192,7 @@ class Commit:
         if isinstance(reply, Ack):
             shared.counters["tx_acks"] += 1
         else:
-            delay = min(now - entry.admitted & TIME_MASK, 0xFFFF)
+            delay = _delay(entry, now)
             # 7.5.5.8: add the service time, unless the timestamp's unit is the requestor's own.
             serviced = delay if options.service_time and not request.tsr else 0
             packet.tx_timestamp = (request.tx_timestamp or 0) + serviced & 0xFFFF
@@ -217,48 +216,22 @@ class Commit:
         shared.out.send(plane, packet, ())
 
     def _endpoint(self, entry: Pending, now: int, ports: int, routed: bool) -> None:
-        """Send an endpoint request, or answer one. 7.3: both go to QP 2, with an id for PSN."""
+        """Send an endpoint request, or answer one, on the entry's plane."""
         shared = self._shared
         if entry.kind is Kind.ENDPOINT_SEND:
-            ask = entry.options
-            assert ask
-            ecn = 0 if ask.dscp == shared.settings["dscp_control"] else ECN_CAPABLE
-            route = shared.route(ask, ask.ev % shared.config.evs, ask.dscp, ecn)
-            header = Endpoint(ask.op, ask.port_status_mask)
-            packet = Packet(route, Opcode.ENDPOINT_REQUEST, ENDPOINT_QP, ask.id, header)
-            packet.tx_timestamp = now & 0xFFFF
+            assert entry.options
+            packet = self._endpoints.request(entry.options, now)
         else:
-            request = entry.request
-            assert request and isinstance(request.header, Endpoint)
-            came, request_id = request.route, request.psn & 0xFFFF
-            # 7.4.8: the peer's ports go to the driver, which knows the QPs that they concern.
-            if request.header.op == EndpointOp.PORT_STATUS:
-                self._completions.event(
-                    CqeKind.PEER_PORTS,
-                    status=came.ipv6,
-                    address=came.source_ip,
-                    index=request_id,
-                    value=request.header.port_status_mask,
-                )
-            # 7.4.7, 7.4.8: the answer echoes the id, in the control class. Policy: with no QP there
-            # is no profile, so it has no SRv6 header and is routed by its address.
-            route = Route(
-                came.source_mac,
-                came.dest_mac,
-                came.ipv6,
-                came.dest_ip,
-                came.source_ip,
-                shared.settings["dscp_control"],
-                0,
-                came.entropy,
-            )
-            header = Endpoint(request.header.op)
-            packet = Packet(route, Opcode.ENDPOINT_RESPONSE, ENDPOINT_QP, request_id, header)
-            # Policy, against 7.3: no service time is added, as only a QP negotiates that.
-            packet.tx_timestamp = request.tx_timestamp
+            assert entry.request
+            packet = self._endpoints.answer(entry.request, entry.plane, _delay(entry, now))
         if not routed:
             shared.counters["drop_reply"] += 1
         elif ports >> entry.plane & 1:
             shared.out.send(entry.plane, packet, ())
         else:
             raise IllegalStep(f"an endpoint packet took plane {entry.plane}, which has no link")
+
+
+def _delay(entry: Pending, now: int) -> int:
+    """The service time so far, in ticks."""
+    return min(now - entry.admitted & TIME_MASK, 0xFFFF)

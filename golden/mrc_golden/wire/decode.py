@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from mrc_driver.commands import Encapsulation
 from mrc_driver.config import MAX_FRAME, MIN_FRAME
@@ -23,10 +24,11 @@ from mrc_golden.wire.packets import (
     Route,
     Sack,
     Write,
+    p_key_for,
 )
 
-_LONGEST_HEADERS = 192
-_TRIMMED_KEEPS = 28  # 7.5.3: UDP, BTH, METH and TSETH should survive a trim
+_LONGEST_HEADERS = 194
+_PARTITION = 0x7FFF  # of a P_Key; its top bit is the kind of membership
 _EXTENSION_BYTES: dict[int, int] = {
     **dict.fromkeys(WRITES, f.METH.size + f.RETH.size),
     **dict.fromkeys(WITH_IMMEDIATE, f.METH.size + f.RETH.size + f.IMMDT.size),
@@ -39,17 +41,50 @@ _EXTENSION_BYTES: dict[int, int] = {
 }
 
 
+class Located(NamedTuple):
+    """A RoCE frame for this NIC's addresses. The numbers are offsets in the frame."""
+
+    head: bytes
+    """The frame's first bytes, with zeros past its end."""
+    route: Route
+    ip_at: int
+    """Of the inner IP header."""
+    udp_at: int
+    end: int
+
+
 def decode(frame: bytes, settings: Mapping[str, int]) -> tuple[Verdict, Packet | None]:
     """Judge a frame as the NIC with these registers does."""
-    if len(frame) < MIN_FRAME:
-        return Verdict.RUNT, None
-    if len(frame) > MAX_FRAME:
-        return Verdict.OVERSIZE, None
-    head = frame[:_LONGEST_HEADERS].ljust(_LONGEST_HEADERS, b"\0")
-    found = _route(head, settings)
-    if found is None:
+    found = locate(frame, settings)
+    if isinstance(found, Verdict):
+        return found, None
+    _, _, _, opcode, bits, p_key, _, _ = f.UDP_BTH.unpack_from(found.head, found.udp_at)
+    # 6.2.2: MRC's opcodes begin with 110. Policy: another transport's packet, such as RoCE's
+    # congestion notification, is dropped and harms no QP.
+    # 6.3.1: the transport version and the partition are checked as in RC. Policy: a control packet
+    # may carry either key, as stacks differ. Policy, against 6.3.1: two limited members may talk,
+    # so that any one value of `p_key` works at both ends.
+    keys = (settings["p_key"], p_key_for(opcode, settings))
+    if opcode >> 5 != 0b110 or bits & 0xF or all((p_key ^ key) & _PARTITION for key in keys):
         return Verdict.FOREIGN, None
-    route, ip_at, udp_at, end = found
+    return read(frame, found, settings)
+
+
+def locate(frame: bytes, settings: Mapping[str, int]) -> Located | Verdict:
+    """Find the UDP header, or the reason to drop the frame before it."""
+    if len(frame) < MIN_FRAME:
+        return Verdict.RUNT
+    if len(frame) > MAX_FRAME:
+        return Verdict.OVERSIZE
+    head = frame[:_LONGEST_HEADERS].ljust(_LONGEST_HEADERS, b"\0")
+    return _route(head, settings) or Verdict.FOREIGN
+
+
+def read(
+    frame: bytes, found: Located, settings: Mapping[str, int]
+) -> tuple[Verdict, Packet | None]:
+    """Read and check all from the UDP header on."""
+    head, route, ip_at, udp_at, end = found
     _, _, udp_length, opcode, bits, _, qp, psn = f.UDP_BTH.unpack_from(head, udp_at)
     flags, at = psn >> 24, udp_at + f.UDP_BTH.size
     packet = Packet(route, opcode, qp & 0xFFFFFF, psn & 0xFFFFFF, None)
@@ -65,8 +100,14 @@ def decode(frame: bytes, settings: Mapping[str, int]) -> tuple[Verdict, Packet |
     if (trimmed or route.dscp == settings["dscp_trimmed_lasthop"]) and (
         write or opcode == Opcode.PROBE
     ):
-        if len(frame) < udp_at + _TRIMMED_KEEPS:
+        # 7.5.3: the TSETH should survive a trim. Policy: the BTH is enough for a NACK, and a
+        # probe's id for its SACK.
+        if len(frame) < at + (0 if write else 8):
             return Verdict.MALFORMED, None
+        if not write:
+            _control(packet, head, at)
+        # 7.5.5.6: a timestamp that was cut off is echoed as 0, so no service time may be added.
+        packet.tsr |= packet.tx_timestamp is None and (has_tseth or not write)
         packet.lost_payload = Reason.TRIMMED if trimmed else Reason.TRIMMED_LASTHOP
         return Verdict.REQUEST, packet
 
@@ -90,12 +131,11 @@ def decode(frame: bytes, settings: Mapping[str, int]) -> tuple[Verdict, Packet |
     return Verdict.RESPONSE if opcode in RESPONSES else Verdict.REQUEST, packet
 
 
-def _route(head: bytes, settings: Mapping[str, int]) -> tuple[Route, int, int, int] | None:
+def _route(head: bytes, settings: Mapping[str, int]) -> Located | None:
     """Parse up to the UDP header. Returns None if the frame is not RoCE for this NIC.
 
-    Otherwise it returns the route, and the offsets of the inner IP header, the UDP header and the
-    IP packet's end. Policy: one VLAN tag is allowed, but no IPv4 options or fragments, so that each
-    header has few possible offsets.
+    Policy: one VLAN tag is allowed, but no IPv4 options or fragments, so that each header has few
+    possible offsets.
     """
     at = 18 if int.from_bytes(head[12:14]) == f.ETHER_VLAN else 14
     version = {f.ETHER_IPV4: 4, f.ETHER_IPV6: 6}.get(int.from_bytes(head[at - 2 : at]))
@@ -108,10 +148,10 @@ def _route(head: bytes, settings: Mapping[str, int]) -> tuple[Route, int, int, i
         at, outer_class, kind = at + f.IPV6.size, first >> 20 & 0xFF, Encapsulation.SRV6
         if following == f.NEXT_SRH:
             following, *shape, segment = f.SRH.unpack_from(head, at)
-            # Policy: the SRH has one segment, as ours do, and none left to visit.
-            if shape != [2, 4, 0]:
+            # Policy: the SRH has one segment, as ours do, or two, and none left to visit.
+            if shape not in ([2, 4, 0], [4, 4, 0]):
                 return None
-            at, kind = at + f.SRH.size, Encapsulation.SRH_COPY
+            at, kind = at + 8 * (shape[0] + 1), Encapsulation.SRH_COPY
         version = {f.NEXT_IPV4: 4, f.NEXT_IPV6: 6}.get(following)
 
     if version == 6:
@@ -150,7 +190,7 @@ def _route(head: bytes, settings: Mapping[str, int]) -> tuple[Route, int, int, i
         int.from_bytes(outer_dest),
         int.from_bytes(segment),
     )
-    return route, at, udp_at, end
+    return Located(head, route, at, udp_at, end)
 
 
 def _timestamp(packet: Packet, head: bytes, at: int) -> None:

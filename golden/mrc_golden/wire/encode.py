@@ -19,6 +19,7 @@ from mrc_golden.wire.packets import (
     Route,
     Sack,
     Write,
+    p_key_for,
 )
 
 
@@ -43,7 +44,7 @@ def encode(packet: Packet, settings: Mapping[str, int]) -> bytes:
         packet.udp_length or length,
         packet.opcode,
         pad << 4,
-        settings["p_key"],
+        p_key_for(packet.opcode, settings),
         packet.dest_qp,
         flags << 24 | packet.psn,
     )

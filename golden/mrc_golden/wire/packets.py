@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
@@ -30,6 +31,12 @@ ONLY = frozenset({Opcode.WRITE_ONLY, Opcode.WRITE_ONLY_IMM})
 LAST = frozenset({Opcode.WRITE_LAST, Opcode.WRITE_LAST_IMM})
 RESPONSES = frozenset({Opcode.ACK, Opcode.SACK, Opcode.NACK, Opcode.ENDPOINT_RESPONSE})
 ENDPOINT_QP = 2  # 7.3
+_CONTROL = frozenset(Opcode) - WRITES - {Opcode.ACK}
+
+
+def p_key_for(opcode: int, settings: Mapping[str, int]) -> int:
+    """7.5.5.3, 7.5.6: reliability and endpoint packets have a provisioned P_Key of their own."""
+    return (opcode in _CONTROL and settings.get("control_p_key")) or settings["p_key"]
 
 
 class Syndrome(IntEnum):
@@ -146,7 +153,7 @@ class Packet:
     dest_qp: int
     psn: int
     header: Header
-    """None if the opcode is unknown or the packet was trimmed."""
+    """None if the opcode is unknown, or for a trimmed write."""
     source_qp: int = 0
     """On the wire only in spdcid or dpdcid; 0 in a packet received."""
     ack_req: bool = False

@@ -227,7 +227,8 @@ class Nscc(CongestionControl):
                 m.next = "SAMPLE"  # again, for the flags that follow cwnd
             with m.Elif(f.cause == Cause.NACK):
                 m.d.sync += [x.sample.eq(p.base_rtt), x.overdue.eq(0)]
-                with m.If(f.trimmed & s.crowded):
+                # So small a window heeds any NACK, or a crowd would overrun the responder for good.
+                with m.If(s.crowded | x.may_crowd & ~f.trimmed & x.small):
                     m.next = "LOSS"
                 with m.Elif(f.trimmed):
                     self._count(s.ignored, f.lost)

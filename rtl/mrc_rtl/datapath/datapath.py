@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from mrc_driver.config import NicConfig
 from mrc_rtl.datapath.buses import axi4_signature, axis_signature
 from mrc_rtl.datapath.rx_decoder import ARRIVAL, PacketDecoder
-from mrc_rtl.datapath.rx_lane import RxLane
+from mrc_rtl.datapath.rx_lane import RxLane, used_bits
 from mrc_rtl.datapath.tx_headers import HeaderBuilder
 from mrc_rtl.datapath.tx_lane import TxLane
 from mrc_rtl.datapath.words import registered
@@ -101,7 +101,9 @@ class Datapath(wiring.Component):  # type: ignore[type-arg]
             for plane, lane in enumerate(lanes):
                 source = getattr(lane, kind)
                 _forward(m, source, merge.i[plane], plane)
-                m.d.comb += merge.i[plane].payload.parsed.eq(source.payload)
+                ends = merge.i[plane].payload.parsed, source.payload
+                sink, given = (used_bits(end, response=kind == "responses") for end in ends)
+                m.d.comb += sink.eq(given)
             m.d.comb += decoder.ev_swap.eq(core.settings.ev_swap)
             wiring.connect(m, merge.o, decoder.i)
             wiring.connect(m, decoder.o, wiring.flipped(getattr(core, kind)))

@@ -137,6 +137,8 @@ MAX_EXTENSION = size(SETH)
 MAX_REQUEST = size(METH, TSETH, RETH, IMMDT)
 TUNNEL_SIZES = (0, size(IPV6), size(IPV6, SRH))
 """Bytes between Ethernet and the inner IP header: none, SRv6, SRv6 with an SRH."""
+RX_TUNNEL_SIZES = (*TUNNEL_SIZES, size(IPV6, SRH) + 16)
+"""A received SRH may have a second segment."""
 
 _CONTROL_HEADERS = {
     Opcode.ACK: AETH,
@@ -158,6 +160,11 @@ def has_immediate(opcode: Value) -> Value:
 
 def is_response(opcode: Value) -> Value:
     return opcode.matches(Opcode.ACK, Opcode.SACK, Opcode.NACK, Opcode.ENDPOINT_RESPONSE)
+
+
+def is_control(opcode: Value) -> Value:
+    """A reliability or endpoint packet, which has a P_Key of its own."""
+    return opcode.matches(*(code for code in _CONTROL_HEADERS if code != Opcode.ACK))
 
 
 def size_with_extension(opcode: Value, ts: Value, others: int) -> Value:

@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from mrc_rtl.datapath import headers as h
 from mrc_rtl.datapath.headers import cut, size, view
 from mrc_rtl.datapath.rx_checker import PARSED
-from mrc_rtl.descriptors import RX_PACKET, Opcode
+from mrc_rtl.descriptors import RX_PACKET, Opcode, Trim
 from mrc_rtl.lib.bits import named
 
 ARRIVAL = data.StructLayout({"parsed": PARSED, "plane": 3})
@@ -48,8 +48,14 @@ class PacketDecoder(wiring.Component):  # type: ignore[type-arg]
             packet.plane.eq(self.i.payload.plane),
             packet.entropy.eq(Mux(self.ev_swap, Cat(label, port), Cat(port, label))),
         ]
-        decode = _decode_response if self._responses else _decode_request
-        decode(m, packet.transport, fields)
+        if self._responses:
+            _decode_response(m, packet.transport, fields)
+        else:
+            stamped = _decode_request(m, packet.transport, fields)
+            # A timestamp that a trim cut off is echoed as 0, so no service time may be added.
+            cut_off = ~stamped & (fields.ts | (fields.opcode == Opcode.PROBE))
+            with m.If(cut_off & parsed.trim.matches(Trim.TRIMMED, Trim.LASTHOP)):
+                m.d.comb += packet.transport.tsr.eq(1)
 
         held = Signal(RX_PACKET, reset_less=True)
         m.d.comb += [self.i.ready.eq(self.o.ready | ~self.o.valid), self.o.payload.eq(held)]
@@ -64,7 +70,8 @@ def _copy(m: Module, target: Any, source: Any, *names: str) -> None:
     m.d.comb += [target[name].eq(source[name]) for name in names or shared]
 
 
-def _decode_request(m: Module, transport: Any, fields: Any) -> None:
+def _decode_request(m: Module, transport: Any, fields: Any) -> Signal:
+    """Returns whether it has a timestamp."""
     wire, ext = fields.extension, transport.ext
     tseth = Signal(h.TSETH.size)
     places = (size(h.METH, h.TSETH), size(h.METH))
@@ -84,9 +91,11 @@ def _decode_request(m: Module, transport: Any, fields: Any) -> None:
             _copy(m, target, view(header, wire))
             m.d.comb += tseth.eq(view(header, wire).tseth)
     stamp = view(h.TSETH, tseth)
-    with m.If(stamp.ftype == h.FTYPE_TIMESTAMP):
+    stamped = named(m, stamp.ftype == h.FTYPE_TIMESTAMP)
+    with m.If(stamped):
         m.d.comb += transport.ts.eq(1)
         _copy(m, transport, stamp, "tsr", "tx_timestamp")
+    return stamped
 
 
 def _decode_response(m: Module, transport: Any, fields: Any) -> None:

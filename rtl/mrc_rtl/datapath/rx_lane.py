@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
@@ -26,6 +26,30 @@ REQUESTS_STORED = 64
 def packets_queued(width: int) -> int:
     """Requests, and as many responses. On 64 bits they come hardly faster than they are taken."""
     return 16 if width == 64 else 32
+
+
+def used_bits(parsed: Any, *, response: bool) -> Any:
+    """The part of a packet's headers that its engine reads. The rest needs no RAM or logic."""
+    fields = parsed.fields
+    both = [fields[n] for n in ("ipv6", "source_ip", "opcode", "dest_qp", "psn", "ack_req", "rtx")]
+    if response:
+        return Cat(*both, fields.extension)
+    names = ("source_mac", "label", "source_port", "ce", "udp_length", "ts")
+    extension = fields.extension[8 * (MAX_EXTENSION - MAX_REQUEST) :]
+    return Cat(*both, *(fields[n] for n in names), extension, parsed.trim, parsed.payload_length)
+
+
+def _queue(m: Module, packet: Any, port: Any, depth: int, *, response: bool) -> Fifo:
+    """Leads from `packet` to `port`. The caller drives its `i.valid`."""
+    kept = used_bits(packet, response=response)
+    m.submodules["response_queue" if response else "request_queue"] = fifo = Fifo(len(kept), depth)
+    m.d.comb += [
+        fifo.i.payload.eq(kept),
+        used_bits(port.payload, response=response).eq(fifo.o.payload),
+        port.valid.eq(fifo.o.valid),
+        fifo.o.ready.eq(port.ready),
+    ]
+    return fifo
 
 
 class RxLane(wiring.Component):  # type: ignore[type-arg]
@@ -71,16 +95,15 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
         m.submodules.checker = checker = FrameChecker(width)
         buffer: Any = Memory(shape=width, depth=depth, init=[])
         m.submodules.buffer = buffer
-        m.submodules.request_queue = requests = Fifo(PARSED, queued)
-        m.submodules.response_queue = responses = Fifo(PARSED, queued)
+        request: Any = Signal(PARSED)
+        requests = _queue(m, request, self.requests, queued, response=False)
+        responses = _queue(m, checker.packet, self.responses, queued, response=True)
         m.submodules.stored = stored = Fifo(STORED, REQUESTS_STORED)
         m.submodules.destinations = destinations = Fifo(DESTINATION, REQUESTS_STORED)
         m.submodules.writer = writer = PayloadWriter(width, depth)
         write = buffer.write_port()
         read = buffer.read_port()
         wiring.connect(m, wiring.flipped(self.rx), checker.rx)
-        wiring.connect(m, requests.o, wiring.flipped(self.requests))
-        wiring.connect(m, responses.o, wiring.flipped(self.responses))
         wiring.connect(m, stored.o, writer.stored)
         wiring.connect(m, destinations.o, writer.destinations)
         wiring.connect(m, writer.axi, wiring.flipped(self.axi))
@@ -133,9 +156,8 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
             write.addr.eq(tail),
             write.data.eq(checker.data),
             requests.i.valid.eq(accept),
-            requests.i.payload.eq(checker.packet),
+            request.eq(checker.packet),
             responses.i.valid.eq(ends & is_response),
-            responses.i.payload.eq(checker.packet),
             stored.i.valid.eq(accept),
             stored.i.payload.payload_start.eq(checker.payload_start),
             stored.i.payload.payload_length.eq(checker.packet.payload_length),
@@ -151,10 +173,8 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
             writer.row.eq(read.data),
             self.written.eq(writer.written),
         ]
-        # Synthesis drops the bits of a RAM that are always zero.
-        m.d.comb += requests.i.payload.fields.extension[: 8 * (MAX_EXTENSION - MAX_REQUEST)].eq(0)
         with m.If(no_buffer):
-            m.d.comb += requests.i.payload.trim.eq(Trim.NO_BUFFER)
-            m.d.comb += requests.i.payload.payload_length.eq(0)
+            m.d.comb += request.trim.eq(Trim.NO_BUFFER)
+            m.d.comb += request.payload_length.eq(0)
             m.d.comb += stored.i.payload.payload_length.eq(0)
         return m

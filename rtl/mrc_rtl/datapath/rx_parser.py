@@ -15,8 +15,8 @@ from mrc_rtl.lib.bits import named
 
 _TRANSPORT_BYTES = size(h.UDP, h.BTH) + h.MAX_EXTENSION
 _INNER_BYTES = size(h.VLAN, h.IPV6) + _TRANSPORT_BYTES
-_HEADER_BYTES = size(h.ETHERNET) + h.TUNNEL_SIZES[-1] + _INNER_BYTES
-_TRIMMED_BYTES = size(h.UDP, h.BTH, h.METH, h.TSETH)
+_HEADER_BYTES = size(h.ETHERNET) + h.RX_TUNNEL_SIZES[-1] + _INNER_BYTES
+_PROBE_KEEPS = 8  # bytes after the BTH, which hold its id
 
 FIELDS = data.StructLayout(
     {
@@ -116,7 +116,7 @@ class HeaderParser(wiring.Component):  # type: ignore[type-arg]
         def srh_is_good(at: int) -> Any:
             return (
                 srh(at).next_header.matches(h.PROTOCOL_IPV4, h.PROTOCOL_IPV6)
-                & (srh(at).length == h.SRH_LENGTH)
+                & srh(at).length.matches(h.SRH_LENGTH, 2 * h.SRH_LENGTH)
                 & (srh(at).type == h.SRH_TYPE)
                 & (srh(at).segments_left == 0)
             )
@@ -130,6 +130,7 @@ class HeaderParser(wiring.Component):  # type: ignore[type-arg]
         routed = first("routed", lambda at: leads_to(at, h.PROTOCOL_ROUTING))
         srh_good = first("srh_good", srh_is_good)
         srh_ipv6 = first("srh_ipv6", lambda at: srh(at).next_header == h.PROTOCOL_IPV6)
+        srh_long = first("srh_long", lambda at: srh(at).length[2])
         first_class = Mux(
             first_ipv6,
             first("class", lambda at: Cat(outer(at).ecn, outer(at).dscp)),
@@ -138,13 +139,13 @@ class HeaderParser(wiring.Component):  # type: ignore[type-arg]
 
         # Stage 2: Ethernet and the tunnel. The VLAN tag's four bytes are skipped in stage 3.
         ethernet = view(h.ETHERNET, wire)
-        tunnel_now = named(m, Cat(over_ipv4 | over_ipv6, routed))
+        tunnel_now = named(m, Cat(over_ipv4 | over_ipv6 | routed & srh_long, routed))
         link_is_ours = (
             (ethernet.dest == settings.mac)
             & (first_ipv6 & version_6 | first_ipv4)
             & (~routed | srh_good)
         )
-        starts = [size(h.ETHERNET) + length for length in h.TUNNEL_SIZES]
+        starts = [size(h.ETHERNET) + length for length in h.RX_TUNNEL_SIZES]
 
         inner = registered(
             m, choose(tunnel_now, [cut(wire, at, _INNER_BYTES) for at in starts]), "inner"
@@ -163,8 +164,8 @@ class HeaderParser(wiring.Component):  # type: ignore[type-arg]
         def offset(extra: int) -> Value:
             return Mux(
                 vlan,
-                choose(tunnel, [Const(at + extra + size(h.VLAN), 7) for at in starts]),
-                choose(tunnel, [Const(at + extra, 7) for at in starts]),
+                choose(tunnel, [Const(at + extra + size(h.VLAN), 8) for at in starts]),
+                choose(tunnel, [Const(at + extra, 8) for at in starts]),
             )
 
         ip = named(m, after(0, size(h.IPV6)))
@@ -210,6 +211,9 @@ class HeaderParser(wiring.Component):  # type: ignore[type-arg]
         differences = split(named(m, v6.dest ^ settings.ipv6), 32)
         elsewhere = registered(m, Cat(ipv6 & part.any() for part in differences), "elsewhere")
         port = registered(m, udp.dest_port, "dest_port")
+        is_mrc = registered(m, (bth.opcode[5:] == 0b110) & (bth.version == 0), "is_mrc")
+        partition = registered(m, bth.p_key[:15], "partition")
+        has_key = registered(m, settings.control_p_key != 0, "has_control_p_key")
         pad = registered(m, bth.pad, "pad")
         udp_start = registered(
             m, Mux(ipv6, offset(size(h.IPV6)), offset(size(h.IPV4))), "udp_start"
@@ -229,13 +233,20 @@ class HeaderParser(wiring.Component):  # type: ignore[type-arg]
         trim = registered(m, Mux(write | (fields.opcode == Opcode.PROBE), mark, 0), "trim")
         is_write = registered(m, write, "is_write")
         response = registered(m, h.is_response(fields.opcode), "response")
-        foreign = registered(m, ~ip_ok | elsewhere.any() | (port != settings.udp_port), "foreign")
+        own_key = has_key & h.is_control(fields.opcode) & (partition == settings.control_p_key[:15])
+        ours = is_mrc & (own_key | (partition == settings.p_key[:15]))
+        foreign = registered(
+            m, ~ip_ok | elsewhere.any() | (port != settings.udp_port) | ~ours, "foreign"
+        )
         payload_start = registered(m, named(m, udp_start + headers, 8), "payload_start")
         payload_end = registered(m, extent.end - h.ICRC_BYTES - Mux(write, pad, 0), "payload_end")
         misfit = registered(
             m, (extent.end > length) | (extent.end[:2] != udp_start[:2]), "bad_ip_length"
         )
-        cut_short = registered(m, length < udp_start + _TRIMMED_BYTES, "cut_short")
+        kept = size(h.UDP, h.BTH)
+        cut_short = registered(
+            m, length < udp_start + Mux(write, kept, kept + _PROBE_KEEPS), "cut_short"
+        )
 
         # Stage 5.
         checks: Any = Signal(CHECKS, reset_less=True, name="checked")

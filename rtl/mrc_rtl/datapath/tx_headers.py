@@ -226,11 +226,13 @@ class HeaderBuilder(wiring.Component):  # type: ignore[type-arg]
             dest_port=self.settings.udp_port,
             length=Mux((transport.opcode == Opcode.NACK) & (stated != 0), stated, udp_length),
         )
+        has_key = registered(m, self.settings.control_p_key != 0, "has_control_p_key")
+        own_key = named(m, has_key & h.is_control(transport.opcode))
         bth = pack(
             h.BTH,
             opcode=transport.opcode,
             pad=Mux(is_write, (-packet.payload_length)[:2], 0),
-            p_key=self.settings.p_key,
+            p_key=Mux(own_key, self.settings.control_p_key, self.settings.p_key),
             dest_qp=transport.dest_qp,
             ack_req=transport.ack_req,
             rtx=transport.rtx,

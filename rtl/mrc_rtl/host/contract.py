@@ -71,6 +71,7 @@ class Table:
         # A field that is an index keeps only the bits that this NIC's tables need.
         counts = {"profile": config.profiles, "cc": config.profiles, "cq": config.cqs}
         widths = {name: (count - 1).bit_length() for name, count in counts.items()}
+        widths |= dict.fromkeys(("first", "next"), config.qps.bit_length())
         whole = struct(ARGUMENTS[op], *names)
         self._layout = data.StructLayout({n: widths.get(str(n), f.width) for n, f in whole})
         self._rows = index_limit(config, op)

@@ -16,11 +16,13 @@ class Packetiser:
         self._pending = qp.engine.outbox("packet", qp.io.order.valid)
         m, settings = qp.m, qp.io.settings
         trimmable = Mux(self._order.rtx, settings.dscp_trimmable_retx, settings.dscp_trimmable)
+        shared = Mux(qp.options.trimming, trimmable, settings.dscp_no_trim)
+        own = Mux(self._order.rtx, qp.options.dscp_retx, qp.options.dscp)
         m.d.comb += assign(
             self._order,
             context=qp.number,
             profile=qp.path.profile,
-            dscp=Mux(qp.options.trimming, trimmable, settings.dscp_no_trim),
+            dscp=Mux(qp.options.own_dscp, own, shared),
             log_mtu=qp.log_mtu,
             tx_timestamp=qp.now,
         )

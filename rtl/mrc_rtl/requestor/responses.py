@@ -168,7 +168,7 @@ class Responses:
                 if n == 0:
                     m.d.sync += x.laggard.eq(balance.laggard)
                     m.d.comb += assign(
-                        balance.news, queue_long=marked, queue_short=~marked & ~sack.pr
+                        balance.news, queue_long=marked & ~sack.pr, queue_short=~marked & ~sack.pr
                     )
                 if n < 2:
                     m.next = f"SACK_{n + 1}"

@@ -140,6 +140,7 @@ class Sending:
         qp, m, s, x, parts = self._qp, self._qp.m, self._qp.s, self._x, self._parts
         queue, record, evs = self._queue, self._queue.record, self._evs
         planes, balance = self._planes, parts.balance
+        fast = named(m, record.loss.matches(Loss.INFERRED, Loss.EXCUSED))
         with m.State("RESEND"):
             queue.walk(Walk.RESEND, Mux(x.passed, qp.oldest, s.resend_from))
         with m.State("RESEND_END"):
@@ -150,7 +151,7 @@ class Sending:
             m.d.sync += qp.plane.eq(evs.plane_of(record.ev))
             resends = record.resends + (record.resends != 31)
             m.d.sync += [record.resends.eq(resends), evs.avoid.eq(record.ev), evs.avoiding.eq(1)]
-            m.d.sync += queue.resends.eq(Mux(record.loss == Loss.NACKED, 0, resends))
+            m.d.sync += queue.resends.eq(Mux((record.loss == Loss.NACKED) | fast, 0, resends))
             m.next = "RESEND_OFFER"
         with m.State("RESEND_OFFER"):
             planes.offer_others()
@@ -173,10 +174,10 @@ class Sending:
                 qp.plan_round()
             m.next = "RESEND_TIME"
         with m.State("RESEND_TIME"):
-            # A fast resend does not restart the timer; it only gets the time to be answered.
+            # By default a fast resend does not restart the timer, but gets time to be answered.
             extended = Mux(before(record.expires, x.answered_by, 32), x.answered_by, record.expires)
-            inferred = record.loss.matches(Loss.INFERRED, Loss.EXCUSED)
-            m.d.sync += x.expires.eq(Mux(inferred, extended, qp.now + queue.wait))
+            keeps_timer = fast & ~qp.io.settings.restart_timer
+            m.d.sync += x.expires.eq(Mux(keeps_timer, extended, qp.now + queue.wait))
             evs.begin(qp.plane, may_reuse=False)
             m.next = "PICK_GATHER"
 

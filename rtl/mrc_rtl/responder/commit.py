@@ -29,16 +29,18 @@ from mrc_rtl.lib.ram import Ram
 from mrc_rtl.lib.streams import Fifo
 from mrc_rtl.requestor.ev_selection import of_class
 from mrc_rtl.requestor.ports import reverse_signature
+from mrc_rtl.responder.peer_search import PeerSearch
 from mrc_rtl.responder.pending import MOST_PER_EVENT, PENDING, Kind
 from mrc_rtl.router import OUTGOING
 from mrc_rtl.serial import at_least_zero, saturate
 
 DEPTH = 256
 _WANDER_STEP = 11
+_OF_PATH = ("profile", "generation", "dest_ip", "ipv6")
 
 
 class Commit(Block):
-    """So nothing is acknowledged before it is in memory.
+    """Holds each reply and completion until the writes before it are in memory.
 
     A write whose response has come takes 2 cycles, and a reply 9. After a failed write the QP is
     poisoned: replies that are already queued would acknowledge it, so they are dropped.
@@ -81,7 +83,7 @@ class _Logic:
         self.m, self.config, self.io = m, config, io
         self.entry = entry = view(PENDING, "entry")
         self.context = context = low(entry.context, config.qps)
-        self.path = Table(m, config, io.bus, Op.SET_PATH, "profile", "generation").read(context)
+        self.path = Table(m, config, io.bus, Op.SET_PATH, *_OF_PATH).read(context)
         self.poison = Ram(m, "poison", 1, config.qps, wipe=True)
         self.poisoned = self.poison.read(context)
         self.now = Signal(32, reset_less=True)
@@ -91,6 +93,7 @@ class _Logic:
         rows = Table(m, config, io.bus, Op.SET_EV_ROW, "present")
         self.present = rows.read(self.row, self.path.profile).present[: config.row_size]
         self.delay = Signal(16, reset_less=True)
+        self.echo = named(m, entry.tx_timestamp + Mux(entry.add_service_time, self.delay, 0), 16)
         self.out = view(OUTGOING, "out")
         m.d.comb += io.outgoing.payload.eq(self.out)
         m.d.comb += assign(io.reverse, context=context, row=self.row)
@@ -103,6 +106,9 @@ class _Logic:
         m.d.sync += self.delay.eq(saturate((self.now - entry.admitted)[:32], 16))
         with m.If(io.outgoing.ready):
             m.d.sync += io.outgoing.valid.eq(0)
+        self.search = PeerSearch(m, config, io.bus, context, self.path, entry.body.endpoint)
+        self.choice = Signal(config.row_size, reset_less=True)
+        """The EVs of `row` of which the packet takes the first."""
         head, self.answers = self._entries(), self._answers()
         with m.FSM(name="step"):
             with m.State("IDLE"):
@@ -114,6 +120,7 @@ class _Logic:
             self._dispatch_steps()
             self._reply_steps()
             self._ring_steps()
+            self._endpoint_steps()
 
     def _entries(self) -> Any:
         """The oldest entry, valid once its event has committed."""
@@ -205,6 +212,8 @@ class _Logic:
                     self.poison.write(self.context, 0)
                 m.d.sync += io.fenced.eq(1)
                 self._finish()
+            with m.Case(Kind.ENDPOINT_ANSWER), m.If(~io.outgoing.valid):
+                m.next = "PEER_START"
             with m.Default(), m.If(~io.outgoing.valid):
                 m.next = "ENDPOINT"
 
@@ -216,9 +225,8 @@ class _Logic:
         tried = Signal.like(self.row)
         turn = Signal(2)
         stale = Signal()
-        present, good, choice = (
-            Signal(config.row_size, name=n, reset_less=True) for n in ("present", "good", "choice")
-        )
+        present, good = (Signal.like(self.choice, name=name) for name in ("present", "good"))
+        choice = self.choice
         late = Signal(16, reset_less=True)
         wander = Signal(range(config.row_size))
         with m.State("ROW_START"):
@@ -278,9 +286,7 @@ class _Logic:
         m.d.sync += out.eq(0)
         m.d.sync += assign(out, has_qp=1, has_ev=1, context=self.context, profile=self.path.profile)
         m.d.sync += [out.packet.dscp.eq(settings.dscp_control), bth.psn.eq(entry.psn)]
-        m.d.sync += bth.tx_timestamp.eq(
-            entry.tx_timestamp + Mux(entry.add_service_time, self.delay, 0)
-        )
+        m.d.sync += bth.tx_timestamp.eq(self.echo)
         with m.If(entry.kind == Kind.SACK):
             penalty = Mux(entry.penalty, saturate(late << settings.penalty_gain, 7), 0)
             m.d.sync += [
@@ -301,8 +307,8 @@ class _Logic:
             m.d.sync += [bth.opcode.eq(Opcode.ACK), ext.ack.eq(entry.body.ack)]
 
     def _ring_steps(self) -> None:
-        m, io, entry, out, post = self.m, self.io, self.entry, self.out, self.io.post
-        receive, ask = entry.body.receive, entry.body.endpoint
+        m, io, entry, post = self.m, self.io, self.entry, self.io.post
+        receive = entry.body.receive
         with m.State("COMPLETE"):
             m.d.sync += post.valid.eq(~post.done)
             m.d.comb += post.cq.eq(receive.cq)
@@ -322,12 +328,28 @@ class _Logic:
                 with m.If(~post.accepted & (entry.kind == Kind.RECEIVE)):
                     self._fail()
 
+    def _endpoint_steps(self) -> None:
+        """An answer to an SRv6 peer takes a QP's addresses, and an EV that the id picks."""
+        m, io, entry, out, post = self.m, self.io, self.entry, self.out, self.io.post
+        ask, size = entry.body.endpoint, self.config.row_size
         asking = entry.kind == Kind.ENDPOINT_SEND
+        self.search.steps(then="ANSWER_EV")
+        with m.State("ANSWER_EV"):
+            further = named(m, self.present & from_bit(low(ask.id, size), size))
+            m.d.sync += self.choice.eq(Mux(further.any(), further, self.present))
+            m.next = "ENDPOINT"
         with m.State("ENDPOINT"):
             bth, control = out.packet.transport, io.settings.dscp_control
             m.d.sync += out.eq(0)
-            # With no QP there is no profile, so an answer is routed by its address.
-            m.d.sync += [out.has_ev.eq(asking), *copy(out, ask, ("profile", "ev"))]
+            by_qp = named(m, ~asking & self.search.found & self.choice.any())
+            m.d.sync += assign(
+                out,
+                has_qp=by_qp,
+                has_ev=asking | by_qp,
+                context=self.context,
+                profile=Mux(asking, ask.profile, self.path.profile),
+                ev=Mux(asking, ask.ev, Cat(first_set(m, self.choice), self.row)),
+            )
             m.d.sync += copy(out.packet, ask, ("dest_ip", "dest_mac", "ipv6"))
             given = argument(io.bus, Op.SEND_ENDPOINT)
             m.d.sync += out.packet.outer_dest.eq(
@@ -347,7 +369,7 @@ class _Logic:
                 dest_qp=ENDPOINT_QP,
                 psn=ask.id,
                 ts=asking,
-                tx_timestamp=Mux(asking, self.now, entry.tx_timestamp),
+                tx_timestamp=Mux(asking, self.now, self.echo),
             )
             m.d.sync += self.routed.eq(
                 (self.ports & io.lanes.control_room).bit_select(entry.plane, 1)

@@ -161,7 +161,7 @@ class _Logic:
             with m.Elif(bus.op[Op.START_RESPONDER] & (s.state == QpState.RESET)):
                 first = argument(bus, Op.START_RESPONDER)
                 m.d.sync += assign(s, state=QpState.RUNNING, msn=first.msn - 1)
-                m.d.sync += assign(s, rqmsn=first.msn, receives_posted=first.msn - 1)
+                self.stash.start(first.msn)
                 self.bitmap.start(first.psn)
                 m.next = "CLEAR"
             with m.Elif(bus.op[Op.FAIL_QP]):
@@ -237,10 +237,10 @@ class _Logic:
             m.d.comb += assign(counts, drop_request_qp=~x.running, drop_request_source=x.running)
             finish()
         with m.Elif(probe | x.old | ~x.beyond & self.bitmap.seen):
-            m.d.comb += assign(counts, drop_duplicate=~probe, drop_trimmed=probe & headers_only)
+            m.d.comb += counts.drop_duplicate.eq(~probe)
             m.d.sync += self.replies.repeat.eq(~probe)
-            with m.If(headers_only):
-                finish()
+            with m.If(headers_only & ~probe):
+                self._payload_lost()
             with m.Elif(~probe & x.old & x.ancient):
                 m.d.sync += self.replies.syndrome.eq(Syndrome.ACK)
                 m.next = "ACK"
@@ -251,10 +251,7 @@ class _Logic:
             self._nack_if(io.settings.nack_out_of_window, Reason.PSN_OOR_WINDOW)
         with m.Elif(headers_only):
             m.d.comb += counts.drop_trimmed.eq(1)
-            no_buffer = packet.trim == Trim.NO_BUFFER
-            # The other two values of `trim` are their reasons' codes.
-            reason = Mux(no_buffer, Reason.NO_PKT_BUFFER, packet.trim)
-            self._nack_if(self.options.trim_nack | no_buffer, reason)
+            self._payload_lost()
         with m.Elif(~x.valid | screened.immediate & ~self.stash.fits):
             self._refuse(counts.drop_invalid_request, Syndrome.INVALID_REQUEST)
         with m.Elif(~screened.allowed):
@@ -264,6 +261,12 @@ class _Logic:
         with m.Else():
             m.d.sync += x.good.eq(1)
             m.next = "ADMIT"
+
+    def _payload_lost(self) -> None:
+        no_buffer = self.packet.trim == Trim.NO_BUFFER
+        # The other two values of `trim` are their reasons' codes.
+        reason = Mux(no_buffer, Reason.NO_PKT_BUFFER, self.packet.trim)
+        self._nack_if(self.options.trim_nack | no_buffer, reason)
 
     def _nack_if(self, condition: Any, reason: Any) -> None:
         m = self.m
@@ -327,7 +330,7 @@ class _Logic:
             with m.If(self.stash.first_due):
                 self.replies.push(Kind.RECEIVE, first.psn)
                 receive = self.entry.body.receive
-                m.d.sync += assign(receive, cq=self.options.cq, index=s.rqmsn - 1)
+                m.d.sync += assign(receive, cq=self.options.cq, index=s.receives_taken)
                 m.d.sync += copy(receive, first, ("value", "length"))
                 self.stash.release_first()
                 m.next = "STASH_READ"

@@ -25,6 +25,7 @@ class Replies:
         self.always_ack = Signal()
         self.repeat = Signal()
         bth = packet.transport
+        endpoint = self.entry.kind == Kind.ENDPOINT_ANSWER
         m.d.sync += [port.valid.eq(0), self.entry.plane.eq(packet.plane)]
         # An entry is pushed no later than its event commits, so these still hold.
         m.d.comb += assign(
@@ -34,7 +35,7 @@ class Replies:
             entropy=packet.entropy,
             rtx=bth.rtx,
             tx_timestamp=bth.tx_timestamp,
-            add_service_time=options.service_time & ~bth.tsr,
+            add_service_time=(options.service_time | endpoint) & ~bth.tsr,
             penalty=options.penalty,
             repeat=self.repeat,
         )

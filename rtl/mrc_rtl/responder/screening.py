@@ -31,7 +31,7 @@ SCREENED = data.StructLayout(
     {
         **_OF_PACKET,
         "from_peer": 1,
-        "sized": 1,  # the payload suits the opcode and the MTU
+        "sized": 1,  # the payload suits the opcode and the MTU, and is within the DMA length
         "agrees": 1,  # with the DMA length
         "allowed": 1,
         "bus_address": 64,
@@ -67,7 +67,8 @@ class Screening(Block):
         m.d.comb += assign(regions, bus=self.bus, key=write.r_key, pd=path.pd)
         m.d.comb += assign(regions, address=write.va, length=length)
 
-        x = Fields("seen", {**_OF_PACKET, "last": 1, "full": 1, "whole": 1, "mtu": 13, "below": 12})
+        flags = dict.fromkeys(("last", "full", "whole", "within"), 1)
+        x = Fields("seen", {**_OF_PACKET, **flags, "mtu": 13, "below": 12})
         differs = Signal(4, reset_less=True)
         m.d.sync += self.context.eq(context)
         m.d.sync += assign(
@@ -87,6 +88,7 @@ class Screening(Block):
             weight=larger(length, 1024),
             nominal_size=packet.udp_length + 40,
             whole=write.dma_length == length,
+            within=write.dma_length[13:].any() | (write.dma_length[:13] >= length),
             mtu=256 << mtu_bits(path.log_mtu),
             below=~(-256 << mtu_bits(path.log_mtu)),
         )
@@ -101,7 +103,7 @@ class Screening(Block):
         m.d.comb += assign(
             self.result,
             from_peer=~differs.any(),
-            sized=x.full & (length == x.mtu) | short_allowed & (length <= x.mtu),
+            sized=x.within & (x.full & (length == x.mtu) | short_allowed & (length <= x.mtu)),
             agrees=Mux(x.only, x.whole, (write.dma_length > x.mtu) & ~remainder),
             allowed=regions.allowed | ~x.has_payload,
             bus_address=regions.bus_address,

@@ -12,6 +12,7 @@ from functools import lru_cache, partial
 from typing import Protocol, runtime_checkable
 from zlib import crc32
 
+from mrc_driver import DIALECTS
 from mrc_sim.captures.writer import Capture
 from mrc_sim.fabric import addressing
 from mrc_sim.fabric.addressing import PORT_USID, T0_USID, T1_USID
@@ -77,6 +78,7 @@ class Fabric:
             delay_ps=round(spec.link_delay_ns * NS),
             levels=thresholds(scenario),
             trimming=spec.trimming,
+            trimmed_dscp=DIALECTS[scenario.nic.dialect].dscp_trimmed,
             rng=random.Random(f"queues {scenario.seed}"),
             lost=self._lost,
         )

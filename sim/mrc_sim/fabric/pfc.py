@@ -7,7 +7,7 @@ from functools import cached_property
 
 from mrc_driver.config import MAX_FRAME, MIN_FRAME
 from mrc_sim.fabric.packet import Packet
-from mrc_sim.fabric.port import HIGH_PRIORITY, Port, Switching
+from mrc_sim.fabric.port import Port, Switching
 from mrc_sim.scenario.timing import wire_bytes
 
 
@@ -44,7 +44,7 @@ class LosslessPort(Port):
         return Ingress(self._shared, self._pause)
 
     def put(self, packet: Packet) -> None:
-        if packet.traffic_class >> 2 in HIGH_PRIORITY:
+        if packet.traffic_class >> 2 in self._shared.high_priority:
             super().put(packet)
             return
         if packet.held:

@@ -15,10 +15,9 @@ from mrc_sim.scenario import Fault
 from mrc_sim.scenario.thresholds import CONTROL_DROP_AT, TRIM_AT, TRIM_RESEND_AT, Thresholds
 from mrc_sim.scenario.timing import wire_bytes
 
-# The switches are set up for the code points that a NIC has after reset.
+# The switches are set up for the code points that a NIC has after reset, or that its dialect has.
 _TRIMMABLE, _TRIMMABLE_RETX = registers.DSCP_TRIMMABLE.reset, registers.DSCP_TRIMMABLE_RETX.reset
-_TRIMMED, _TRIMMED_LASTHOP = registers.DSCP_TRIMMED.reset, registers.DSCP_TRIMMED_LASTHOP.reset
-HIGH_PRIORITY = frozenset((registers.DSCP_CONTROL.reset, _TRIMMED, _TRIMMED_LASTHOP))
+_CONTROL, _TRIMMED_LASTHOP = registers.DSCP_CONTROL.reset, registers.DSCP_TRIMMED_LASTHOP.reset
 
 
 @dataclass
@@ -43,6 +42,7 @@ class Switching:
         delay_ps: int,
         levels: Thresholds,
         trimming: bool,
+        trimmed_dscp: int,
         rng: random.Random,
         lost: Callable[[Packet], None],
     ) -> None:
@@ -58,6 +58,8 @@ class Switching:
         self.ramp_end = self.mark_from + (self.mark_all - self.mark_from) / levels.mark_chance
         """Where the chance of a mark would reach 1, if it did not jump there at `mark_all`."""
         self.drop_at, self.control_drop_at = levels.full, CONTROL_DROP_AT * levels.bdp
+        self.trimmed_dscp = trimmed_dscp
+        self.high_priority = frozenset((_CONTROL, trimmed_dscp, _TRIMMED_LASTHOP))
         trim_at = {_TRIMMABLE: TRIM_AT, _TRIMMABLE_RETX: TRIM_RESEND_AT}
         self.trim_at = {dscp: at * levels.bdp for dscp, at in trim_at.items() if trimming}
 
@@ -122,7 +124,7 @@ class Port:
         self._far_end = far_end
         self._faults = [(*_timing_ps(fault), fault) for fault in faults]
         self._marks = marks
-        self._trim_dscp = _TRIMMED_LASTHOP if last_hop else _TRIMMED
+        self._trim_dscp = _TRIMMED_LASTHOP if last_hop else shared.trimmed_dscp
         self._ps_per_byte = 0 if transparent else shared.ps_per_byte
         self._delay_ps = 0 if transparent else shared.delay_ps
         self._high: deque[Packet] = deque()
@@ -144,7 +146,7 @@ class Port:
             shared.counts.trimmed += 1
             shared.lost(packet)
             packet.trim(dscp := self._trim_dscp)
-        if dscp in HIGH_PRIORITY:
+        if dscp in shared.high_priority:
             if self._high_bytes >= shared.control_drop_at:
                 shared.drop(packet)
                 return

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
+from operator import itemgetter
 
 from mrc_driver.config import MAX_FRAME
 from mrc_golden.wire import formats as f
@@ -23,6 +24,7 @@ _EXTENSION_BYTES: dict[int, int] = {
     packets.Opcode.ACK: f.AETH.size,
 }
 _UDP_BYTES = {opcode: f.UDP_BTH.size + size + _ICRC for opcode, size in _EXTENSION_BYTES.items()}
+_IDENTITY = itemgetter("udp_port", "p_key", "control_p_key")
 
 _Addressing = tuple[int, int, int, bytes, bytes]
 
@@ -30,13 +32,13 @@ _Addressing = tuple[int, int, int, bytes, bytes]
 class Unencoded(Packet):
     """Has the fields that `Packet` would read from the frame. The fabric adds when and where."""
 
-    __slots__ = ("_settings", "_udp_port")
+    __slots__ = ("_identity", "_settings")
 
     def __init__(
         self, value: packets.Packet, settings: Mapping[str, int], addressing: _Addressing
     ) -> None:
         self.value, self._settings, self._frame = value, settings, b""
-        self._udp_port = settings["udp_port"]
+        self._identity = _IDENTITY(settings)
         self.delay_ps, self.held = 0, None
         self.dropped = self.corrupt = self.trimmed = False
         self.opcode, self.dest_qp = value.opcode, value.dest_qp
@@ -61,7 +63,7 @@ class Unencoded(Packet):
         taken = (
             route.dest_mac == settings["mac"]
             and route.dest_ip == settings["ipv6" if route.ipv6 else "ipv4"]
-            and self._udp_port == settings["udp_port"]
+            and self._identity == _IDENTITY(settings)
             and route.dscp not in (settings["dscp_trimmed"], settings["dscp_trimmed_lasthop"])
             and not settings["ev_swap"]
             and self.length <= MAX_FRAME

@@ -84,7 +84,14 @@ def open_card(
 ) -> Nic:
     latency_ns, seed = scenario.nic.host_latency_ns, scenario.seed + index
     device = CardDevice(card, memory)
-    nic = open_nic(device, index, host_latency_ns=latency_ns, seed=seed, timer=timer)
+    nic = open_nic(
+        device,
+        index,
+        host_latency_ns=latency_ns,
+        seed=seed,
+        timer=timer,
+        dialect=scenario.nic.dialect,
+    )
     timer.wake = nic.tend
     return nic
 

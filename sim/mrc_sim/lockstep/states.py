@@ -1,7 +1,7 @@
 """The model's QP state, in the fields of the trace ports."""
 
 from mrc_golden.requestor.qp import RequestorQp
-from mrc_golden.responder.engine import ResponderQp
+from mrc_golden.responder.request import ResponderQp
 
 
 def requestor_state(qp: RequestorQp) -> dict[str, int]:

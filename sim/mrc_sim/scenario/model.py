@@ -130,6 +130,7 @@ class NicSpec(_Table):
     preset: Annotated[str, _Word, AfterValidator(_known_preset)] = "800g"
     parameters: Annotated[_Parameters, BeforeValidator(_pairs)] = ()
     transport: Annotated[Literal["mrc", "rc"], _Word] = "mrc"
+    dialect: Annotated[Literal["default", "spec", "dpdk"], _Word] = "default"
     mtu: Annotated[int, AfterValidator(_known_mtu)] = 4096
     ip: Literal[4, 6] = 6
     cc: Annotated[Literal["nscc", "fixed"], _Word] = "nscc"
