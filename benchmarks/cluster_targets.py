@@ -90,6 +90,8 @@ def beside_golden(name: str, rtl: Runner, golden: Runner) -> Figures:
         yield figure._replace(what=", with ".join((figure.what, *changes)))
         if figure.unit:
             what = f"On golden NICs {twin.measured()}{twin.unit}, which differs by"
-            yield Figure(what, 100 * abs(twin.value / figure.value - 1), "%", most=5)
+            # The two must agree wherever there is a target.
+            most = None if figure.least is None and figure.most is None else 5
+            yield Figure(what, 100 * abs(twin.value / figure.value - 1), "%", most=most)
         if not twin.met:
             yield twin._replace(what=f"{twin.what}, on golden NICs")

@@ -21,7 +21,7 @@ from wire_tools import (
 
 from mrc_driver import Ev, EvMode, ProbeAnswered, State, registers
 from mrc_golden.wire.icrc import icrc
-from mrc_golden.wire.packets import ENDPOINT_QP, Ack, Endpoint, Opcode, Probe
+from mrc_golden.wire.packets import ENDPOINT_QP, Ack, Endpoint, Opcode, Probe, Sack
 
 BTH = 54 + 8
 
@@ -218,6 +218,17 @@ def test_a_qp_and_its_resends_may_have_their_own_dscps(net, options, first, agai
     assert all_succeed(net)
     found = {(f.kind, f.rtx, f.traffic_class >> 2) for f in net.frames if f.src == 0}
     assert found == {("data", False, first), ("probe", False, first), ("data", True, again)}
+
+
+@quick(nic={"preset": "100g", "cc": "fixed", "cwnd": 1 << 20})
+def test_a_peers_mpr_is_ignored_without_dynamic_mpr(net):
+    a, _ = lone_responder(net, timeout_ns=100_000, tail_probe_ns=100_000)
+    net.write(a, 1)
+    net.run_for(2)
+    inject(net, a, forge(a, Opcode.SACK, 0, Sack(0, 0, 0, 0, 0, 1, 0, 1, 0, 1)))
+    net.write(a, 200 * MTU)
+    net.run_for(20)
+    assert counters(a)["rx_sacks"] == 1 and len(frames(net, "data")) == 201
 
 
 def check_dialect(net, port, mask, per_direction, restarts):

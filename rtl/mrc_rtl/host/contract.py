@@ -1,5 +1,6 @@
 """The host contract's layouts as Amaranth's, and the tables that commands fill."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from amaranth.hdl import Cat, Module, Mux, Signal
@@ -10,7 +11,7 @@ from mrc_driver import registers, rings
 from mrc_driver.commands import ARGUMENTS, Op, index_limit
 from mrc_driver.config import FIRST_QP, NicConfig
 from mrc_driver.layout import Layout
-from mrc_rtl.lib.block import copy, view
+from mrc_rtl.lib.block import assign, copy, view
 from mrc_rtl.lib.ram import Ram
 
 _LUT_RAM_ROWS = 32
@@ -62,10 +63,13 @@ def argument(bus: Any, op: Op) -> Any:
 
 
 class Table:
-    """A reader's own copy of the table that `op` fills, with just the fields that it needs."""
+    """A reader's own copy of the table that `op` fills, with just the fields that it needs.
+
+    The fields in `wipe` are zero after reset. Each of their bits costs a gate.
+    """
 
     def __init__(
-        self, m: Module, config: NicConfig, bus: Any, op: Op, *names: str, wipe: bool = False
+        self, m: Module, config: NicConfig, bus: Any, op: Op, *names: str, wipe: Sequence[str] = ()
     ) -> None:
         self._m, self._name = m, op.name.removeprefix("SET_").lower()
         # A field that is an index keeps only the bits that this NIC's tables need.
@@ -75,9 +79,13 @@ class Table:
         whole = struct(ARGUMENTS[op], *names)
         self._layout = data.StructLayout({n: widths.get(str(n), f.width) for n, f in whole})
         self._rows = index_limit(config, op)
-        self._ram = Ram(m, f"{self._name}_table", self._layout, self._rows, wipe=wipe)
+        self._ram = Ram(m, f"{self._name}_table", self._layout, self._rows)
         entry = view(self._layout, f"new_{self._name}")
         m.d.comb += copy(entry, argument(bus, op), self._layout.members)
+        if wipe:
+            blank = view(self._layout, f"blank_{self._name}")
+            m.d.comb += [blank.eq(entry), *assign(blank, **dict.fromkeys(wipe, 0))]
+            self._ram.wipe(blank)
         with m.If(bus.write[op]):
             self._ram.write(bus.index, entry)
 

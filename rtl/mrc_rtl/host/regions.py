@@ -36,7 +36,7 @@ class RegionCheck(Block):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         fields = ("start", "last", "offset", "key", "pd", self._right)
-        table = Table(m, self._config, self.bus, Op.SET_MR, *fields, wipe=True)
+        table = Table(m, self._config, self.bus, Op.SET_MR, *fields, wipe=[self._right])
         region = table.read(low(self.key, self._config.mrs))
         key = Signal(len(self.key), reset_less=True)
         bus_address = Signal(64, name="translated", reset_less=True)

@@ -21,7 +21,7 @@ class PeerSearch:
         self, m: Module, config: NicConfig, bus: Any, context: Any, path: Any, ask: Any
     ) -> None:
         self._m, self._context, self._ask = m, context, ask
-        self._peers = Table(m, config, bus, Op.SET_PEER, wipe=True).read(context)
+        self._peers = Table(m, config, bus, Op.SET_PEER, wipe=("first", "next")).read(context)
         mismatch = Cat(ask.dest_ip ^ path.dest_ip, ask.ipv6 ^ path.ipv6)
         self._differs = Signal(4, name="peer_differs", reset_less=True)
         m.d.sync += self._differs.eq(Cat(mismatch[n::4].any() for n in range(4)))

@@ -9,7 +9,7 @@ from mrc_driver.config import MAX_WIMM, NicConfig
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.block import assign, view
 from mrc_rtl.lib.ram import Ram
-from mrc_rtl.serial import larger, near_before
+from mrc_rtl.serial import larger, near_before, saturate
 
 STATE = {
     "rqmsn": 16,  # the oldest that is known to be unfinished; an older one may yet arrive
@@ -37,13 +37,16 @@ class Stash:
         ahead = Signal(signed(16), reset_less=True)
         available = Signal(16, reset_less=True)
         empty = Signal(reset_less=True, name="stash_empty")
-        self._span = Signal.like(s.stash_span, name="new_span", reset_less=True)
+        self._span = Signal(7, name="new_span", reset_less=True)
         self._oldest = Signal(reset_less=True, name="is_oldest")
         near, step = named(m, ahead[5:].all() | ~ahead[5:].any()), ahead[:6].as_signed()
         wider = Mux(step < 0, s.stash_span - step, larger(s.stash_span, ahead[:5] + 1))
-        span = named(m, Mux(empty, 1, wider), 7)
-        self.fits = Signal(name="stash_fits")
-        self.has_receive = Signal()
+        reachable = Signal(reset_less=True, name="within_reach")
+        receives = Signal(7, reset_less=True)
+        self.fits = named(
+            m, reachable & (self._span <= options.max_wimm) & (self._span <= MAX_WIMM)
+        )
+        self.has_receive = named(m, self._span <= receives)
         """Of the request, two cycles after its load."""
         m.d.sync += [
             self.first.eq(self._ram.read(self._address(s.rqmsn), old_row=False)),
@@ -53,10 +56,10 @@ class Stash:
             ahead.eq(write.rqmsn - s.rqmsn),
             available.eq(s.receives_posted - s.receives_taken),
             empty.eq(s.stash_span == 0),
-            self._span.eq(span),
+            self._span.eq(Mux(empty, 1, wider)),
             self._oldest.eq(empty | (ahead < 0)),
-            self.fits.eq((empty | near) & (span <= options.max_wimm) & (span <= MAX_WIMM)),
-            self.has_receive.eq(available[7:].any() | (span <= available[:7])),
+            reachable.eq(empty | near),
+            receives.eq(saturate(available, 7)),
         ]
 
     def start(self, msn: Any) -> None:
