@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from mrc_sim.captures import Report
 
+_VERDICTS = {"ok": "OK", "violations": "FAILED", "inconclusive": "INCONCLUSIVE"}
+
 
 def _counted(count: int, what: str) -> str:
     return f"{count:,} {what}{'' if count == 1 else 's'}"
@@ -26,7 +28,7 @@ def show_report(report: Report) -> None:
     for note in report.notes:
         print(f"Note: {note}")
     print(
-        f"{'FAILED' if report.violation_count else 'OK'}: {_counted(report.frames, 'frame')},"
+        f"{_VERDICTS[report.verdict]}: {_counted(report.frames, 'frame')},"
         f" {report.mrc_frames:,} of them MRC, {_counted(len(report.qps), 'QP')},"
         f" {_counted(report.violation_count, 'violation')}"
     )

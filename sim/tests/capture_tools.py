@@ -38,9 +38,12 @@ def wire(routing="ecmp", ip=6, corrupt=0.0, incast=False):
     if incast:
         flows += [{"src": n, "dst": 1, "bytes": 60_000} for n in range(2, 8)]
     nic = {"preset": "tiny", "mtu": 512, "first_psn": 0xFFFFC0, "ip": ip}
+    return recorded({"nic": nic, "fabric": fabric, "flow": flows})
+
+
+def recorded(tables):
     with tempfile.TemporaryDirectory() as out:
-        scenario = parse_scenario({"nic": nic, "fabric": fabric, "flow": flows})
-        result = simulate(scenario, Path(out), pcap=True)
+        result = simulate(parse_scenario(tables), Path(out), pcap=True)
         path = Path(out, "wire.pcapng")
         frames = [
             Seen(time_ns, data[5 if way == INBOUND else 11] - 1, way == INBOUND, data)
@@ -103,10 +106,14 @@ def field(seen, at, size=1):
     return int.from_bytes(seen.frame[seen.packet.udp + at :][:size])
 
 
-def checked(content, **readings):
+def checked(content, pick=lambda found: (found.frame, found.rule), **readings):
     """The report, and its violations as (frame, rule)."""
     with tempfile.NamedTemporaryFile() as file:
         file.write(content)
         file.flush()
         with check_capture(Path(file.name), Readings(**readings)) as report:
-            return report, [(found.frame, found.rule) for found in report.violations()]
+            return report, list(map(pick, report.violations()))
+
+
+def texts(content):
+    return checked(content, lambda found: found.text)[1]

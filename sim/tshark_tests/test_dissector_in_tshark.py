@@ -172,6 +172,38 @@ def test_trimmed_packets(tshark):
     assert_agrees(frames, tshark(frames))
 
 
+def test_packets_trimmed_to_24_bytes_and_trimmed_probes(tshark):
+    packets = [fabric.Packet(0, 0, frame, 0) for frame in every_kind()]
+    frames = []
+    for packet in (packet for packet in packets if packet.kind in ("data", "probe")):
+        whole = packet.frame
+        packet.trim(44)
+        kept = packet.udp + 24 if packet.kind == "data" else len(whole)
+        frames.append((packet.frame + whole[len(packet.frame) :])[:kept].ljust(60, b"\0"))
+    for frame, fields in zip(frames, tshark(frames), strict=True):
+        wanted = as_decoded(frame)
+        assert all(fields[name] == wanted[name] for name in ("psn", "dest_qp", "ev", "trimmed"))
+        assert "short" not in fields and "icrc" not in fields
+
+
+def test_an_srh_of_two_segments(tshark):
+    frames = []
+    for opcode in Opcode:
+        packet = random_packet(random.Random(opcode), opcode, 1, Encapsulation.SRH_COPY)
+        frame = bytearray(encode(packet, SETTINGS))
+        frame[18:20] = (int.from_bytes(frame[18:20]) + 16).to_bytes(2)
+        frame[55], frame[58] = 4, 1
+        frames.append(bytes(frame[:78] + frame[62:]))
+    assert_agrees(frames, tshark(frames))
+
+
+def test_a_congestion_notification_is_left_to_roce(tshark):
+    packet = random_packet(random.Random(4), Opcode.ACK, 1, 0)
+    packet.opcode = 0x81
+    [fields] = tshark([encode(packet, SETTINGS)])
+    assert "infiniband" in fields and "mrc" not in fields
+
+
 def test_the_preferences(tshark):
     settings = SETTINGS | {"udp_port": 5000, "ev_swap": 1}
     frames = list(every_kind(settings))[::7]

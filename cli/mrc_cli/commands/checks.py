@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -73,6 +74,13 @@ def diff(
 def check(
     capture: Annotated[Path, typer.Argument(help="A pcap or pcapng file, gzipped or not.")],
     as_json: AsJson = False,
+    dialect: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="default, spec or dpdk. The other options override it."),
+    ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit with 1 if the verdict is inconclusive, too.")
+    ] = False,
     udp_port: Annotated[
         list[int] | None,
         typer.Option(metavar="N", help="May be repeated. Left out: 4791 and 4971."),
@@ -92,8 +100,9 @@ def check(
         bool, typer.Option("--bitmap-reversed", help="A SACK's bitmap starts at its top bit.")
     ] = False,
     dma_length: Annotated[
-        DmaLength, typer.Option(case_sensitive=False, help="What a RETH's length is that of.")
-    ] = DmaLength.either,
+        DmaLength | None,
+        typer.Option(case_sensitive=False, help="What a RETH's length is of. Left out: either."),
+    ] = None,
     spdcid: Annotated[
         Spdcid, typer.Option(case_sensitive=False, help="Whose QP spdcid is.")
     ] = Spdcid.either,
@@ -113,8 +122,11 @@ def check(
     with one_message():
         from mrc_cli.capture_report import show_report
         from mrc_cli.display import Activity
+        from mrc_driver import DIALECTS
         from mrc_sim.captures import Readings, check_capture
 
+        if dialect is not None and (dialect := dialect.strip().lower()) not in DIALECTS:
+            stop(f"--dialect takes one of {', '.join(DIALECTS)}, not {dialect!r}", BAD_INPUT)
         try:
             key = None if p_key is None else int(p_key, 0)
         except ValueError:
@@ -128,12 +140,14 @@ def check(
             for value in values:
                 if value is not None and not low <= value <= high:
                     stop(f"{option} must be from {low} to {high}, not {value}", BAD_INPUT)
-        readings = Readings(
-            udp_ports=tuple(udp_port or Readings.udp_ports),
-            trimmed_dscps=tuple(trimmed_dscp or Readings.trimmed_dscps),
-            ev_swap=ev_swap,
+        base = Readings.of(dialect) if dialect else Readings()
+        readings = replace(
+            base,
+            udp_ports=tuple(udp_port or base.udp_ports),
+            trimmed_dscps=tuple(trimmed_dscp or base.trimmed_dscps),
+            ev_swap=ev_swap or base.ev_swap,
             bitmap_reversed=bitmap_reversed,
-            dma_length=dma_length.value,
+            dma_length=dma_length.value if dma_length else base.dma_length,
             spdcid=spdcid.value,
             p_key=key,
             mpr=mpr,
@@ -143,7 +157,8 @@ def check(
             report = check_capture(capture, readings, activity.checked)
         with report:
             report.write_json(sys.stdout) if as_json else show_report(report)
-    raise typer.Exit(FAILED if report.violation_count else 0)
+    failed = report.verdict != "ok" if strict else report.violation_count
+    raise typer.Exit(FAILED if failed else 0)
 
 
 def dissector(out: Out = Path("out/dissector")) -> None:

@@ -10,12 +10,12 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
 from operator import attrgetter
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, Literal, Self
 
 from mrc_sim.captures.files import CaptureError, CaptureFile
 from mrc_sim.captures.follower import Shared
 from mrc_sim.captures.frames import Decoder, Frame
-from mrc_sim.captures.qps import MAX_QPS, Qps, QpSummary
+from mrc_sim.captures.qps import MAX_QPS, Ending, Qps, QpSummary
 from mrc_sim.captures.rules import Finding, Needs, Readings
 
 VERSION = 1
@@ -27,6 +27,7 @@ HOLES = 4
 _NOTES = {
     "damaged": "{:,} frames were damaged on the way, and are not held against their sender",
     "icrc_not_captured": "the snap length cut the iCRC off {:,} frames",
+    "reply_not_captured": "the snap length cut the headers of {:,} replies",
     "unreadable": "the snap length cut {:,} frames before the end of any BTH",
 }
 
@@ -43,6 +44,12 @@ class Report:
     violation_count: int
     _spool: IO[str]
     _granted: Needs
+    doubts: list[str]
+    """Why the absence of violations would say little. These are among the notes too."""
+
+    @property
+    def verdict(self) -> Literal["ok", "violations", "inconclusive"]:
+        return "violations" if self.violation_count else "inconclusive" if self.doubts else "ok"
 
     def __enter__(self) -> Self:
         return self
@@ -51,13 +58,13 @@ class Report:
         self._spool.close()
 
     def violations(self) -> Iterator[Finding]:
-        """In time order."""
+        """In time order, and then those that only the end of the capture could show."""
         self._spool.seek(0)
         findings = (Finding(*json.loads(line)) for line in self._spool)
         return (finding for finding in findings if finding.needs <= self._granted)
 
     def write_json(self, out: IO[str]) -> None:
-        head = {"version": VERSION, "ok": not self.violation_count}
+        head = {"version": VERSION, "ok": not self.violation_count, "verdict": self.verdict}
         head |= {name: getattr(self, name) for name in ("frames", "mrc_frames", "notes")}
         out.write(json.dumps(head)[:-1])
         violations = (
@@ -87,12 +94,14 @@ class _Checker:
 
     def read(self, file: CaptureFile, progress: Callable[[float], None]) -> None:
         waiting: list[Frame] = []
-        decode = self._decoder.decode
+        decode, unknown = self._decoder.decode, self._decoder.unknown_links
         for number, captured in enumerate(file, 1):
             if frame := decode(number, captured):
                 waiting.append(frame)
                 if len(waiting) == 2 * SORTED_FRAMES:
                     self._follow(waiting, SORTED_FRAMES)
+            elif unknown and file.link_type is not None:
+                break
             if not number & 0x3FFF:
                 progress(file.share_read)
         self._follow(waiting, len(waiting))
@@ -111,35 +120,53 @@ class _Checker:
         del waiting[:count]
 
     def report(self, file: CaptureFile, path: Path) -> Report:
-        decoder, (qps, holes) = self._decoder, self._qps.finish()
+        decoder, ending = self._decoder, self._qps.finish(self._time_ns)
         links = ", ".join(map(str, sorted(decoder.unknown_links)[:8]))
-        if links and not self._mrc_frames:
+        if links and decoder.unknown_links.total() == file.count:
             raise CaptureError(
                 f"{path} has link type {links}; Ethernet, Linux cooked and raw IP are read"
             )
+        cut = decoder.counts["reply_not_captured"] + decoder.counts["unreadable"]
+        for finding in ending.findings:
+            # A reply that cannot be read may be the one that seems to be missing.
+            if finding.rule == "claim" or not cut:
+                self._found(finding)
         notes = [text.format(n) for name, text in _NOTES.items() if (n := decoder.counts[name])]
         if links:
             notes.append(f"frames of link type {links} were passed over")
         if file.cut_short:
             notes.append(f"the file ends inside the record after frame {file.count:,}")
-        if not self._mrc_frames:
-            ports = " or ".join(map(str, self._readings.udp_ports))
-            notes.append(f"no MRC frame was found on UDP port {ports}, so nothing was checked")
-        if self._qps.not_followed:
-            notes.append(
-                f"{self._qps.not_followed:,} frames of QPs after the first {MAX_QPS:,}"
-                " were checked only by themselves"
-            )
-        if one_way := sum(not qp.packets or not qp.sacks for qp in qps):
+        if one_way := sum(not qp.packets or not qp.sacks for qp in ending.summaries):
             notes.append(f"{one_way:,} QPs show no writes or no SACKs, so few rules apply to them")
-        granted, doubt = Needs.NOTHING, self._doubt(file, holes)
+        if ending.unproven:
+            notes.append(
+                f"{ending.unproven:,} SACKs were due and are not in the capture"
+                " (--complete judges them)"
+            )
+        granted, doubt = Needs.NOTHING, self._doubt(file, ending.holes)
         if not doubt:
             granted = Needs.EVERY_PACKET if self._shared.mid_flow else Needs.THE_START
             doubt = "the capture began while a QP was under way"
         count = sum(n for needs, n in self._counts.items() if needs <= granted)
+        doubts = list(self._unchecked(ending))
         if left := self._counts.total() - count:
-            notes.append(f"{left:,} possible violations were not judged: {doubt}")
-        return Report(file.count, self._mrc_frames, qps, notes, count, self._spool, granted)
+            doubts.append(f"{left:,} possible violations were not judged: {doubt}")
+        qps, notes = ending.summaries, notes + doubts
+        return Report(file.count, self._mrc_frames, qps, notes, count, self._spool, granted, doubts)
+
+    def _unchecked(self, ending: Ending) -> Iterator[str]:
+        if not self._mrc_frames:
+            ports = " or ".join(map(str, self._readings.udp_ports))
+            yield f"no MRC frame was found on UDP port {ports}, so nothing was checked"
+        elif not ending.checked:
+            yield "no QP has SACKs that could be held against its writes"
+        if ending.silent:
+            yield f"{ending.silent:,} QPs end with writes that have had no reply for long"
+        if self._qps.not_followed:
+            yield (
+                f"{self._qps.not_followed:,} frames of QPs after the first {MAX_QPS:,}"
+                " were checked only by themselves"
+            )
 
     def _doubt(self, file: CaptureFile, holes: int) -> str | None:
         """Why the absence of a packet from this capture proves nothing."""

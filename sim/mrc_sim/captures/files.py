@@ -16,12 +16,16 @@ from mrc_sim.errors import InputError
 
 MAX_BLOCK_BYTES = 16 << 20
 MAX_INTERFACES = 1 << 18
+MAX_EMPTY = 1024
+"""Records in a row that hold nothing. More show that the file is no capture after all."""
 UNKNOWN, INBOUND, OUTBOUND = 0, 1, 2
 """Directions, numbered as in pcapng."""
 
 Captured = tuple[int, int, int, bool, bytes, int]
 """Time in ns, link type, direction, marked as damaged, the bytes kept, and the whole length."""
 
+_LEAST_FRAME = 14
+_USUAL_SNAP = 1 << 18  # some writers state less than they keep
 _GZIP = b"\x1f\x8b"
 _SECTION = b"\n\r\r\n"
 _OTHER_COMPRESSION = {b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4", b"\xfd7zX": "xz"}
@@ -61,6 +65,8 @@ class CaptureFile:
         self._path = path
         self.count = 0
         self.cut_short = False
+        self.link_type: int | None = None
+        """Of all frames, if the format allows only one."""
         self.dropped = False
         """The file says that its writer missed packets."""
         try:
@@ -103,6 +109,12 @@ class CaptureFile:
     def _damaged(self, reason: str) -> CaptureError:
         return CaptureError(f"{self._path} is damaged after frame {self.count}: {reason}")
 
+    def _no_capture(self) -> CaptureError:
+        return CaptureError(
+            f"{self._path} is no capture, although it begins like one:"
+            f" {MAX_EMPTY:,} records in a row hold no frame"
+        )
+
     def _read(self, size: int) -> bytes:
         if size > MAX_BLOCK_BYTES:
             raise self._damaged(f"{size:,} bytes in one record; the limit is {MAX_BLOCK_BYTES:,}")
@@ -111,21 +123,28 @@ class CaptureFile:
             raise _CutShort
         return data
 
-    def _pcap_header(self, magic: bytes) -> tuple[str, int, int]:
+    def _pcap_header(self, magic: bytes) -> tuple[str, int, int, int]:
         for order in "<>":
             if tick_ns := _PCAP_TICK_NS.get(struct.unpack(order + "I", magic)[0]):
+                snap_length, link = struct.unpack(order + "12xII", self._read(20))
                 # The upper bits of the last word describe the FCS, which is found without them.
-                return order, tick_ns, struct.unpack(order + "16xI", self._read(20))[0] & 0xFFFF
+                return order, tick_ns, link & 0xFFFF, max(snap_length, _USUAL_SNAP)
         if packer := _OTHER_COMPRESSION.get(magic):
             raise CaptureError(f"{self._path} is compressed with {packer}; only gzip is read")
         raise CaptureError(f"{self._path} is not a pcap or pcapng file")
 
-    def _pcap(self, order: str, tick_ns: int, link_type: int) -> Iterator[Captured]:
-        unpack = struct.Struct(order + "IIII").unpack
+    def _pcap(self, order: str, tick_ns: int, link_type: int, longest: int) -> Iterator[Captured]:
+        unpack, empty = struct.Struct(order + "IIII").unpack, 0
+        self.link_type = link_type
         while head := self._file.read(16):
             if len(head) < 16:
                 raise _CutShort
             seconds, ticks, kept, length = unpack(head)
+            empty = empty + 1 if length < _LEAST_FRAME or not kept else 0
+            if empty > MAX_EMPTY:
+                raise self._no_capture()
+            if longest < kept <= MAX_BLOCK_BYTES:
+                raise self._damaged(f"a record of {kept:,} bytes exceeds the snap length")
             time_ns = seconds * 1_000_000_000 + ticks * tick_ns
             yield time_ns, link_type, UNKNOWN, False, self._read(kept), length
 
@@ -139,8 +158,10 @@ class CaptureFile:
 
     def _pcapng(self, order: str) -> Iterator[Captured]:
         interfaces: list[_Interface] = []
-        time_ns = 0
+        time_ns = empty = 0
         while head := self._file.read(8):
+            if (empty := empty + 1) > MAX_EMPTY + len(interfaces):
+                raise self._no_capture()
             if len(head) < 8:
                 raise _CutShort
             if head[:4] == _SECTION:
@@ -156,7 +177,7 @@ class CaptureFile:
                 number, high, low, kept, length = _PACKETS[order][kind].unpack_from(body)
                 if number >= len(interfaces) or 24 + kept > len(body):
                     raise self._damaged("a packet has no interface, or overruns its block")
-                on, flags = interfaces[number], 0
+                on, flags, empty = interfaces[number], 0, 0 if kept else empty
                 time_ns = (high << 32 | low) * 1_000_000_000 // on.ticks_per_s + on.offset_ns
                 if len(body) > kept + 27:
                     options = _options(order, body, 20 + kept + -kept % 4)
@@ -169,6 +190,7 @@ class CaptureFile:
                     raise self._damaged("a packet has no interface")
                 on, (length,) = interfaces[0], struct.unpack_from(order + "I", body)
                 data = body[4:-4][: min(length, on.snap_length or length)]
+                empty = 0 if data else empty
                 yield time_ns, on.link_type, on.direction, False, data, length
             elif kind == _INTERFACE:
                 if len(interfaces) == MAX_INTERFACES:
@@ -177,6 +199,9 @@ class CaptureFile:
             elif kind == _STATISTICS:
                 options = _options(order, body, 12)
                 self.dropped |= any(options.get(_ISB_IFDROP, b"") + options.get(_ISB_OSDROP, b""))
+                empty -= any(body[4:12])  # a quiet link has statistics for each time, and no frame
+            elif any(body[:-4][:64]):
+                empty -= 1  # another program's records
 
 
 def _options(order: str, body: bytes, at: int) -> dict[int, bytes]:

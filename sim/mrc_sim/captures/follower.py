@@ -14,6 +14,7 @@ from mrc_golden.serial import PSN_MASK, psn_diff, stamp_diff
 from mrc_golden.wire.packets import LAST, ONLY, Opcode, Reason, Syndrome
 from mrc_sim.captures.frames import NAMES, Frame
 from mrc_sim.captures.recent import Recent
+from mrc_sim.captures.replies import Pace, Replies, Why
 from mrc_sim.captures.rules import Finding, Needs, Readings
 
 LARGEST_MPR = 32 * MPR_UNIT
@@ -61,12 +62,14 @@ class Shared:
 
 
 class Follower:
-    def __init__(self, shared: Shared, *, at_sender: bool) -> None:
+    def __init__(self, shared: Shared, pace: Pace, *, at_sender: bool) -> None:
         self._shared, self._at_sender = shared, at_sender
         self.tally = Tally()
         self.holes = 0
         """PSNs that both ends have gone past, and that the capture lacks."""
         self.has_requests = False
+        self.replies = Replies(pace)
+        self.claims_checked = False
         self._time_ns = 0
         self._reset(0)
 
@@ -75,12 +78,18 @@ class Follower:
         self._high, self._base = psn, psn - _KEPT
         self._seen = self._trimmed = self._claimed = 0
         self._horizon: int | None = None  # nothing above it passed before the capture began
+        self._ack_horizon: int | None = None  # the same, as far as ACKs alone show it
         self._first: int | None = None  # the first message's first PSN
         self._cack: int | None = None
         self._unjudged: tuple[Frame, int] | None = None  # the highest write before any cack_psn
         self._mpr = self._shared.readings.mpr or 0
         self._answered = self._failed = False
         self._strays = self._pmtu = 0
+        self._guessed = self._base  # the highest PSN of an ACK that is taken to be this QP's
+        self._gap_asked = False  # an AckReq came above a gap
+        self.repeats = 0
+        """Resends of the QP's very first packet after it had passed, since the last new one."""
+        self.replies.ended()
         self._before = (0, -1, 0, 0)  # PSN, MSN, VA and R_Key of the last write
 
     def _find(self, frame: Frame, rule: str, text: str, needs: Needs) -> None:
@@ -99,9 +108,10 @@ class Follower:
         self._count_holes(self._high - self._base)
 
     def _count_holes(self, below: int) -> None:
-        if self._horizon is not None:
-            lacking = self._claimed & ~(self._seen | self._trimmed) & (1 << below) - 1
-            self.holes += (lacking >> max(self._horizon + 1 - self._base, 0)).bit_count()
+        if (horizon := self._ack_horizon if self._horizon is None else self._horizon) is not None:
+            claimed = self._claimed | (1 << max(self._guessed - self._base, 0)) - 1
+            lacking = claimed & ~(self._seen | self._trimmed) & (1 << below) - 1
+            self.holes += (lacking >> max(horizon + 1 - self._base, 0)).bit_count()
 
     # Requests.
 
@@ -153,16 +163,46 @@ class Follower:
         if (uses := tally.evs.get(frame.ev, 0)) or len(tally.evs) < MAX_EVS:
             tally.evs[frame.ev] = uses + 1
         if again:
+            self.repeats += frame.rtx and psn == self._first
+        else:
+            tally.packets += 1
+            tally.payload_bytes += frame.payload
+            self._seen |= 1 << offset
+            if header:
+                self._message(frame, psn)
+            if psn > self._high:
+                self._high, self.repeats = psn, 0
+                if offset > 2 * _KEPT:
+                    self._slide(offset - _KEPT)
+        if frame.ack_req or frame.rtx or frame.marked or self._gap_asked:
+            self._ask(frame, psn)
+
+    def _ask(self, frame: Frame, psn: int) -> None:
+        """7.5.2: note that the write makes a SACK due, if it does."""
+        closes = False
+        if frame.ack_req or self._gap_asked:
+            gap = self._has_gap()
+            closes, self._gap_asked = self._gap_asked and not gap, gap
+        if self._failed or frame.findings:
             return
-        tally.packets += 1
-        tally.payload_bytes += frame.payload
-        self._seen |= 1 << offset
-        if header:
-            self._message(frame, psn)
-        if psn > self._high:
-            self._high = psn
-            if offset > 2 * _KEPT:
-                self._slide(offset - _KEPT)
+        if frame.rtx or frame.ack_req:
+            why = Why.RESEND if frame.rtx else Why.ACK_REQ
+        elif frame.marked or closes:
+            why = Why.MARK if frame.marked else Why.GAP
+        else:
+            return
+        self.replies.due(frame, psn, why, self._cack is None or psn > self._cack)
+
+    def _has_gap(self) -> bool:
+        lowest = self._first if self._cack is None else self._cack + 1
+        if lowest is None or lowest < self._base:
+            return False
+        held = self._seen >> lowest - self._base
+        return bool(held & held + 1)
+
+    def has_seen(self, psn: int) -> bool:
+        offset = self._unwrap(psn) - self._base
+        return offset >= 0 and bool(self._seen >> offset & 1)
 
     def _beyond_window(self, frame: Frame, above: int) -> None:
         cack, window = frame.psn - above & PSN_MASK, self._mpr or LARGEST_MPR
@@ -241,22 +281,55 @@ class Follower:
         self.tally.probes += 1
         if frame.header and self.has_requests:
             self._remember(_probe_slot(frame.header[0]), (False, frame.ev, frame.stamp))
+            if not (frame.trimmed or frame.findings or self._failed):
+                self.replies.due(frame, _probe_slot(frame.header[0]), Why.PROBE)
 
     # Responses.
 
     def ack(self, frame: Frame) -> None:
         self.tally.acks += 1
         if frame.header[0] >> 24 > Syndrome.ACK:
-            self._failed = True
+            self.may_have_failed()
         elif self.has_requests:
-            self._answered = True
-            self._claim(frame, self._unwrap(frame.psn), 0, 0)
+            self._answered, psn = True, self._unwrap(frame.psn)
+            self.replies.acked(frame.time_ns, psn)
+            self._claim(frame, psn, 0, 0)
+
+    def may_have_failed(self) -> None:
+        self._failed = True
+        self.replies.ended()
+
+    def lacks(self, ack: Frame) -> tuple[int, Finding] | None:
+        """The lowest PSN that the ACK would claim falsely if it were this QP's, and the finding."""
+        horizon = self._ack_horizon if self._horizon is None else self._horizon
+        if horizon is None:
+            return None
+        psn, base = self._unwrap(ack.psn), max(self._base, horizon + 1)
+        seen = self._seen >> base - self._base
+        lowest = base + (~seen & seen + 1).bit_length() - 1
+        if psn < lowest:
+            return None
+        text = f"ACK to QP {ack.qp}: it claims PSN {lowest & PSN_MASK:#x}, which had not arrived"
+        needs = Needs.EVERY_PACKET if self._first is None else Needs.THE_START
+        return lowest, Finding(ack.number, "claim", text, needs)
+
+    def guessed_ack(self, frame: Frame) -> None:
+        """An ACK that fits no other QP of the two hosts."""
+        self.tally.acks += 1
+        psn = self._unwrap(frame.psn)
+        self._guessed = max(self._guessed, min(psn, self._high))
+        self.replies.acked(frame.time_ns, psn)
+        if self._ack_horizon is None and self.has_seen(psn):
+            self._ack_horizon = self._high + (self._mpr or LARGEST_MPR)
 
     def nack(self, frame: Frame) -> None:
         self.tally.nacks += 1
-        self._failed |= frame.header[0] == Reason.UNEXP_EVENT
-        if self.has_requests and frame.header[0] != Reason.UNEXP_EVENT:
-            self._reflection(frame, self._unwrap(frame.psn), frame.header[1])
+        if frame.header[0] == Reason.UNEXP_EVENT:
+            self.may_have_failed()
+        elif self.has_requests:
+            psn = self._unwrap(frame.psn)
+            self.replies.answered(frame, psn, sack=False)
+            self._reflection(frame, psn, frame.header[1])
 
     def sack(self, frame: Frame) -> None:
         self.tally.sacks += 1
@@ -272,15 +345,17 @@ class Follower:
             bitmap = int(f"{bitmap:064b}"[::-1], 2)
         cack = self._unwrap(cack & PSN_MASK)
         first += cack
+        cause = _probe_slot(offset) if bits & 2 else cack + offset
+        self.replies.answered(frame, cause, sack=True)
+        self._gap_asked &= cack < self._high
         if bits & 2:
             self._claim(frame, cack, first, bitmap)
-            known = [ev for _, ev, _ in self._copies(_probe_slot(offset))]
+            known = [ev for _, ev, _ in self._copies(cause)]
             if known and entropy not in known and self._horizon is not None:
                 self._wrong_ev(
                     frame, f"probe {offset & 0xFFFF}", entropy, known, Needs.EVERY_PACKET
                 )
             return
-        cause = cack + offset
         if self._horizon is None and not frame.rtx and cack >= self._base <= cause:
             # From a SACK that the capture explains in full, the capture has all that matters.
             held = (self._seen >> cack + 1 - self._base).bit_count()
@@ -296,6 +371,7 @@ class Follower:
         """All through `cack` arrived, and `bitmap` from `first` on, and `cause`."""
         if self._horizon is None:
             return
+        self.claims_checked = True
         # All below is settled, which keeps the masks short.
         base = max(self._base, self._horizon + 1, self._base if self._cack is None else self._cack)
         if cack > self._high + 4 * _KEPT:

@@ -57,7 +57,17 @@ _TRIMS = (Reason.TRIMMED, Reason.TRIMMED_LASTHOP)
 
 class Frame:
     __slots__ = (
-        *("direction", "ev", "findings", "header", "hosts", "marked", "number", "opcode"),
+        *(
+            "ack_req",
+            "direction",
+            "ev",
+            "findings",
+            "header",
+            "hosts",
+            "marked",
+            "number",
+            "opcode",
+        ),
         *("payload", "psn", "qp", "rtx", "stamp", "time_ns", "trimmed", "usable"),
     )
     number: int
@@ -69,6 +79,7 @@ class Frame:
     qp: int
     psn: int
     rtx: bool
+    ack_req: bool
     ev: int
     marked: bool
     trimmed: bool
@@ -88,7 +99,7 @@ class Decoder:
     def __init__(self, readings: Readings) -> None:
         self._readings = readings
         self.counts: Counter[str] = Counter()
-        self.unknown_links: set[int] = set()
+        self.unknown_links: Counter[int] = Counter()
         self._sent: Recent[bytes, bool] = Recent(1 << 16)  # the iCRCs of sound outbound frames
 
     def decode(self, number: int, captured: Captured) -> Frame | None:
@@ -104,7 +115,7 @@ class Decoder:
             elif link_type in _RAW_IP:
                 at, ethertype = 0, f.ETHER_IPV4
             else:
-                self.unknown_links.add(link_type)
+                self.unknown_links[link_type] += 1
                 return None
             while ethertype in _VLAN_TAGS:
                 at, ethertype = at + 4, data[at + 2] << 8 | data[at + 3]
@@ -135,7 +146,7 @@ class Decoder:
         frame.payload = frame.stamp = 0
         port, _, udp_length, checksum, opcode, bits, p_key, qp, psn = _UDP_BTH.unpack(head)
         frame.opcode, frame.qp, frame.psn = opcode, qp & 0xFFFFFF, psn & 0xFFFFFF
-        frame.rtx = bool(psn >> 24 & f.RTX)
+        frame.rtx, frame.ack_req = bool(psn >> 24 & f.RTX), psn >= 1 << 31
         frame.ev = port << 16 | label if self._readings.ev_swap else label << 16 | port
         frame.usable = not damaged
         frame.trimmed = traffic_class >> 2 in self._readings.trimmed_dscps and (
@@ -143,6 +154,8 @@ class Decoder:
         )
         if damaged:
             self.counts["damaged"] += 1
+        if frame.trimmed and opcode == PROBE and len(data) >= udp_at + 26:
+            frame.header = (data[udp_at + 24] << 8 | data[udp_at + 25],)  # 7.4.6: it is answered
         if damaged or frame.trimmed:
             return frame
 
@@ -225,6 +238,7 @@ class Decoder:
         if opcode not in (ACK, SACK, NACK, PROBE) and frame.qp != ENDPOINT_QP:
             frame.breaks("endpoint", f"it goes to QP {frame.qp}")
         if len(data) < at + layout.size:
+            self.counts["reply_not_captured"] += opcode in (ACK, SACK, NACK)
             return
         frame.header = header = layout.unpack_from(data, at)
         if opcode == ACK:

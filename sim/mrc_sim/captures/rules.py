@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
+from mrc_driver import Dialect, registers
+from mrc_driver.dialect import dialect_of
+
 RULES = {
     "icrc": ("6.2.2", "The iCRC is RoCEv2's, from the inner IP header on"),
     "length": ("6.2.2", "Frame, IP and UDP lengths agree, and fit the opcode's headers"),
@@ -21,6 +24,8 @@ RULES = {
     "rtx": ("6.2.2", "Every retransmission sets rtx, and no first transmission does"),
     "rtx-echo": ("7.5.2.3", "A SACK or NACK copies rtx from its request"),
     "entropy": ("7.5.2.1", "A SACK or NACK reflects its request's EV"),
+    "reply": ("6.3.1", "A responder answers the writes that reach it"),
+    "sack-due": ("7.5.2", "A SACK follows AckReq, a mark, a resend, a probe, or a gap's closing"),
 }
 """Per rule: the clause of MRC 1.0 on its subject, and what must hold."""
 
@@ -64,3 +69,14 @@ class Readings:
     """In packets."""
     complete: bool | None = None
     """Whether the capture has every packet that passed its ports. None: judge by the capture."""
+
+    @classmethod
+    def of(cls, dialect: str | Dialect) -> Readings:
+        """Only the readings of this dialect, where it has one."""
+        chosen = dialect_of(dialect)
+        return cls(
+            udp_ports=(chosen.udp_port,),
+            trimmed_dscps=(chosen.dscp_trimmed, registers.DSCP_TRIMMED_LASTHOP.reset),
+            ev_swap=chosen.ev_swap,
+            dma_length="message" if chosen.check_length else "either",
+        )
