@@ -1,4 +1,4 @@
-"""The checks that coverage and mutation measure: directed tests and random cases, on `tiny`."""
+"""The checks that coverage and mutation measure, on `tiny`: tests of ours and random cases."""
 
 from __future__ import annotations
 
@@ -13,6 +13,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from mrc_cocotb.conform import own_nic
+from mrc_cocotb.conform.case import Verdict
+from mrc_cocotb.conform.cases import CASES
 from mrc_driver import preset
 from mrc_sim.engines.verilated.engine import VerilatedEngine
 from mrc_sim.traffic.script import Script
@@ -37,7 +40,7 @@ def suite(seeds: int) -> list[Check]:
     drawn = [replace(cases.draw(seed, "tiny"), steps=12) for seed in range(2, 2 + seeds // 2)]
     drawn += [cases.draw(seed, "tiny") for seed in range(seeds)]
     random = [Check(f"seed {c.seed}, {c.steps} steps", partial(run_case, c)) for c in drawn]
-    return [first, *random[:20], *directed(), *random[20:]]
+    return [first, *random[:20], *conformance(), *directed(), *random[20:]]
 
 
 def wide_window() -> list[Check]:
@@ -51,6 +54,19 @@ def wide_window() -> list[Check]:
 def soaks() -> list[Check]:
     """Too long to be run for every group of mutants."""
     return list(directed("soaks.py"))
+
+
+def conformance() -> list[Check]:
+    """The tests of `mrc conform` that apply to `tiny`, in lockstep."""
+    names = [name for name, case in CASES.items() if not case.excuse(own_nic.OwnNic)]
+    return [Check(name, partial(_run_conformance, name)) for name in names]
+
+
+def _run_conformance(name: str, out: Path, library: Path) -> None:
+    with closing(VerilatedEngine(own_nic.scenario(), library, out, True, 0)) as engine:
+        outcome = own_nic.run_on_engine(name, engine, lambda _: None)
+    if outcome.verdict is not Verdict.PASS:
+        raise AssertionError(f"{outcome.verdict}: {outcome.reason}")
 
 
 def directed(files: str = "test_*.py") -> Iterator[Check]:

@@ -67,6 +67,9 @@ class Activity:
     def swept(self, done: int, total: int) -> None:
         self._update(f"{done:,} of {total:,} points", done / total)
 
+    def tested(self, done: int, total: int) -> None:
+        self._update(f"{done} of {total} tests", done / total)
+
     def _update(self, text: str, share: float) -> None:
         self._bar.update(self._task, description=text, total=1, completed=min(share, 0.999))
         if self._plain and time.monotonic() - self._last_line >= _PLAIN_EVERY_S:

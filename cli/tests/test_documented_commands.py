@@ -62,6 +62,11 @@ ELSEWHERE = {
         "mrc examples link_partner",
         "python link_partner/run.py",
     ],
+    "test_our_rtl_passes_the_whole_suite_in_lockstep": ["mrc conform"],
+    "test_the_example_passes_outside_the_checkout": [
+        "mrc examples conform",
+        "mrc conform conform/responder.v --top responder --adapter conform/adapter.py --sim icarus",
+    ],
     "test_a_block_runs_in_amaranths_simulator": [
         "mrc examples amaranth_block",
         "python amaranth_block.py",

@@ -41,7 +41,7 @@ class Design:
     waves: bool = False
 
 
-class _Verilator(Verilator):
+class QuotingVerilator(Verilator):
     """cocotb's runner puts its own paths in a makefile unquoted, which a space in them breaks."""
 
     def _build_command(self) -> list[list[str]]:
@@ -84,7 +84,7 @@ def _cached(kind: str, *content: object) -> Path:
 def _compile(design: Design, sources: dict[str, bytes], work: Path, log: Path) -> None:
     for name, text in sources.items():
         (work / name).write_bytes(text)
-    runner = _Verilator() if design.simulator == "verilator" else get_runner(design.simulator)
+    runner = QuotingVerilator() if design.simulator == "verilator" else get_runner(design.simulator)
     runner.log.disabled = True
     try:
         with _make_variables():
