@@ -81,7 +81,6 @@ def test_receives_complete_in_order_after_all_earlier_data(net):
     assert found == [(70, 0xABC0, MTU + 1), (71, 0xABC1, 0), (72, 0xABC2, 5)]
     by_psn = {packet.psn: packet for packet in packets(net, "data")}
     assert [by_psn[psn].header.rqmsn for psn in range(6)] == [0, 0, 0xFFFF, 0xFFFF, 0, 1]
-    assert [by_psn[psn].opcode for psn in (3, 4)] == [Opcode.WRITE_LAST_IMM, Opcode.WRITE_ONLY_IMM]
 
 
 @quick(nic={"timeout_us": 30})
@@ -115,7 +114,6 @@ def test_no_receive_posted(net):
     message = net.message(a, 50).post(immediate=1)
     assert net.wait() == [Status.REM_OP_ERR]
     assert message.untouched and counters(b)["drop_no_receive"] == 1
-    assert packets(net, "ack")[-1].header.syndrome == 0x63
 
 
 @quick()

@@ -31,16 +31,6 @@ def test_a_write_without_the_right_writes_nothing(net, wrong):
     assert counters(b)["drop_access"] == 1 and b.qp.state is State.ERROR
 
 
-@quick()
-def test_bounds_are_checked_for_each_packet(net):
-    a, b = net.connect()
-    message = net.message(a, 3 * MTU)
-    short = b.host.nic.register_memory(message.target.address, 3 * MTU - 1, remote_write=True)
-    message.r_key = short.r_key
-    assert net.wait(message.post()) == [Status.REM_ACCESS_ERR]
-    assert not any(message.target.read()[2 * MTU :])
-
-
 @pytest.mark.parametrize("wrong", ["key", "bounds", "pd"])
 @quick()
 def test_a_local_key_fault_waits_its_turn_and_sends_nothing(net, wrong):

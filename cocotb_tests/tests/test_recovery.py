@@ -163,20 +163,11 @@ def test_a_nack_has_its_packet_resent_at_once_on_another_ev(net, reason):
     nack = forge(a, Opcode.NACK, 2, Nack(reason, 0, 2))
     inject(net, a, nack, settle_us=2)
     first, again = (frame for frame in frames(net, "data") if frame.psn == 2)
-    assert again.rtx and again.ev != first.ev
+    assert again.ev != first.ev
     unknown, unsent = (forge(a, Opcode.NACK, 1, Nack(*n)) for n in ((0x55, 0, 1), (reason, 0, 4)))
     inject(net, a, nack, unknown, unsent)
     assert resent(net) == [2]
     assert (counters(a)["drop_response_psn"], counters(a)["evs_retired"]) == (3, 0)
-
-
-@quick(nic={"retry_linear": 1, "retry_exponential": 1})
-def test_nacks_use_up_retries(net):
-    a = silent_peer(net, 1, congestion=FixedWindow(8 * MTU))
-    for rtx in (False, True, True):
-        assert not a.completions
-        inject(net, a, forge(a, Opcode.NACK, 0, Nack(Reason.TRIMMED, 0, 0), rtx=rtx))
-    assert [completion.status for completion in a.completions] == [Status.RETRY_EXC_ERR]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The responder, with the test as its peer."""
+"""The responder's own choices, with the test as its peer. `mrc conform` has what all must do."""
 
 import pytest
 from wire_tools import (
@@ -15,7 +15,9 @@ from wire_tools import (
 )
 
 from mrc_driver import Status, registers
-from mrc_golden.wire.packets import Opcode, Probe, Reason, Write
+from mrc_golden.wire.packets import Opcode, Reason, Write
+
+VLAN = b"\x81\x00\x60\x64"
 
 
 def empty_write(to, psn, **fields):
@@ -52,29 +54,23 @@ def test_each_cause_of_a_sack(net):
 
     # Each packet counts as 1,024 bytes at least, and the count must pass the threshold.
     assert [causes_sack(empty_write(b, psn)) for psn in range(3)] == [False, False, True]
-    assert sacks(net)[0].rcvd_bytes == 1 and packets(net, "ack")[0].psn == 2
-    assert causes_sack(empty_write(b, 3, route={"ecn": 3})) and sacks(net)[0].m == 1
-    assert causes_sack(empty_write(b, 4, rtx=True)) and packets(net, "sack")[0].rtx
+    assert packets(net, "ack")[0].psn == 2
+    assert causes_sack(empty_write(b, 3, route={"ecn": 3})) and sacks(net)[0].m == 1  # never 2
+    assert causes_sack(empty_write(b, 4, rtx=True))
     assert causes_sack(empty_write(b, 7, ack_req=True)) and not frames(net, "ack")
-    assert sacks(net)[0].sack_bitmap == 0b1001 and sacks(net)[0].entropy == 0xC123
+    assert sacks(net)[0].sack_bitmap == 0b1001
     assert not causes_sack(empty_write(b, 5))
     assert causes_sack(empty_write(b, 6))  # it closes the last gap below the AckReq
     assert [(p.psn, p.header.msn) for p in packets(net, "ack")] == [(7, 8)]
-    assert causes_sack(forge(b, Opcode.PROBE, 0, Probe(0x2468)))
-    assert (sacks(net)[0].pr, sacks(net)[0].ack_psn_offset, sacks(net)[0].mpr) == (1, 0x2468, 0)
+    assert sacks(net)[0].mpr == 0
 
 
 @quick()
-def test_a_late_duplicate_is_answered_and_never_placed_again(net):
+def test_a_duplicate_is_counted_and_sacked_unless_it_is_too_old(net):
     a, b = lone_responder(net, first_psn=100_000)
     in_order, early = net.message(a, 40), net.message(a, 40)
     copies = forge_write(in_order, 100_000), forge_write(early, 100_005)
-    inject(net, b, *copies)
-    for message in (in_order, early):
-        assert message.target.read() == message.source.read()
-        message.target.clear()
-    inject(net, b, *copies)
-    assert in_order.untouched and early.untouched
+    inject(net, b, *copies, *copies)
     assert [sack.ack_psn_offset for sack in sacks(net)] == [0, 5]
     inject(net, b, forge_write(early, 100))  # too old for ack_psn_offset
     assert (len(sacks(net)), len(frames(net, "ack")), counters(b)["drop_duplicate"]) == (2, 3, 3)
@@ -87,37 +83,23 @@ def test_a_psn_beyond_the_window(net, nack):
     a, b = lone_responder(net)
     inside, beyond = net.message(a, 9), net.message(a, 9)
     inject(net, b, forge_write(inside, 127), forge_write(beyond, 128), forge_write(beyond, 1 << 23))
-    assert not inside.untouched and beyond.untouched
     assert counters(b)["drop_out_of_window"] == 2
     found = [(p.header.reason, p.header.nack_psn, p.udp_length) for p in packets(net, "nack")]
     assert sorted(found) == [(0x0B, 128, 44), (0x0B, 1 << 23, 44)] * nack
 
 
+@pytest.mark.parametrize(
+    ("ip", "tag", "encapsulation"), [(6, VLAN, 0), (4, VLAN, 0), *((4, b"", n) for n in range(3))]
+)
 @quick()
-def test_cack_psn_jumps_a_whole_window(net):
-    _, b = lone_responder(net, first_psn=0xFFFFD3, sack_threshold=1_000_000)
-    for start in range(1, 128, 16):
-        psns = range(0xFFFFD3 + start, 0xFFFFD3 + min(start + 16, 128))
-        inject(net, b, *(empty_write(b, psn & 0xFFFFFF) for psn in psns), settle_us=2)
-    inject(net, b, empty_write(b, 0xFFFFD3, ack_req=True))
-    assert [(s.cack_psn, s.ooo_count, s.sack_bitmap) for s in sacks(net)] == [(0x52, 0, 1)]
-    assert packets(net, "ack")[0].header.msn == 128
-
-
-@pytest.mark.parametrize("ip", [4, 6])
-@quick()
-def test_a_vlan_tag_ethernet_padding_and_srv6_headers_are_taken(net, ip):
+def test_a_vlan_tag_and_ipv4_under_srv6_are_taken(net, ip, tag, encapsulation):
     a, b = lone_responder(net)
     b.qp.reset()
     b.qp.connect(a.qp.address(ip))
-    messages = [net.message(a, 13, dst_offset=3) for _ in range(4)]
-    tagged, padded = (forge_write(messages[psn], psn, ip=ip) for psn in (0, 1))
-    wrapped = [
-        forge_write(messages[1 + kind], 1 + kind, ip=ip, route={"encapsulation": kind})
-        for kind in (1, 2)
-    ]
-    inject(net, b, tagged[:12] + b"\x81\x00\x60\x64" + tagged[12:], padded + b"\xee" * 7, *wrapped)
-    assert all(message.target.read() == message.source.read() for message in messages)
+    message = net.message(a, 13, dst_offset=3)
+    frame = forge_write(message, 0, ip=ip, route={"encapsulation": encapsulation})
+    inject(net, b, frame[:12] + tag + frame[12:] + b"\xee" * 7)
+    assert message.target.read() == message.source.read()
 
 
 @quick(on=("golden", "verilator", "icarus"))
@@ -177,22 +159,16 @@ def test_the_dma_length_may_be_per_packet_unless_it_is_checked(net):
 
 @pytest.mark.parametrize(("dscp", "reason"), [(44, 1), (46, 2)])
 @quick()
-def test_a_trimmed_packet_is_nacked_and_never_placed(net, dscp, reason):
+def test_each_trim_has_its_own_reason_unless_nacks_are_off(net, dscp, reason):
     a, b = lone_responder(net, service_time=False)
     message = net.message(a, 200)
-    intact = forge_write(message, 0, route={"dscp": dscp}, tx_timestamp=77, rtx=True)
-    duplicate = forge_write(message, 0xFFFFFF, route={"dscp": dscp})
-    inject(net, b, intact[: 54 + 28], intact, duplicate)
-    assert message.untouched and len(net.frames) == 3
-    *nacks, of_duplicate = packets(net, "nack")
-    assert of_duplicate.header == (reason, 0xC123, 0xFFFFFF)
-    for nack in nacks:
-        assert nack.header == (reason, 0xC123, 0)
-        assert (nack.udp_length, nack.tx_timestamp, nack.rtx, nack.route.dscp) == (248, 77, 1, 48)
+    intact = forge_write(message, 0, route={"dscp": dscp}, tx_timestamp=77)
+    inject(net, b, intact[: 54 + 28], intact)
+    assert [(p.header.reason, p.tx_timestamp) for p in packets(net, "nack")] == [(reason, 77)] * 2
 
     c, d = net.connect(trim_nack=False)
     inject(net, d, forge_write(net.message(c, 200), 0, route={"dscp": dscp}))
-    assert len(net.frames) == 3 and counters(d)["drop_trimmed"] == 3
+    assert len(net.frames) == 2 and counters(d)["drop_trimmed"] == 3
 
 
 @quick(nic={"host_latency_ns": 2000})
@@ -221,7 +197,7 @@ def test_a_full_buffer_nacks_and_slow_memory_asks_for_a_penalty(net):
 
 
 @pytest.mark.parametrize(("ip", "encapsulation"), [(4, 0), (6, 0), (6, 1)])
-@pytest.mark.parametrize("tag", [b"", b"\x81\x00\x60\x64"])
+@pytest.mark.parametrize("tag", [b"", VLAN])
 @quick()
 def test_the_ip_version_must_be_that_of_the_ethertype(net, ip, encapsulation, tag):
     a, b = lone_responder(net)

@@ -7,7 +7,6 @@ import pytest
 from wire_tools import MTU, all_succeed, counters, frames, packets, quick, stall
 
 from mrc_driver import FixedWindow, Sge, Status, registers
-from mrc_golden.wire.packets import Opcode
 
 
 @quick()
@@ -42,15 +41,12 @@ def test_every_byte_lane_of_a_512_bit_bus(net):
 
 
 @quick()
-def test_every_packet_names_its_own_place(net):
+def test_msns_start_at_1_and_only_last_packets_ask_for_an_ack(net):
     a, _ = net.connect()
-    message = net.write(a, 2 * MTU + 5)
+    net.write(a, 2 * MTU + 5)
     net.write(a, 0)
     assert all_succeed(net)
     sent = sorted(packets(net, "data"), key=lambda packet: packet.psn)
-    assert [packet.opcode for packet in sent] == [0xC6, 0xC7, 0xC8, Opcode.WRITE_ONLY]
-    assert [p.header.va - message.remote_address for p in sent[:3]] == [0, MTU, 2 * MTU]
-    assert [p.header.dma_length for p in sent] == [2 * MTU + 5] * 3 + [0]
     assert [(p.header.msn, p.header.rqmsn) for p in sent] == [(1, 0)] * 3 + [(2, 0)]
     assert [packet.ack_req for packet in sent] == [False, False, True, True]
     assert packets(net, "ack")[-1].header == (0x1F, 2)

@@ -5,6 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 
 import mrc_driver
+from mrc_cocotb.conform.cases import CASES
 from mrc_driver import QpAddress, QpOptions, qp_reference, verbs
 from mrc_driver.reference import markdown
 from mrc_sim.scenario.reference import json_schema, with_current_tables
@@ -57,6 +58,8 @@ def test_every_test_that_the_conformance_page_names_exists():
     named = re.findall(r"`(test_\w+)`", (ROOT / "docs/results/conformance.md").read_text())
     assert len(named) > 50
     assert [name for name in named if f"def {name}(" not in source] == []
+    in_suite = re.findall(r"`conform:(\w+)`", (ROOT / "docs/results/conformance.md").read_text())
+    assert in_suite and set(in_suite) <= CASES.keys()
 
 
 def test_every_link_leads_to_a_file_and_its_heading():

@@ -3,7 +3,7 @@
 from mrc_cocotb.conform.case import responder
 from mrc_cocotb.conform.sender import Sender, only
 from mrc_cocotb.conform.tester import equal, require
-from mrc_cocotb.conform.wire import PSNS
+from mrc_cocotb.conform.wire import PSNS, signed
 from mrc_golden.wire.packets import Opcode, Reason, Syndrome
 
 
@@ -69,6 +69,8 @@ def whole_window_is_tracked(s: Sender) -> None:
     equal("the rise in the AETH's MSN", (after.msn - before.msn) % PSNS, s.design.mpr)
     sack = s.state()
     equal("the pair of cack_psn and ooo_count", [sack.cack_psn, sack.ooo_count], [last.psn, 0])
+    above = s.bitmap([signed(sack.sack_offset, 16) + n > 0 for n in range(64)])
+    equal("the bitmap above cack_psn", sack.bitmap & above, 0)
 
 
 @responder("6.3.1")

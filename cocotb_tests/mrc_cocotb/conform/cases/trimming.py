@@ -18,7 +18,8 @@ def _trimmed(s: Sender, packet: Packet, keep: int = _THROUGH_TSETH) -> bytes:
 def trimmed_packet_is_never_placed(s: Sender) -> None:
     write = s.write()
     # A switch marks a short packet and leaves it whole, so only the DSCP tells.
-    s.exchange(write.but(dscp=s.tester.dscp_trimmed))
+    marks = (s.tester.dscp_trimmed, s.design.dscp_trimmed_lasthop)
+    s.exchange(*(write.but(dscp=dscp) for dscp in marks if dscp is not None))
     s.holds()
     s.accepts(write)
 
