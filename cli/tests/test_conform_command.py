@@ -116,7 +116,7 @@ def test_a_wreck_fails_one_test_and_spares_the_next(tmp_path, file, old, new, re
 def test_a_users_text_stays_text(tmp_path):
     raises = "print('hello'); raise ValueError('<a> & [red] \\x1b[2J \\x00')"
     copy_example(tmp_path, "adapter.py", "return 0x11", raises)
-    wanted = "ValueError: <a> & [red] \\x1b[2J \\x00 (line 25)"
+    wanted = "ValueError: <a> & [red] \\x1b[2J \\x00 (line 26)"
     assert wanted in mrc(tmp_path, "conform", *ICARUS, "--only", "6.4", status=1).stdout
     (failure,) = ElementTree.parse(tmp_path / "out/conform/junit.xml").iter("failure")
     assert failure.get("message").endswith(wanted)

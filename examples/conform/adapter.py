@@ -8,6 +8,7 @@ from mrc_cocotb.conform import Adapter, Region
 class Responder(Adapter):
     ports = (("rx", "tx"),)
     features = ("responder",)
+    dscp_trimmed_lasthop = None
     patience_us = 0.2
 
     def start(self):

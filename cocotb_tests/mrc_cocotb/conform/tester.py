@@ -15,6 +15,7 @@ from mrc_golden.wire.packets import ENDPOINT_QP
 
 TESTER_MAC = 0x02_00_00_00_7E_57
 _MOST_FRAMES = 5000
+_RESOLUTION_NS = 0.001  # A shorter wait might let no time pass, and so never end.
 _PATIENCES_TO_TAKE_A_FRAME = 10
 
 
@@ -142,7 +143,7 @@ class Tester:
             frame = self._harness.receive(max(0, min(left_ns, self.patience_ns / 2)))
             if frame:
                 self._hear(frame)
-            if frame.time_ns > end_ns if frame else left_ns <= 0:
+            if frame.time_ns > end_ns if frame else left_ns < _RESOLUTION_NS:
                 return bool(done())
         return True
 
