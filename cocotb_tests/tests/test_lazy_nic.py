@@ -91,7 +91,7 @@ def planted(tmp_path_factory):
     [
         (ONE_PLANE, "bytes = 3000", r"QP 3 .*plane bound.*plane 1 is up and its lane is empty"),
         (LATE_TIMERS, "bytes = 100" + LOST.format(0) + LOST.format(1), r"QP 3 .*timer bound"),
-        (LONG_TURNS, "bytes = 8192\nqps = 2", r"QP 4 .*turn bound"),
+        (LONG_TURNS, "bytes = 4096\nqps = 2", r"QP 4 .*turn bound"),
     ],
     ids=["one_plane", "timers_128_us_late", "starved_qp"],
 )

@@ -60,3 +60,8 @@ class Bounds:
         # Banks race for the lanes, so a QP can lose a turn.
         ahead = qps * turn * min(self._banks, 2)
         return ahead + unanswered * (turn + self._unanswered_every // SEND_CYCLES)
+
+    @staticmethod
+    def round(qps: int, burst: int, arrivals: int) -> int:
+        """The same for a QP that cannot lose a turn, while so many work requests reach its bank."""
+        return qps * max(burst, 1) + (qps + arrivals) * max(burst // 4, 1)

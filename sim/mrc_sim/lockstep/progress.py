@@ -115,6 +115,8 @@ class Progress:
             self._active[context] = waits.cycle
             if event == RequestorEvent.TIMER:
                 self.turns.timer_expired(qp)
+            elif event == RequestorEvent.WQE:
+                self.turns.work_arrived(qp)
             self.turns.changed(qp)
 
     def undone(self, for_cycles: int = 0) -> dict[str, int]:

@@ -26,6 +26,7 @@ class _Ready:
     began: int
     packets: int
     """Its bank's count of packets when the wait began."""
+    arrivals: int
 
 
 @dataclass(slots=True)
@@ -33,6 +34,8 @@ class _Bank:
     packets: int = 0
     """Sent, other than by QPs in the line of the unanswered."""
     sends: int = 0
+    arrivals: int = 0
+    """Work requests taken on chip. Each may wake a QP, which then goes first."""
     pages: int = 0
     scarce_at: int = 0
     """Its count of packets when a QP could last have been refused a page."""
@@ -105,9 +108,15 @@ class Turns:
         if want is Want.RESEND and not window.allows(window.next_psn - 1 & PSN_MASK):
             planes = 0
         if not ready or ready.planes != planes:
-            self._ready[context] = _Ready(want, planes, self._waits.cycle, bank.packets)
+            self._ready[context] = _Ready(
+                want, planes, self._waits.cycle, bank.packets, bank.arrivals
+            )
         elif want is not ready.want:
-            ready.want, ready.packets = want, max(ready.packets, bank.scarce_at)
+            # What it had to send before may have cost it a turn.
+            ready.want, ready.packets = want, bank.packets
+
+    def work_arrived(self, qp: RequestorQp) -> None:
+        self._banks[qp.context % self._count].arrivals += 1
 
     def timer_expired(self, qp: RequestorQp) -> None:
         if qp.unanswered:
@@ -146,16 +155,19 @@ class Turns:
         return sum(1 << plane for plane, given in enumerate(self._given) if given < cycle)
 
     def _check_turn(self, qp: RequestorQp, ready: _Ready) -> None:
-        """A QP that finds its own planes busy, or no page for its records, loses its turn."""
+        """A QP that finds its own planes busy, no page, or no room for a probe, loses its turn."""
         context, number = qp.context, qp.context % self._count
         bank = self._banks[number]
-        if ready.planes != self._ports or not ready.planes:
+        if ready.planes != self._ports or not ready.planes or ready.want is Want.TAIL_PROBE:
             return
         since = ready.packets
         if self._needs_page(qp, ready):
             since = bank.packets if bank.pages >= self._scarce else max(since, bank.scarce_at)
         unanswered = len(self._unanswered) if context in self._unanswered else 0
-        most = self._bounds.turns(self._crowds[number], self._settings["burst"], unanswered)
+        crowd, burst = self._crowds[number], self._settings["burst"]
+        most = self._bounds.turns(crowd, burst, unanswered)
+        if ready.want is Want.NEW and self._count == 1 and not unanswered:
+            most = min(most, self._bounds.round(crowd, burst, bank.arrivals - ready.arrivals))
         if (passed := bank.packets - since) > most:
             raise Overdue(*_PASSED_OVER, context + FIRST_QP, ready.began, most, passed, "packets")
 
