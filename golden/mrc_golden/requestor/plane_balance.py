@@ -11,7 +11,7 @@ SILENT = 7
 MOST_BRAKE = 63
 _TIGHTEN_LAPS = 4
 """Laps of the planes in which a brake tightens by one at most: a queue marks while it drains."""
-_EASE_LAPS = 16
+_EASE_LAPS = 32
 """Laps after which every brake eases by one."""
 _CREDIT = 8
 """Packets by which a plane may be late for its turn and still keep it."""
@@ -87,17 +87,17 @@ class PlaneBalance:
         """Note a mark or a trim, and brake the plane.
 
         If every plane is braked already, the congestion is left to the window. A lone mark may
-        be one slow path's, so it takes two in a row to brake below an even share.
+        be one slow path's, so it takes two in a row to tighten the brake further.
         """
         lone = (self.braked & ~self.congested) >> plane & 1
         self.congested |= 1 << plane
-        if lone or not self._even or not self._any_free:
+        if not self._even or not self._any_free:
             return
         if self.braked >> plane & 1:
             # Two laps off, so that the queue drains at once.
             self._rests[plane] = rest = min(self._rests[plane] + 2 * (self._planes - 1), 255)
             self.resting |= (rest >= _CREDIT) << plane
-        if not self._tightened >> plane & 1:
+        if not lone and not self._tightened >> plane & 1:
             self.brakes[plane] = min(max(self.brakes[plane] + 1, self._even), MOST_BRAKE)
             self._tightened |= 1 << plane
             self.braked |= 1 << plane

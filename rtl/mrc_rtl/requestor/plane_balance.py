@@ -11,7 +11,7 @@ from mrc_rtl.requestor.qp import BRAKE_BITS, REST_BITS, STRIKE_BITS, Qp
 from mrc_rtl.serial import larger, saturate
 
 _TIGHTEN_LAPS = 4  # of the planes, in which a brake tightens by one at most
-_EASE_LAPS = 16  # after which all ease by one
+_EASE_LAPS = 32  # after which all ease by one
 _CREDIT = 8  # packets by which a plane may be late for its turn and still keep it
 
 
@@ -101,7 +101,7 @@ class PlaneBalance:
                 m.d.sync += [brake.eq(tighter), s.tightened[n].eq(1)]
             with m.Elif(news.sent & x.eases & (brake != 0)):
                 m.d.sync += brake.eq(brake - 1)
-            with m.If(ours & (news.sent | counts & self.laggard)):
+            with m.If(ours & (news.sent | news.queue_long & self.laggard)):
                 m.d.sync += [rest.eq(new_rest), s.resting[n].eq(new_rest >= _CREDIT)]
             with m.Elif(news.sent & (rest != 0)):
                 m.d.sync += [rest.eq(rest - 1), s.resting[n].eq(rest > _CREDIT)]
