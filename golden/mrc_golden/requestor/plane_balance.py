@@ -13,6 +13,8 @@ _TIGHTEN_LAPS = 4
 """Laps of the planes in which a brake tightens by one at most: a queue marks while it drains."""
 _EASE_LAPS = 32
 """Laps after which every brake eases by one."""
+_DOUBTED_STEPS = 4
+"""Down to two thirds of an even share. Below that the plane is surely slow."""
 _CREDIT = 8
 """Packets by which a plane may be late for its turn and still keep it."""
 
@@ -87,7 +89,7 @@ class PlaneBalance:
         """Note a mark or a trim, and brake the plane.
 
         If every plane is braked already, the congestion is left to the window. A lone mark may
-        be one slow path's, so it takes two in a row to tighten the brake further.
+        be one slow path's, so the first steps below an even share take two in a row.
         """
         lone = (self.braked & ~self.congested) >> plane & 1
         self.congested |= 1 << plane
@@ -97,7 +99,8 @@ class PlaneBalance:
             # Two laps off, so that the queue drains at once.
             self._rests[plane] = rest = min(self._rests[plane] + 2 * (self._planes - 1), 255)
             self.resting |= (rest >= _CREDIT) << plane
-        if not lone and not self._tightened >> plane & 1:
+        doubted = lone and self.brakes[plane] < self._even + _DOUBTED_STEPS
+        if not doubted and not self._tightened >> plane & 1:
             self.brakes[plane] = min(max(self.brakes[plane] + 1, self._even), MOST_BRAKE)
             self._tightened |= 1 << plane
             self.braked |= 1 << plane

@@ -11,6 +11,7 @@ from mrc_rtl.requestor.qp import BRAKE_BITS, REST_BITS, STRIKE_BITS, Qp
 from mrc_rtl.serial import larger, saturate
 
 _TIGHTEN_LAPS = 4  # of the planes, in which a brake tightens by one at most
+_DOUBTED_STEPS = 4
 _EASE_LAPS = 32  # after which all ease by one
 _CREDIT = 8  # packets by which a plane may be late for its turn and still keep it
 
@@ -85,8 +86,9 @@ class PlaneBalance:
         m.d.comb += self.laggard.eq((x.brake >= even) & x.any_free)
         m.d.sync += self.laggards.eq(Mux(x.any_free, Cat(brake >= even for brake in brakes), 0))
         # If all planes mark, that is for congestion control.
-        # A lone mark may be one slow path's: it takes two in a row to go below an even share.
-        counts = named(m, news.queue_long & (self.congested | (x.brake < even)))
+        # A lone mark may be one slow path's, so the first steps below an even share take two.
+        doubted = ~self.congested & (x.brake >= even) & (x.brake < even + _DOUBTED_STEPS)
+        counts = named(m, news.queue_long & ~doubted)
         tightens = named(m, counts & x.any_free & ~x.tightened)
         tighter = named(m, larger(saturate(x.brake + 1, BRAKE_BITS), even), BRAKE_BITS)
         # Two laps off at each mark, so that the queue drains at once.
