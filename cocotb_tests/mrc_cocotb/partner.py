@@ -17,6 +17,7 @@ from cocotb.triggers import RisingEdge
 from cocotbext import axi  # type: ignore[import-untyped]
 
 from mrc_driver import Completion, Dialect, NicConfig, QpOptions, preset
+from mrc_driver.qp_options import AutoPsn
 from mrc_driver.verbs import Context, Cq
 from mrc_sim.captures import Readings, Report, check_capture
 from mrc_sim.captures.writer import Capture
@@ -84,6 +85,10 @@ class LinkPartner:
         cocotb.start_soon(self._keep_time())
         device = CardDevice(self._card, memory)
         nic = open_nic(device, host, host_latency_ns=_HOST_LATENCY_NS, seed=host, dialect=dialect)
+        options = options or QpOptions()
+        if isinstance(options.first_psn, AutoPsn):
+            # As in a scenario, so that a design or a hook can count on it.
+            options = replace(options, first_psn=0)
         self.context = Context(
             nic, options=options, ip_version=ip_version, clock=self, timeout_us=_TIMEOUT_US
         )

@@ -175,6 +175,20 @@ def test_an_ev_probe_is_answered_over_srv6(net):
     assert len({route.srh_segment for route in routes}) > 1
 
 
+@quick(fabric={"routing": "srv6"}, fault=[{"target": "t1:0:2"}])
+def test_the_answer_to_an_ev_probe_avoids_a_path_that_is_known_to_be_dead(net):
+    a, b = net.connect()
+    for _ in range(3):
+        net.write(b, 60 * MTU)
+    assert all_succeed(net) and counters(b)["evs_retired"]
+    profile, controller = a.qp.profile, a.host.nic.controller
+    ev = next(n for n, e in enumerate(profile.evs) if e.port == 1 and e.value >> 64 & 3 != 2)
+    ids = [controller.probe(a.qp.peer, profile, ev) for _ in range(16)]
+    net.run_for(10)
+    answered = [e.id for e in a.host.events if isinstance(e, ProbeAnswered)]
+    assert answered == ids
+
+
 @quick()
 def test_each_peer_is_answered_by_its_own_sid_for_as_long_as_it_has_a_qp(net):
     a, b = lone_responder(net)

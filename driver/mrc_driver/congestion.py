@@ -9,6 +9,7 @@ from mrc_driver.commands import CC, Algorithm
 from mrc_driver.config import TICK_NS
 from mrc_driver.device import DriverError
 from mrc_driver.profile_state import Profile, ProfileState
+from mrc_driver.scalars import plain_fields
 
 MAX_WINDOW = (1 << 24) - 1
 # For each of NSCC's optional parameters: its field, the field's unit and its least value.
@@ -42,6 +43,9 @@ class FixedWindow:
     """At most `cwnd` nominal bytes in flight."""
 
     cwnd: int
+
+    def __post_init__(self) -> None:
+        plain_fields(self)
 
     def fields(self) -> dict[str, int]:
         return {"algorithm": Algorithm.FIXED, "cwnd": self.cwnd}
@@ -78,6 +82,9 @@ class Nscc:
     adjust_bytes_threshold: int | None = None
     adjust_period_threshold_ns: float | None = None
     """The increase is applied after so many bytes, or after this time."""
+
+    def __post_init__(self) -> None:
+        plain_fields(self)
 
     def fields(self) -> dict[str, int]:
         fields = self._defaults()

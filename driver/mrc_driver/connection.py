@@ -29,12 +29,17 @@ class Connection:
         self._resources, self._control = resources, resources.control
         self._context, self._generation, self._pd = context, generation, pd
         config = self._control.config
-        resources.settings.ip(peer.ip.version)
         peer.check(config)
-        self._control.check_peer_sid(peer.peer_sid)
+        resources.settings.ip(peer.ip.version)
+        self._control.refuse_on_revision_1(
+            peer_sid=peer.peer_sid,
+            dscp=options.dscp is not None,
+            dscp_retx=options.dscp_retx is not None,
+        )
         if profile:
             resources.profiles.check(profile)
             profile.check_online()
+        self._listed = False
         self.peer, self.mtu = peer, min(options.mtu, peer.mtu)
         congestion = options.congestion or Nscc(
             options.base_rtt_ns,
@@ -49,14 +54,14 @@ class Connection:
         for used in self._profiles:
             used.users += 1
 
-    def start(self, peer_ports: int) -> None:
-        """Write the path, and then let the NIC find it by the peer's address."""
-        self.set_path(peer_ports)
+    def list_peer(self) -> None:
+        """Once the path is written: let the NIC find it by the peer's address."""
         if self.profile.is_srv6:
             self._resources.peers.add(self.peer.ip, self._context)
+            self._listed = True
 
     def release(self) -> None:
-        if self.profile.is_srv6:
+        if self._listed:
             self._resources.peers.remove(self.peer.ip, self._context)
         self._resources.congestion.give_back(self.cc)
         for used in self._profiles:

@@ -86,7 +86,7 @@ class Controller:
         profile.check_online()
         profile.check(ev)
         self._settings.ip(peer.ip.version)
-        self._control.check_peer_sid(peer.peer_sid)
+        self._control.refuse_on_revision_1(peer_sid=peer.peer_sid)
         self._probe_id = (self._probe_id + 1) & 0xFFFF
         dscp = self._settings["dscp_no_trim"] if dscp is None else dscp
         self._send(peer, profile, ev, dscp=dscp, op=EndpointOp.EV_PROBE, id=self._probe_id)

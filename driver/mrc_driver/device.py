@@ -83,9 +83,11 @@ class Control:
                 self.device.write32(registers.MAILBOX.offset + 4 * word, value)
         self.set(registers.COMMAND, registers.COMMAND_WORD.pack(op=op, index=index))
 
-    def check_peer_sid(self, peer_sid: int) -> None:
-        if peer_sid and not self.get(registers.REVISION):
-            raise DriverError("this NIC is of revision 1, which cannot take a peer_sid")
+    def refuse_on_revision_1(self, **features: int) -> None:
+        """Such a NIC would ignore those of them that are not 0."""
+        for name, used in features.items():
+            if used and not self.get(registers.REVISION):
+                raise DriverError(f"this NIC is of revision 1, which cannot take a {name}")
 
     def fence(self) -> None:
         """Wait until every command so far has ended."""

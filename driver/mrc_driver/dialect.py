@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from mrc_driver import registers
 from mrc_driver.device import DriverError
+from mrc_driver.scalars import plain_fields
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,9 @@ class Dialect:
     """6.2.2.2, 6.3.5: every QP refuses a DMA length that cannot be the whole message's."""
     per_direction: bool = False
     """7.5.3, 7.5.5.8: we give trim NACKs and service time even to a peer that gives none."""
+
+    def __post_init__(self) -> None:
+        plain_fields(self)
 
     @property
     def settings(self) -> dict[str, int]:
@@ -63,6 +67,6 @@ DIALECTS = {
 def dialect_of(chosen: str | Dialect) -> Dialect:
     if isinstance(chosen, Dialect):
         return chosen
-    if chosen not in DIALECTS:
+    if not isinstance(chosen, str) or chosen not in DIALECTS:
         raise DriverError(f"dialect must be one of {', '.join(DIALECTS)}, not {chosen!r}")
     return DIALECTS[chosen]

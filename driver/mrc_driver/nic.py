@@ -64,6 +64,8 @@ class Nic:
         port_mask_shift = dialect.port_mask_shift if port_mask_shift is None else port_mask_shift
         port_report_ns = dialect.port_report_ns if port_report_ns is None else port_report_ns
         settings = {**dialect.settings, **(settings or {})}
+        if port_mask_shift not in range(25):
+            raise DriverError(f"port_mask_shift must be from 0 to 24, not {port_mask_shift}")
         if not 1000 <= port_report_ns <= 1e11:
             raise DriverError(f"port_report_ns must be from 1 us to 100 s, not {port_report_ns}")
         self.device = device

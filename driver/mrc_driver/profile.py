@@ -62,9 +62,13 @@ class EvProfile(Profile):
         config = self._control.config
         if not evs:
             raise DriverError("a profile needs at least one EV")
+        if not isinstance(mode, EvMode) or not all(isinstance(ev, Ev) for ev in evs):
+            raise DriverError("a profile takes a list of `Ev` and an `EvMode`")
         for ev in evs:
             if not 1 <= ev.port <= config.planes:
                 raise DriverError(f"port {ev.port} does not exist: ports are 1 to {config.planes}")
+            if ev.value % 1:
+                raise DriverError(f"an EV is a whole number, not {ev.value}")
             if not 0 <= ev.value < 1 << mode.value:
                 raise DriverError(f"EV {ev.value:#x} does not fit {mode.name}'s {mode.value} bits")
         slots, active = _place(config, evs, backups)

@@ -133,11 +133,16 @@ class QueuePair:
         # Generations wrap, so entries of earlier lives are dropped while none can pass for ours.
         for ring in self._rings:
             ring.read_ahead()
+        try:
+            connection.set_path(self._controller.peer_ports(peer.ip))
+            connection.set_responder(o, self.stash_base, self.recv_cq.number)
+            connection.set_requestor(o, self._sq, self.send_cq.number)
+        except BaseException:
+            connection.release()
+            raise
         self._connection, self._connected_ns = connection, self._resources.timer.now_ns()
         self._settled_life().connect(int(o.first_psn), peer)
-        connection.start(self._controller.peer_ports(peer.ip))
-        self._set_responder()
-        self._set_requestor()
+        connection.list_peer()
         # In this order, since replies go by the EV states that the requestor's start clears.
         self._control.command(
             Op.START_REQUESTOR,

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address
 
 from mrc_driver.config import MAX_WIMM, MPR_UNIT, MTUS, NicConfig
-from mrc_driver.congestion import AssumedRtt, CongestionProfile, FixedWindow, Nscc
+from mrc_driver.congestion import AssumedRtt, CongestionProfile
 from mrc_driver.device import DriverError
 from mrc_driver.scalars import plain_fields
 
@@ -88,8 +89,6 @@ class QpOptions:
 
     def __post_init__(self) -> None:
         plain_fields(self)
-        if isinstance(self.congestion, Nscc | FixedWindow):
-            plain_fields(self.congestion)
 
     @property
     def timeout(self) -> int:
@@ -98,6 +97,9 @@ class QpOptions:
         return max(0, -int(-wanted // 1024) - 1).bit_length()
 
     def check(self, config: NicConfig) -> None:
+        for name, value in vars(self).items():
+            if name.endswith("_ns") and value is not None and not 0 <= value < math.inf:
+                raise DriverError(f"{name} must be a time of 0 or more, not {value}")
         if self.mtu not in MTUS:
             raise DriverError(f"mtu must be one of {', '.join(map(str, MTUS))}, not {self.mtu}")
         if self.mpr is not None and self.mpr not in range(MPR_UNIT, config.mpr + 1, MPR_UNIT):
@@ -152,6 +154,11 @@ class QpAddress:
         plain_fields(self)
 
     def check(self, config: NicConfig) -> None:
+        if not isinstance(self.ip, IPv4Address | IPv6Address):
+            raise DriverError(f"ip must be an IPv4Address or an IPv6Address, not {self.ip!r}")
+        for name in ("mac", "qp", "mpr", "max_wimm", "peer_sid"):
+            if (value := getattr(self, name)) % 1:
+                raise DriverError(f"{name} must be a whole number, not {value}")
         QpOptions(
             self.mtu, self.first_psn, self.first_msn, sack_threshold=self.sack_threshold
         ).check(config)

@@ -47,6 +47,8 @@ class Settings:
             if name not in self._values:
                 raise DriverError(f"no setting is called {name!r}")
             self._values[name] = plain(value)
+        later = (registers.CONTROL_P_KEY.name, registers.RESTART_TIMER.name)
+        control.refuse_on_revision_1(**{name: self._values[name] for name in later})
         for register in registers.SETTINGS:
             if self._values[register.name] != register.reset:
                 control.set(register, self._values[register.name])

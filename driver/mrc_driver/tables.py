@@ -93,6 +93,8 @@ class ProfileTable:
         backups: int | None = None,
         min_active: int | None = None,
     ) -> EvProfile:
+        if evs is None and (mode, backups, min_active) != (EvMode.UDP, None, None):
+            raise DriverError("a profile with no EVs takes its other arguments in `configure`")
         with self._numbers.taking() as number:
             profile = EvProfile(self._control, self._settings, number)
             if evs is not None:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import get_args
 
+import numpy as np
 import pytest
 
 from mrc_driver import (
@@ -10,6 +11,7 @@ from mrc_driver import (
     CcProfile,
     DriverError,
     Ev,
+    EvMode,
     FixedWindow,
     Nic,
     Nscc,
@@ -18,6 +20,7 @@ from mrc_driver import (
     Status,
     preset,
 )
+from mrc_golden import revision1
 from mrc_sim.engines.engine import Engine
 from mrc_sim.engines.golden import GoldenNic
 from mrc_sim.hosts.host import CardDevice
@@ -142,3 +145,33 @@ def test_switches_trim_in_the_dialect_of_the_scenario(tmp_path, dialect):
     result = simulate(parse_scenario(tables), tmp_path)
     assert result.ok
     assert sum(host.counters["tx_nacks"] for host in result.hosts) == result.fabric["trimmed"] > 0
+
+
+def test_numpy_numbers_give_the_same_congestion_profile():
+    narrow = Nscc(np.uint16(12_000), np.uint16(800), np.uint16(4096))
+    assert narrow.fields() == Nscc(12_000, 800, 4096).fields()
+
+
+@pytest.mark.parametrize(
+    ("options", "peer"),
+    [({}, {"max_wimm": 1.5}), ({}, {"qp": 3.5}), ({}, {"ip": "fd00::2"}), ({"ev_events": 2}, {})],
+)
+def test_a_connect_that_fails_holds_nothing(net, options, peer):
+    a, _ = net.connect()
+    nic = a.host.nic
+    profile = nic.create_ev_profile([Ev(5 << 100, 1)], EvMode.SRV6)
+    qp = nic.create_qp(a.host.cq, QpOptions(**options))
+    with pytest.raises(DriverError, match=next(iter(options | peer))):
+        qp.connect(replace(a.qp.peer, **peer), profile)
+    assert qp.peer is None
+    nic.destroy_ev_profile(profile)
+    nic.destroy_qp(qp)
+
+
+def test_what_a_nic_of_revision_1_would_ignore_is_refused(monkeypatch):
+    monkeypatch.setattr("mrc_sim.engines.golden.nic.Model", revision1.Model)
+    net = Script(Engine(parse_scenario({"nic": {"preset": "tiny"}})))
+    with pytest.raises(DriverError, match="revision 1, which cannot take a dscp"):
+        net.connect(dscp=0)
+    with pytest.raises(DriverError, match="restart_timer"):
+        Script(Engine(parse_scenario({"nic": {"preset": "tiny", "dialect": "spec"}})))

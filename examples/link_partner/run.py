@@ -23,7 +23,7 @@ async def a_write_crosses_the_link(dut):
     a_pd, b_pd = a.context.alloc_pd(), b.context.alloc_pd()
     a_pd.reg_mr(source)
     target_mr = b_pd.reg_mr(target, Access.REMOTE_WRITE)
-    sender = a_pd.create_qp(a.context.create_cq(), mtu=256, first_psn=0, base_rtt_ns=2000)
+    sender = a_pd.create_qp(a.context.create_cq(), mtu=256, base_rtt_ns=2000)
     connect(sender, b_pd.create_qp(b.context.create_cq()))
     sender.post_send(source, target_mr.remote())
     await a.wait(sender.send_cq)

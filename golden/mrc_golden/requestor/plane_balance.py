@@ -96,8 +96,8 @@ class PlaneBalance:
         if not self._even or not self._any_free:
             return
         if self.braked >> plane & 1:
-            # Two laps off, so that the queue drains at once.
-            self._rests[plane] = rest = min(self._rests[plane] + 2 * (self._planes - 1), 255)
+            # A lap off, so that the queue drains at once.
+            self._rests[plane] = rest = min(self._rests[plane] + self._planes - 1, 255)
             self.resting |= (rest >= _CREDIT) << plane
         doubted = lone and self.brakes[plane] < self._even + _DOUBTED_STEPS
         if not doubted and not self._tightened >> plane & 1:

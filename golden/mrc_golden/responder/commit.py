@@ -74,7 +74,7 @@ class Commit:
         self, shared: Shared, completions: Completions, bad_evs: Callable[[int, int], int]
     ) -> None:
         self._shared, self._completions, self._bad_evs = shared, completions, bad_evs
-        self._endpoints = self.new_endpoints(shared, completions)
+        self._endpoints = self.new_endpoints(shared, completions, bad_evs)
         self.queue: deque[Pending] = deque()
         self.errors: deque[int] = deque()
         """QPs whose responder has yet to learn that a commit failed."""

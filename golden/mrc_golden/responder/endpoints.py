@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from mrc_driver.commands import EndpointOp, Op, peer_list
 from mrc_driver.rings import CqeKind
 from mrc_golden.completions import Completions
@@ -11,8 +13,10 @@ from mrc_golden.wire.packets import ENDPOINT_QP, Endpoint, Opcode, Packet, Route
 
 
 class Endpoints:
-    def __init__(self, shared: Shared, completions: Completions) -> None:
-        self._shared, self._completions = shared, completions
+    def __init__(
+        self, shared: Shared, completions: Completions, bad_evs: Callable[[int, int], int]
+    ) -> None:
+        self._shared, self._completions, self._bad_evs = shared, completions, bad_evs
 
     def request(self, ask: Entry, now: int) -> Packet:
         """The packet for the argument of SEND_ENDPOINT."""
@@ -52,16 +56,20 @@ class Endpoints:
         row. Any other peer is reached by its address, with the request's own entropy.
         """
         shared, came, dscp = self._shared, request.route, self._shared.settings["dscp_control"]
-        if path := self._path_to_source(request):
+        if (context := self._qp_to_source(request)) is not None:
+            path = shared.paths[context]
             size, row = shared.config.row_size, plane * shared.config.rows_per_plane
             present = shared.ev_row(path.profile, row).present
+            # A lost answer would be held against the path that was probed.
+            if isinstance(request.header, Endpoint) and request.header.op != EndpointOp.PORT_STATUS:
+                present = present & ~self._bad_evs(context, row) or present
             ranks = ((request.psn + n) % size for n in range(size))
             if (rank := next((r for r in ranks if present >> r & 1), None)) is not None:
                 return shared.route(path, row * size + rank, dscp, 0)
         addresses = came.source_mac, came.dest_mac, came.ipv6, came.dest_ip, came.source_ip
         return Route(*addresses, dscp, 0, came.entropy)
 
-    def _path_to_source(self, request: Packet) -> Entry | None:
+    def _qp_to_source(self, request: Packet) -> int | None:
         shared, qps = self._shared, self._shared.config.qps
         peers = shared.tables[Op.SET_PEER]
         link = peers[peer_list(shared.config, request.route.source_ip)].first % (2 * qps)
@@ -69,8 +77,8 @@ class Endpoints:
         for _ in range(qps):
             if not link:
                 break
-            context = (link - 1) % qps
+            context: int = (link - 1) % qps
             if from_peer(shared.paths[context], request):
-                return shared.paths[context]
+                return context
             link = peers[context].next % (2 * qps)
         return None

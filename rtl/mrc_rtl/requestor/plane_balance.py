@@ -91,10 +91,10 @@ class PlaneBalance:
         counts = named(m, news.queue_long & ~doubted)
         tightens = named(m, counts & x.any_free & ~x.tightened)
         tighter = named(m, larger(saturate(x.brake + 1, BRAKE_BITS), even), BRAKE_BITS)
-        # Two laps off at each mark, so that the queue drains at once.
+        # A lap off at each mark, so that the queue drains at once.
         new_rest = named(
             m,
-            Mux(news.sent, x.next_rest, saturate(x.rest + 2 * (planes - 1), REST_BITS)),
+            Mux(news.sent, x.next_rest, saturate(x.rest + (planes - 1), REST_BITS)),
             REST_BITS,
         )
         for n, (brake, rest) in enumerate(zip(brakes, rests, strict=True)):

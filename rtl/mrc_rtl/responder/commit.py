@@ -107,6 +107,9 @@ class _Logic:
         with m.If(io.outgoing.ready):
             m.d.sync += io.outgoing.valid.eq(0)
         self.search = PeerSearch(m, config, io.bus, context, self.path, entry.body.endpoint)
+        self.stale = Signal()
+        """The requestor has changed EV states since they were read."""
+        self.good = Signal(config.row_size, reset_less=True)
         self.choice = Signal(config.row_size, reset_less=True)
         """The EVs of `row` of which the packet takes the first."""
         head, self.answers = self._entries(), self._answers()
@@ -224,9 +227,8 @@ class _Logic:
         plane = self.row[(config.rows_per_plane - 1).bit_length() :]
         tried = Signal.like(self.row)
         turn = Signal(2)
-        stale = Signal()
-        present, good = (Signal.like(self.choice, name=name) for name in ("present", "good"))
-        choice = self.choice
+        present = Signal.like(self.choice, name="present")
+        stale, good, choice = self.stale, self.good, self.choice
         late = Signal(16, reset_less=True)
         wander = Signal(range(config.row_size))
         with m.State("ROW_START"):
@@ -333,14 +335,28 @@ class _Logic:
         m, io, entry, out, post = self.m, self.io, self.entry, self.out, self.io.post
         ask, size = entry.body.endpoint, self.config.row_size
         asking = entry.kind == Kind.ENDPOINT_SEND
-        self.search.steps(then="ANSWER_EV")
+        reports = named(m, ~asking & (ask.op == EndpointOp.PORT_STATUS))
+        stale = named(m, self.stale | io.reverse.changing)
+        self.search.steps(then="ANSWER_START")
+        with m.State("ANSWER_START"):
+            m.d.sync += self.stale.eq(io.reverse.changing)
+            m.next = "ANSWER_TEST"
+        with m.State("ANSWER_TEST"):
+            # A lost answer would be held against the path that was probed.
+            good = named(m, self.present & ~io.reverse.bad)
+            m.d.sync += self.good.eq(Mux(reports | ~good.any(), self.present, good))
+            m.d.sync += self.stale.eq(stale)
+            m.next = "ANSWER_EV"
         with m.State("ANSWER_EV"):
-            further = named(m, self.present & from_bit(low(ask.id, size), size))
-            m.d.sync += self.choice.eq(Mux(further.any(), further, self.present))
+            further = named(m, self.good & from_bit(low(ask.id, size), size))
+            m.d.sync += [
+                self.choice.eq(Mux(further.any(), further, self.good)),
+                self.stale.eq(stale),
+            ]
             m.next = "ENDPOINT"
         with m.State("ENDPOINT"):
             bth, control = out.packet.transport, io.settings.dscp_control
-            m.d.sync += out.eq(0)
+            m.d.sync += [out.eq(0), self.stale.eq(stale)]
             by_qp = named(m, ~asking & self.search.found & self.choice.any())
             m.d.sync += assign(
                 out,
@@ -376,14 +392,15 @@ class _Logic:
             )
             m.next = "ENDPOINT_SEND"
         with m.State("ENDPOINT_SEND"):
-            reports = ~asking & (ask.op == EndpointOp.PORT_STATUS)
             m.d.sync += post.valid.eq(reports & ~post.done)
             m.d.comb += post.cq.eq(EVENT_CQ)
             m.d.comb += assign(
                 post.cqe, kind=CqeKind.PEER_PORTS, status=ask.ipv6, address=ask.dest_ip
             )
             m.d.comb += assign(post.cqe, index=ask.id, value=ask.port_status_mask)
-            with m.If(post.done | ~reports):
+            with m.If(out.has_qp & ~reports & stale):
+                m.next = "ANSWER_START"
+            with m.Elif(post.done | ~reports):
                 m.d.comb += io.counts.drop_event.eq(reports & ~post.accepted)
                 self._send()
                 self._finish()
