@@ -166,7 +166,8 @@ def test_a_broken_rule_is_the_first_violation_and_names_its_frame(rule, kind, da
 
 
 def test_every_rule_has_such_a_test():
-    assert {case[0] for case in BREAKS} == set(RULES) - {"reply", "sack-due"}  # see the verdicts
+    with_the_verdicts = {"reply", "sack-due", "ack-due"}
+    assert {case[0] for case in BREAKS} == set(RULES) - with_the_verdicts
 
 
 def test_a_resend_without_rtx_is_told_from_a_duplicate():
@@ -275,7 +276,7 @@ def test_a_file_that_cannot_be_checked_says_why(content, message):
 
 def test_memory_does_not_grow_with_the_capture(monkeypatch):
     monkeypatch.setattr("mrc_sim.captures.check.SORTED_FRAMES", 256)
-    monkeypatch.setattr("mrc_sim.captures.follower.REMEMBERED", 256)
+    monkeypatch.setattr("mrc_sim.captures.state.REMEMBERED", 256)
     first = at_host(1)[nth(at_host(1), "data", 3)]
     peaks = []
     for count in (2000, 8000):

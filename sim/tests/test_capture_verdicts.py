@@ -124,6 +124,59 @@ def test_one_missed_sack_counts_only_in_a_complete_capture():
     assert rule == "sack-due" and field(frames[number - 1], FLAGS) & 0x80
 
 
+def test_sacks_without_the_acks_that_are_due():
+    frames = without(clean(), "ack")
+    for part in (frames, of_host(frames, 1), without(clean(4), "ack")):
+        assert judged(part) == judged(part, complete=True) == ("violations", {"ack-due"})
+    for number, _ in checked(pcapng(frames, flags=True))[1]:
+        assert frames[number - 1].inbound and field(frames[number - 1], FLAGS) & 0x80
+    assert judged(without(wire()[1], "ack"), complete=True) == ("violations", {"ack-due"})
+
+
+def test_missing_acks_that_the_network_or_the_capture_may_explain():
+    frames = without(clean(), "ack")
+    assert judged(of_host(frames, 0), complete=True) == ("inconclusive", set())
+    assert judged(of_host(frames, 1)[:4], complete=True) == ("inconclusive", set())
+    assert judged(frames, complete=False) == ("inconclusive", set())
+    report, violations = checked(pcap(frames), complete=True)
+    assert violations == [] and "lack their transport ACK" in report.doubts[0]
+    lost = [s for s in clean() if s.packet.kind != "ack" or not s.inbound]
+    assert judged(lost, complete=True) == ("ok", set())
+
+
+def test_acks_that_stop_count_only_in_a_complete_capture():
+    frames = [s for s in of_host(clean(), 1) if s.packet.kind != "ack" or s.packet.psn < 100]
+    assert judged(frames) == ("inconclusive", set())
+    assert judged(frames, complete=True) == ("violations", {"ack-due"})
+
+
+def test_a_qp_that_has_failed_or_may_be_gone_misses_no_ack():
+    frames = of_host(clean(), 1)
+    first = frames[:5]
+    assert [seen.packet.kind for seen in first[3:]] == ["sack", "ack"]
+    other = [edited(s, 13, 9, 3) for s in without(frames[-5:], "sack", "ack")][:1]
+    assert judged(first[:4] + other, complete=True) == ("inconclusive", set())
+    nak = edited(first[4], HEADER, 0x62)
+    assert judged([*first[:4], nak, *without(frames[5:], "ack")], complete=True)[1] == set()
+
+
+def test_acks_may_be_merged_slow_or_ahead_of_the_first_sack():
+    def moved(frames, by_ns):
+        return sorted(
+            s._replace(time_ns=s.time_ns + by_ns * (s.packet.kind == "ack")) for s in frames
+        )
+
+    frames = of_host(clean(), 1)
+    merged = [s for s in frames if s.packet.kind != "ack" or s.packet.psn % 12 == 11]
+    assert judged(merged, complete=True) == ("ok", set())
+    slow = moved(frames, 300_000)
+    assert judged(slow, complete=True) == ("ok", set())
+    assert judged(slow[:150], complete=True)[1] == judged(slow[90:130], complete=True)[1] == set()
+    frames = of_host(clean(4, count=1), 1)
+    late = [s._replace(time_ns=s.time_ns + 3000 * (s.packet.kind == "sack")) for s in frames]
+    assert judged(sorted(late), complete=True) == ("ok", set())
+
+
 def marked(seen):
     return seen._replace(frame=seen.frame[:15] + bytes([seen.frame[15] | 0x30]) + seen.frame[16:])
 
@@ -144,7 +197,7 @@ def test_a_mark_and_a_resend_each_make_a_sack_due(change, says):
 def test_a_sack_is_due_when_the_gap_below_an_ack_req_closes():
     """Each message's first packet comes last. The SACK for its AckReq is all that it gets."""
     frames, held, later = [], None, 0
-    for seen in without(of_host(clean(), 1), "ack"):
+    for seen in of_host(clean(), 1):
         if field(seen, 8) == 0xC6 and frames:
             held = seen
             continue

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import IO, Literal, Self
 
 from mrc_sim.captures.files import CaptureError, CaptureFile
-from mrc_sim.captures.follower import Shared
 from mrc_sim.captures.frames import Decoder, Frame
 from mrc_sim.captures.qps import MAX_QPS, Ending, Qps, QpSummary
 from mrc_sim.captures.rules import Finding, Needs, Readings
+from mrc_sim.captures.state import Shared
 
 VERSION = 1
 SORTED_FRAMES = 4096
@@ -162,6 +162,8 @@ class _Checker:
             yield "no QP has SACKs that could be held against its writes"
         if ending.silent:
             yield f"{ending.silent:,} QPs end with writes that have had no reply for long"
+        if ending.unacked:
+            yield f"{ending.unacked:,} QPs end with SACKed writes that lack their transport ACK"
         if self._qps.not_followed:
             yield (
                 f"{self._qps.not_followed:,} frames of QPs after the first {MAX_QPS:,}"

@@ -5,60 +5,24 @@ PSNs are unwrapped to plain integers. Bit n of a mask is PSN `base` + n.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from itertools import count
-
 from mrc_driver.config import MPR_UNIT
 from mrc_golden.serial import PSN_MASK, psn_diff, stamp_diff
-from mrc_golden.wire.packets import LAST, ONLY, Opcode, Reason, Syndrome
+from mrc_golden.wire.packets import ONLY, Opcode, Reason, Syndrome
+from mrc_sim.captures.acks import Acks
 from mrc_sim.captures.frames import NAMES, Frame
-from mrc_sim.captures.recent import Recent
+from mrc_sim.captures.messages import Messages
 from mrc_sim.captures.replies import Pace, Replies, Why
-from mrc_sim.captures.rules import Finding, Needs, Readings
+from mrc_sim.captures.rules import Finding, Needs
+from mrc_sim.captures.state import Copy, Shared, Tally
 
 LARGEST_MPR = 32 * MPR_UNIT
 MAX_EVS = 4096
-REMEMBERED = 1 << 16
-"""Over all QPs, at least this many of the latest PSNs keep their EVs."""
 _KEPT = 2 * LARGEST_MPR
 _OVERTAKEN = 64
 """How far a packet sent before the capture began may be above those of its first round trip."""
 _STRAYS = 8
 _RECONNECT_NS, _ABANDONED_NS = 1_000_000, 1_000_000_000
 _STARTS = frozenset({Opcode.WRITE_FIRST, *ONLY})
-
-Copy = tuple[bool, int, int]
-"""One transmission: rtx, EV and timestamp. A trimmed one has timestamp -1."""
-
-
-@dataclass(slots=True)
-class Tally:
-    packets: int = 0
-    """Distinct PSNs."""
-    payload_bytes: int = 0
-    resends: int = 0
-    duplicates: int = 0
-    trimmed: int = 0
-    marked: int = 0
-    reordered: int = 0
-    reorder_depth: int = 0
-    probes: int = 0
-    sacks: int = 0
-    acks: int = 0
-    nacks: int = 0
-    evs: dict[int, int] = field(default_factory=dict)
-
-
-class Shared:
-    """What all followers of one capture have in common."""
-
-    def __init__(self, readings: Readings, report: Callable[[Finding], None]) -> None:
-        self.readings, self.report = readings, report
-        self.copies: Recent[int, tuple[Copy, ...]] = Recent(REMEMBERED)
-        self.mid_flow = False
-        """Some QP was under way when the capture began."""
-        self.keys = count(1 << 47, 1 << 48)
 
 
 class Follower:
@@ -84,13 +48,14 @@ class Follower:
         self._unjudged: tuple[Frame, int] | None = None  # the highest write before any cack_psn
         self._mpr = self._shared.readings.mpr or 0
         self._answered = self._failed = False
-        self._strays = self._pmtu = 0
+        self._strays = 0
         self._guessed = self._base  # the highest PSN of an ACK that is taken to be this QP's
         self._gap_asked = False  # an AckReq came above a gap
         self.repeats = 0
         """Resends of the QP's very first packet after it had passed, since the last new one."""
         self.replies.ended()
-        self._before = (0, -1, 0, 0)  # PSN, MSN, VA and R_Key of the last write
+        self.acks = Acks(self.replies.pace)
+        self._messages = Messages(self._find)
 
     def _find(self, frame: Frame, rule: str, text: str, needs: Needs) -> None:
         text = f"{NAMES[frame.opcode]} to QP {frame.qp}: {text}"
@@ -178,13 +143,15 @@ class Follower:
             self._ask(frame, psn)
 
     def _ask(self, frame: Frame, psn: int) -> None:
-        """7.5.2: note that the write makes a SACK due, if it does."""
+        """Note that the write makes a SACK (7.5.2) or an ACK (6.3.1) due, if it does."""
         closes = False
         if frame.ack_req or self._gap_asked:
             gap = self._has_gap()
             closes, self._gap_asked = self._gap_asked and not gap, gap
         if self._failed or frame.findings:
             return
+        if frame.ack_req:
+            self.acks.asked(frame, psn)
         if frame.rtx or frame.ack_req:
             why = Why.RESEND if frame.rtx else Why.ACK_REQ
         elif frame.marked or closes:
@@ -250,32 +217,12 @@ class Follower:
             self._find(frame, "rtx", f"PSN {frame.psn:#x} is sent again without rtx", Needs.NOTHING)
 
     def _message(self, frame: Frame, psn: int) -> None:
-        msn, address, r_key, _ = frame.header
-        opcode, pmtu = frame.opcode, self._pmtu
-        if self._horizon is None and msn <= 1 and opcode in _STARTS:
+        if self._horizon is None and frame.header[0] <= 1 and frame.opcode in _STARTS:
             lowest = not self._seen & (1 << psn - self._base) - 1
             if lowest and not frame.rtx and not self._answered:
                 self._first, self._horizon = psn, psn - 1
-        full = opcode not in LAST and opcode not in ONLY
-        if frame.findings:
-            return
-        if full and not pmtu:
-            self._pmtu = pmtu = frame.payload
-        elif pmtu and (frame.payload > pmtu or (full and frame.payload < pmtu)):
-            text = f"a payload of {frame.payload} bytes, and the PMTU is {pmtu}"
-            self._find(frame, "payload", text, Needs.NOTHING)
-        before_psn, before_msn, before_address, before_key = self._before
-        self._before = (psn, msn, address, r_key)
-        if msn == before_msn and pmtu and opcode not in ONLY:
-            wanted = (before_address + (psn - before_psn) * pmtu) % (1 << 64)
-            if (address, r_key) != (wanted, before_key):
-                self._before = (0, -1, 0, 0)
-                text = (
-                    f"PSN {frame.psn:#x} has VA {address:#x} and R_Key {r_key:#x}; PSN"
-                    f" {before_psn & PSN_MASK:#x} of its message implies {wanted:#x}"
-                    f" and {before_key:#x}"
-                )
-                self._find(frame, "reth", text, Needs.NOTHING)
+        if not frame.findings:
+            self._messages.check(frame, psn)
 
     def probe(self, frame: Frame) -> None:
         self.tally.probes += 1
@@ -293,11 +240,18 @@ class Follower:
         elif self.has_requests:
             self._answered, psn = True, self._unwrap(frame.psn)
             self.replies.acked(frame.time_ns, psn)
+            self.acks.acked(frame.time_ns, psn)
             self._claim(frame, psn, 0, 0)
+
+    def earlier_ack(self, frame: Frame) -> None:
+        """An ACK that came before it was known to be this QP's."""
+        if self.has_requests:
+            self.acks.acked(frame.time_ns, self._unwrap(frame.psn))
 
     def may_have_failed(self) -> None:
         self._failed = True
         self.replies.ended()
+        self.acks = Acks(self.replies.pace)
 
     def lacks(self, ack: Frame) -> tuple[int, Finding] | None:
         """The lowest PSN that the ACK would claim falsely if it were this QP's, and the finding."""
@@ -329,6 +283,7 @@ class Follower:
         elif self.has_requests:
             psn = self._unwrap(frame.psn)
             self.replies.answered(frame, psn, sack=False)
+            self.acks.refused(psn)
             self._reflection(frame, psn, frame.header[1])
 
     def sack(self, frame: Frame) -> None:
@@ -347,6 +302,7 @@ class Follower:
         first += cack
         cause = _probe_slot(offset) if bits & 2 else cack + offset
         self.replies.answered(frame, cause, sack=True)
+        self.acks.sacked(frame.time_ns, cack)
         self._gap_asked &= cack < self._high
         if bits & 2:
             self._claim(frame, cack, first, bitmap)

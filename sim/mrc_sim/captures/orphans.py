@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from mrc_golden.serial import psn_diff
 from mrc_golden.wire.packets import Syndrome
 from mrc_sim.captures.follower import Follower
 from mrc_sim.captures.frames import Frame
@@ -29,6 +30,8 @@ class _Orphan:
     """The responders that its ACKs were held against."""
     findings: list[Finding] = field(default_factory=list)
     lacked: set[int] = field(default_factory=set)
+    highest: dict[int, Frame] = field(default_factory=dict)
+    """By direction, its ACK with the highest PSN."""
 
 
 class Orphans:
@@ -39,6 +42,9 @@ class Orphans:
     def came_between(self, hosts: bytes) -> bool:
         return hosts in self._hosts
 
+    def highest_acks(self, key: Requestor) -> list[Frame]:
+        return list(self._all[key].highest.values()) if key in self._all else []
+
     def take(self, frame: Frame, candidates: Mapping[int, Follower] | None) -> None:
         """`candidates` is by the responder's QP; None if they are too many to try."""
         key = frame.hosts, frame.qp
@@ -46,6 +52,8 @@ class Orphans:
             return
         orphan = self._all.setdefault(key, _Orphan())
         self._hosts.add(frame.hosts)
+        if psn_diff(frame.psn, orphan.highest.get(frame.direction, frame).psn) >= 0:
+            orphan.highest[frame.direction] = frame
         if not candidates:
             return
         if frame.header[0] >> 24 > Syndrome.ACK:

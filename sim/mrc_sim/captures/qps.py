@@ -8,11 +8,12 @@ from ipaddress import ip_address
 
 from mrc_golden.wire.packets import WRITES
 from mrc_sim.captures.files import INBOUND, OUTBOUND, UNKNOWN
-from mrc_sim.captures.follower import Follower, Shared, Tally
+from mrc_sim.captures.follower import Follower
 from mrc_sim.captures.frames import ACK, NACK, PROBE, SACK, Frame
 from mrc_sim.captures.orphans import MOST_CANDIDATES, Orphans
 from mrc_sim.captures.replies import MUTE_NS, Pace
 from mrc_sim.captures.rules import Finding
+from mrc_sim.captures.state import Shared, Tally
 
 MAX_QPS = 16_384
 _FIRST_PACKETS = 64
@@ -57,6 +58,8 @@ class Ending:
     """Missed SACKs that a few missing frames would explain."""
     silent: int = 0
     """QPs whose last writes have had no reply for long."""
+    unacked: int = 0
+    """QPs that owe an ACK, and have owed it for long or have sent none."""
     checked: int = 0
     """QPs whose SACKs were held against their writes."""
 
@@ -186,6 +189,8 @@ class Qps:
             self._by_requestor.pop((frame.hosts, qp.requestor or 0), None)
             self._untied[frame.hosts].pop(qp.number, None)
             qp.requestor = frame.qp
+            for ack in self._orphans.highest_acks(key):
+                self._follower_of_reply(qp, ack).earlier_ack(ack)
         if qp:
             self._by_requestor[key] = qp
         return qp
@@ -209,6 +214,9 @@ class Qps:
             ending.silent += any(f.replies.silent_ns(end_ns) for f in followers)
             if INBOUND in qp.followers and not qp.on_the_way:
                 self._judge_responder(qp, end_ns, ending)
+                ending.unacked += qp.followers[INBOUND].acks.in_doubt(end_ns)
+            else:
+                ending.unacked += any(f.acks.in_doubt(end_ns) for f in followers)
         ending.findings.sort()
         return ending
 
@@ -220,6 +228,7 @@ class Qps:
                 ending.findings.append(finding)
             else:
                 ending.unproven += 1
+        ending.findings += follower.acks.missed(qp.number, bool(complete))
         silent_ns = follower.replies.silent_ns(end_ns)
         if not silent_ns or qp.requestor or self._orphans.came_between(_reverse(qp.hosts)):
             return

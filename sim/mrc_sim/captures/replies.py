@@ -15,6 +15,8 @@ from mrc_sim.captures.frames import NAMES, Frame
 from mrc_sim.captures.rules import Finding, Needs
 
 LEAST_PATIENCE_NS = 5_000
+LEAST_ACK_PATIENCE_NS = 20_000
+"""An ACK, unlike a SACK, may wait for host memory."""
 MUTE_NS = 100_000
 OFTEN = 3
 """From this many missed SACKs on, a few frames that the capture lacks do not explain them."""
@@ -49,10 +51,16 @@ class Pace:
     """What one point of capture has seen, over all its QPs."""
 
     slowest_ns: int = 0
+    slowest_ack_ns: int = 0
+    """Counted from the SACK that showed it to be owed."""
 
     @property
     def patience_ns(self) -> int:
         return 4 * self.slowest_ns + LEAST_PATIENCE_NS
+
+    @property
+    def ack_patience_ns(self) -> int:
+        return 4 * max(self.slowest_ns, self.slowest_ack_ns) + LEAST_ACK_PATIENCE_NS
 
 
 @dataclass(slots=True)

@@ -26,6 +26,7 @@ RULES = {
     "entropy": ("7.5.2.1", "A SACK or NACK reflects its request's EV"),
     "reply": ("6.3.1", "A responder answers the writes that reach it"),
     "sack-due": ("7.5.2", "A SACK follows AckReq, a mark, a resend, a probe, or a gap's closing"),
+    "ack-due": ("6.3.1", "A transport ACK follows AckReq, once cack_psn has passed that write"),
 }
 """Per rule: the clause of MRC 1.0 on its subject, and what must hold."""
 
