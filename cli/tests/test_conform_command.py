@@ -48,11 +48,11 @@ def test_our_rtl_passes_the_whole_suite_in_lockstep(tmp_path):
 def test_the_example_passes_outside_the_checkout(tmp_path):
     mrc(tmp_path, "examples", "conform")
     table = mrc(tmp_path, "conform", *ICARUS).stdout
-    assert "OK: responder: 69 pass, 0 fail, 103 skipped, 0 inconclusive" in table
+    assert "OK: responder: 69 pass, 0 fail, 104 skipped, 0 inconclusive" in table
     assert "\n6.4         1     .        .             .\n" in table
-    assert "63 skipped: needs requestor" in table
+    assert "64 skipped: needs requestor" in table
     suite = ElementTree.parse(tmp_path / "out/conform/junit.xml").find("testsuite")
-    assert (len(suite), len(suite.findall("*/skipped")), suite.get("failures")) == (172, 103, "0")
+    assert (len(suite), len(suite.findall("*/skipped")), suite.get("failures")) == (173, 104, "0")
 
 
 @pytest.mark.parametrize("sim", ["icarus", pytest.param("verilator", marks=pytest.mark.long)])
@@ -70,8 +70,17 @@ def test_a_fault_is_reported_with_its_capture(tmp_path, sim):
     (failure,) = ElementTree.parse(out / "junit.xml").iter("failure")
     assert failure.get("message") == failed["reason"]
 
-    mrc(tmp_path, "conform", *ICARUS, "--only", "requestor", "--out", out)
+    mrc(tmp_path, "conform", *ICARUS, "--only", "requestor", "--out", out, status=1)
     assert not list((out / "failures").iterdir())
+
+
+def test_a_run_that_judges_nothing_is_no_success(tmp_path):
+    copy_example(tmp_path)
+    done = mrc(tmp_path, "conform", *ICARUS, "--only", "requestor", "--json", status=1)
+    assert "nothing was judged" in done.stderr.splitlines()[-1]
+    report = json.loads(done.stdout)
+    assert report["counts"]["skipped"] == len(report["tests"])
+    mrc(tmp_path, "conform", *ICARUS, "--only", "requestor", "--only", "6.4")
 
 
 PROBED = "sack(1, get(78, 2));"

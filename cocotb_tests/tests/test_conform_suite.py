@@ -52,11 +52,7 @@ def test_our_model_passes_everything(dialect):
     def outcome_of(name):
         return own_nic.run_on_engine(name, Engine(scenario), lambda _: None, design)
 
-    # This preset has 256 EVs, so none comes round twice.
-    assert {name: verdict for name, (verdict, _) in not_passed(outcome_of).items()} == {
-        "ev_reported_bad_is_left": "inconclusive",
-        "writes_get_round_a_dead_path": "inconclusive",
-    }
+    assert not_passed(outcome_of) == {}
 
 
 class Skewed(Nscc):
@@ -167,6 +163,37 @@ def test_a_window_of_one_packet_fails_nothing():
     assert {name: why for name, why in found.items() if why[0] == "fail"} == {}
     assert found["slight_reordering_draws_no_resend"][0] == "inconclusive"
     assert found["write_is_placed"] == ("skipped", "needs responder")
+
+
+def with_evs(count):
+    return type("Sprayer", (Plain,), {"evs": count})
+
+
+@pytest.mark.parametrize("evs", [256, 599])
+@pytest.mark.parametrize("name", ["ev_reported_bad_is_left", "writes_get_round_a_dead_path"])
+def test_bad_paths_are_judged_among_many_evs(name, evs):
+    device = Device(with_evs(evs))
+    assert run(name, device).verdict == "pass" and len(device.regions) <= 4
+    assert run(name, Device(with_evs(evs), name)).verdict == "fail"
+
+
+@pytest.mark.parametrize(("evs", "reason"), [(3, "too few"), (600, "too many")])
+def test_an_ev_that_cannot_be_missed_is_inconclusive(evs, reason):
+    outcome = run("ev_reported_bad_is_left", Device(with_evs(evs)))
+    assert outcome.verdict is Verdict.INCONCLUSIVE and reason in outcome.reason
+
+
+def test_a_design_with_few_evs_is_asked_for_few_packets():
+    device = Device(Plain)
+    run("ev_reported_bad_is_left", device)
+    assert [qp.requestor.sent for qp in device.qps.values()] == [81]
+
+
+@pytest.mark.parametrize("design", [Plain, Contrary])
+def test_a_timer_that_runs_on_or_backs_off_after_a_nack_fails(design):
+    name = "nack_restarts_the_timer_at_its_first_value"
+    for fault in (name, "nack_leaves_the_timer_running"):
+        assert run(name, Device(design, fault)).verdict == "fail"
 
 
 def test_the_testers_codec_reads_and_rebuilds_the_stored_frames():

@@ -66,6 +66,8 @@ def conform(
         with Activity() as activity, open_target(sim.value, folder, activity.announce) as target:
             found = runner.run_suite(target, chosen, folder, activity.tested)
         print_json(found.as_json()) if as_json else print(*found.lines(out), sep="\n")
+    if not found.counts["pass"] and not found.counts["fail"]:
+        stop("nothing was judged: every chosen test was skipped or inconclusive", FAILED)
     raise typer.Exit(FAILED if found.counts["fail"] else 0)
 
 

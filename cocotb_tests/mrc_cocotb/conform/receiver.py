@@ -20,6 +20,7 @@ _PATIENCES_PER_PACKET = 8
 
 class Message(NamedTuple):
     data: bytes
+    source: Region
     to: Region
     numbers: range
     """Of its packets, counted from the first PSN."""
@@ -50,11 +51,19 @@ class Receiver(Peer):
         super().__init__(tester, timeout=timeout, **options)
 
     def post(self, length: int = 16, immediate: int | None = None) -> Message:
-        wr_id, data = len(self.messages), self.data(length or 1)
+        data = self.data(length or 1)
         source = self.tester.call("register", data, False, gives=Region)
+        return self._post(data[:length], source, immediate)
+
+    def repeat(self, message: Message) -> Message:
+        """A plain Write of the same data. It takes no new region, as a design may have few."""
+        return self._post(message.data, message.source, None)
+
+    def _post(self, data: bytes, source: Region, immediate: int | None) -> Message:
+        wr_id, length = len(self.messages), len(data)
         to = Region(0x7654_3210_FFFF_FF03 + (wr_id << 24), 0x89AB_CD00 + wr_id)
         numbers = range(self.posted, self.posted + (-(-length // self.mtu) or 1))
-        self.messages.append(message := Message(data[:length], to, numbers))
+        self.messages.append(message := Message(data, source, to, numbers))
         self.tester.call("post_write", self.qp, wr_id, source, length, to, immediate)
         return message
 

@@ -37,6 +37,7 @@ class Plain(Adapter):
     latency_ns = 2500
     window = 1000
     """Packets in flight."""
+    evs = 8
 
     def connect(self, connection):
         qp = 0x5A0010 + len(self.dut.qps)
@@ -68,7 +69,7 @@ class Contrary(Plain):
     contrary = True
     patience_us = 1
     latency_ns = 100
-    window = 3
+    window, evs = 3, 6
     mtu, mpr, max_wimm = 512, 384, 2
     dialect, bitmap_reversed = "dpdk", True
     mac, ipv6 = (0x0A0000000001, 0x0A0000000002), "2001:db8::77"

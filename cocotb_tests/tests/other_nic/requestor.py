@@ -30,7 +30,7 @@ class Requestor:
         self.sent = self.acked = self.arrived = self.timer = self.expiries = 0
         self.msn, self.rqmsn = (0xFFFD, 0xFFFE) if self.contrary else (0, 0)
         self.mpr = self.connection.peer_mpr
-        self.evs = deque(range(0xFF06, 0xFF00, -1) if self.contrary else range(0xC000, 0xC008))
+        self.evs = deque(0xFF06 - n if self.contrary else 0xC000 + n for n in range(qp.design.evs))
 
     def post(self, wr_id, data, to, immediate):
         mtu, breaks = self.design.mtu, self.breaks
@@ -68,7 +68,7 @@ class Requestor:
             self.sent += 1
             self._transmit(self.sent - 1)
 
-    def _transmit(self, n):
+    def _transmit(self, n, nacked=False):
         record = self.records[n]
         if not (record.resends and self.breaks("writes_get_round_a_dead_path")):
             self.evs.rotate()
@@ -81,8 +81,14 @@ class Requestor:
         else:
             fields |= {"ts": 1, "ftype": 1, "stamp": int(self.qp.device.now_ns // 128) + 1}
         self.qp.send(record.opcode, port=record.ev, plane=record.ev % 2, **fields)
+        if nacked and self.breaks("nack_leaves_the_timer_running"):
+            return
+        afresh = nacked and not self.breaks("nack_restarts_the_timer_at_its_first_value")
+        retries = 0 if afresh else record.resends
         if not self.contrary:
-            self._start_timer(record, n, record.resends)
+            self._start_timer(record, n, retries)
+        elif n == self.acked and nacked:
+            self._start_timer(self, None, retries)
         elif n == self.acked and not record.resends:
             self._start_timer(self, None, 0)
             # A tail probe that is made of data.
@@ -115,13 +121,13 @@ class Requestor:
             n = self.arrived if self.arrived < self.sent else n
         self._retry(n, self.breaks("qp_fails_when_the_retries_run_out"))
 
-    def _retry(self, n, forever):
+    def _retry(self, n, forever, nacked=False):
         record, c = self.records[n], self.connection
         free = record.hurried and self.contrary
         if record.resends - free >= c.retry_linear + c.retry_exponential and not forever:
             return self._fail(Status.RETRY_EXC_ERR)
         record.resends += 1
-        self._transmit(n)
+        self._transmit(n, nacked)
 
     def _hurry(self, n):
         record = self.records[n]
@@ -217,4 +223,4 @@ class Requestor:
         elif packet.reason == 0x19:
             self._fail(Status.REM_OP_ERR)
         elif packet.reason in (1, 2, 6, 7, 0x0A, 0x0B):
-            self._retry(n, self.breaks("nacks_use_up_the_retries"))
+            self._retry(n, self.breaks("nacks_use_up_the_retries"), nacked=True)

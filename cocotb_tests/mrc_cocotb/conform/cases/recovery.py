@@ -4,7 +4,6 @@ A timer may run up to four times as long as it is set to, as in RC. One resend o
 before its time, since fast loss detection is left to the design (6.2.3).
 """
 
-from collections import Counter
 from collections.abc import Callable
 from itertools import pairwise
 
@@ -18,6 +17,7 @@ from mrc_golden.wire.packets import WRITES, Mark, Reason
 _SLACK = 4
 # A timer starts before its packet has left the port.
 _EARLY = 0.75
+_BATCH, _MOST_PACKETS = 40, 1200
 
 
 def _lose_first(r: Receiver, length: int = 16, immediate: int | None = None) -> Packet:
@@ -102,6 +102,28 @@ def nacks_use_up_the_retries(r: Receiver) -> None:
         r.serve(lambda: len(r.writes) > nacks or r.completions())  # noqa: B023
     r.completed(Status.RETRY_EXC_ERR)
     equal("the number of resends, with 2 retries", len(r.writes) - 1, *{2, 2 + unasked})
+
+
+@requestor("7.4.4", patiences=32, retry_linear=6, retry_exponential=8)
+def nack_restarts_the_timer_at_its_first_value(r: Receiver) -> None:
+    r.loses = lambda _: True
+    r.post()
+    r.collect()
+    # A timer that ran on would expire twice among the slow NACKs, which are all linear retries.
+    # One that backed off would be 8 times as long after the last.
+    slow, nacks = 4, 9
+    for n in range(nacks):
+        if n < slow:
+            r.tester.pause(0.6 * r.timeout_ns)
+        r.tester.send(r.nack(r.writes[-1], Reason.NO_RESOURCE))
+        r.resend_of(0)
+    r.tester.pause(_EARLY * r.timeout_ns)
+    sent = len(r.writes)
+    unasked = sent - 1 - nacks
+    require(unasked <= 1, f"{unasked} resends came early, as if a NACK left the timer running")
+    came = r.tester.until(lambda: len(r.writes) > sent, _SLACK * r.timeout_ns)
+    waited = (r.tester.now_ns - r.writes[-1].time_ns) / r.timeout_ns
+    require(came, f"after {nacks} NACKs, the timer had not expired in {waited:.2f} timeouts")
 
 
 @requestor("8.5")
@@ -262,32 +284,49 @@ def _path(r: Receiver, packet: Packet) -> tuple[int, int]:
     return packet.plane, r.entropy(packet)
 
 
+def _spray(r: Receiver, recurring: bool) -> int:
+    """Sends a batch, or as many as it takes for the EVs to come round twice. Returns how many."""
+    batch = r.post(_BATCH * r.mtu)
+    while True:
+        evs = len({_path(r, packet) for packet in r.collect()})
+        if evs < 4:
+            raise Inconclusive(f"{r.posted} packets took {evs} EVs: too few to miss one")
+        r.succeeds()
+        if not recurring or r.posted > 2 * evs:
+            return len(r.messages)
+        if r.posted >= _MOST_PACKETS:
+            raise Inconclusive(f"{r.posted} packets took {evs} EVs: too many to miss one")
+        r.repeat(batch)
+
+
 def _next_path(r: Receiver) -> Callable[[Packet], bool]:
-    """Whether a packet is on the EV of the next write. That EV is likely to come round again."""
-    r.post(40 * r.mtu)
-    uses = Counter(_path(r, packet) for packet in r.collect())
-    if max(uses.values()) < 3 or len(uses) < 4:
-        raise Inconclusive(f"40 packets took {len(uses)} EVs: too many or too few to miss one")
-    r.succeeds()
+    """Whether a packet is on the EV of the next write."""
     chosen = len(r.writes)
     return lambda packet: len(r.writes) > chosen and _path(r, packet) == _path(r, r.writes[chosen])
 
 
 @requestor("9.3.1")
 def ev_reported_bad_is_left(r: Receiver) -> None:
+    batches = _spray(r, recurring=True)
     on_bad = _next_path(r)
     r.sack_fields = lambda packet: {"m": Mark.ALWAYS_SKIP * on_bad(packet)}
     r.loses = lambda packet: packet.opcode not in WRITES and on_bad(packet)
     r.post()
     r.succeeds()
-    later = r.post(40 * r.mtu).numbers
-    uses = sum(map(on_bad, r.collect()[later.start :]))
+    later = r.post(_BATCH * r.mtu)
+    for _ in range(batches - 1):
+        r.succeeds()
+        r.repeat(later)
+    packets = r.collect()[later.numbers.start :]
+    uses = sum(map(on_bad, packets))
     # How an EV recovers is free, so it may be tried once more.
-    require(uses <= 1, f"{uses} of 40 packets took an EV that was reported as ALWAYS_SKIP")
+    require(uses <= 1, f"{uses} of {len(packets)} packets took an EV reported as ALWAYS_SKIP")
 
 
 @requestor("9.3.1", patiences=8)
 def writes_get_round_a_dead_path(r: Receiver) -> None:
+    # The next write meets the dead path, so its EV need not recur.
+    _spray(r, recurring=False)
     r.loses = _next_path(r)
     r.post(24 * r.mtu)
     r.tester.until(lambda: len(r.completions()) == 2, _SLACK * 8 * r.timeout_ns)
