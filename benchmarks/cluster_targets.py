@@ -45,10 +45,12 @@ def dead_peer(run: Run, runner: Runner) -> Figures:
     yield Figure("The healthy flow's goodput, of that alone", share, "%", 90)
 
 
-def mouse(run: Run, _: Runner) -> Figures:
-    yield Figure(
-        "The small write takes", run.flow["finish_us"] - run.flow["start_us"], " us", most=15
-    )
+def mouse(run: Run, runner: Runner) -> Figures:
+    # One write's time varies by a microsecond with the queues that it happens to meet.
+    others = (runner("mouse", f"flow.0.start_us={us}") for us in (30, 40, 60, 70))
+    times = [each.flow["finish_us"] - each.flow["start_us"] for each in (run, *others)]
+    yield Figure("The small write takes, on average", sum(times) / len(times), " us", most=15)
+    yield Figure("The slowest of five, in us", max(times), most=15)
 
 
 def probe_storm(run: Run, _: Runner) -> Figures:

@@ -20,6 +20,18 @@ def test_a_quarter_of_a_packet_sends_one_in_four_round_trips(net):
     assert 1.9 * 3200 < min(gaps) < 0.8 * max(gaps)  # uneven, to break up a crowd
 
 
+@quick(fabric={"hosts": 4, "hosts_per_t0": 4})
+def test_senders_that_start_together_fall_out_of_step(net):
+    options = {"congestion": FixedWindow(MTU // 4), "tail_probe_ns": 3200}
+    ends = [net.connect(sender, sender + 1, **options)[0] for sender in (0, 2)]
+    for end in ends:
+        net.write(end, 30 * MTU)
+    assert all_succeed(net)
+    times = sorted(frame.time_ps / 1000 for frame in frames(net, "data"))
+    assert len(times) == 60
+    assert sum(b - a < 128 for a, b in pairwise(times)) < 15  # of 30 pairs, were they in step
+
+
 def check_incast(net, trimming):
     """15 senders, where the receiver's ports hold about as many packets in a round trip."""
     packets, mtu = 12, net.options.mtu

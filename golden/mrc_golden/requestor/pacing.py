@@ -21,10 +21,12 @@ class Pacer:
         """No write goes before this time."""
         self._random = 0
 
-    def wrote(self, now: int) -> None:
+    def wrote(self, now: int, mac: int) -> None:
         self.hold_from(now)
-        # The clock alone could fall into a short cycle with the waits that it draws.
-        self._random = 5 * self._random + 1 & 0xFF
+        # The clock alone could fall into a short cycle with the waits that it draws. The MAC
+        # address picks the sequence, or senders that start together would stay together.
+        step = mac ^ mac >> 7 ^ mac >> 14
+        self._random = 5 * self._random + 2 * step + 1 & 0xFF
 
     def set_window(self, cwnd: int, mtu: int, rtt: int) -> None:
         self.interval = min(rtt * mtu // max(cwnd, 1), _LONGEST) if cwnd < mtu else 0

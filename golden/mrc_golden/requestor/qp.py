@@ -151,7 +151,7 @@ class RequestorQp:
             self.unanswered = True
         self.sent_at, self.unblocked, self.heard = now, False, False
         if self.pacer.interval:
-            self.pacer.wrote(now)
+            self.pacer.wrote(now, self.shared.settings["mac"])
 
     def tail_expired(self) -> None:
         """Ask for a tail probe, since nothing was sent for a round trip.

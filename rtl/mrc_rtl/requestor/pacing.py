@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Mux, Signal
+from amaranth.hdl import Cat, Mux, Signal
 
 from mrc_driver.trace import RequestorEvent as Event
 from mrc_rtl.lib.bits import named
@@ -30,9 +30,12 @@ class Pacing:
     def wrote(self) -> None:
         m, s = self._qp.m, self._qp.s
         self._hold()
-        # The clock alone could fall into a short cycle with the waits that it draws.
+        # The clock alone could fall into a short cycle with the waits that it draws. The MAC
+        # address picks the sequence, or senders that start together would stay together.
+        mac = self._qp.io.settings.mac
+        step = Cat(1, mac[:7] ^ mac[7:14] ^ mac[14:21])
         with m.If(self._paced):
-            m.d.sync += s.random.eq((s.random << 2) + s.random + 1)
+            m.d.sync += s.random.eq((s.random << 2) + s.random + step)
 
     def _hold(self) -> None:
         """From the third step of an event, or after the pace changed: count from the last write."""
