@@ -56,7 +56,7 @@ $(ENV)/.tools:
 	@touch $@
 endif
 
-# The figures of docs/results/performance.md. The first takes about 15 minutes, and the second hours.
+# The figures of docs/results/performance.md. The first takes about 20 minutes, and the second hours.
 .PHONY: targets fpga-targets
 targets: $(READY)
 	$(RUN) python benchmarks/targets.py
