@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import figures
 from figures import parse_cases, print_head, print_rows
-from targets import EXAMPLES
+from runs import EXAMPLES
 
 MIB = 1 << 20
 RTL = ("run", "--engine", "rtl")

@@ -25,6 +25,11 @@ def test_every_scenario_loads(path):
     assert load_scenario(path).flow_hosts
 
 
+@pytest.mark.parametrize("script", ["targets", "fpga", "experiments", "speed"])
+def test_every_benchmark_starts(script):
+    assert "usage:" in python(f"benchmarks/{script}.py", "--help")
+
+
 def test_the_tiny_scenarios_meet_their_targets_on_the_rtl(tmp_path):
     assert "`blackout`" in python("benchmarks/targets.py", "--out", tmp_path, "hostile", "blackout")
 
