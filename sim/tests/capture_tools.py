@@ -14,6 +14,8 @@ from mrc_sim.fabric import Packet
 from mrc_sim.runner import simulate
 from mrc_sim.scenario import parse_scenario
 
+FLAGS, PSN, HEADER = 16, 17, 20  # from the UDP header
+
 
 class Seen(NamedTuple):
     time_ns: int

@@ -10,6 +10,9 @@ import tracemalloc
 
 import pytest
 from capture_tools import (
+    FLAGS,
+    HEADER,
+    PSN,
     Seen,
     at_host,
     block,
@@ -23,8 +26,6 @@ from capture_tools import (
 )
 
 from mrc_sim.captures import RULES, CaptureError
-
-FLAGS, PSN, HEADER = 16, 17, 20  # from the UDP header
 
 
 def tagged(seen):

@@ -11,6 +11,9 @@ from functools import cache
 
 import pytest
 from capture_tools import (
+    FLAGS,
+    HEADER,
+    PSN,
     at_host,
     block,
     checked,
@@ -25,7 +28,6 @@ from capture_tools import (
 
 from mrc_sim.captures import CaptureError
 
-FLAGS, PSN, HEADER = 16, 17, 20  # from the UDP header
 REPLIES = ("sack", "ack", "nack")
 
 
