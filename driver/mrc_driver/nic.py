@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from ipaddress import IPv4Address, IPv6Address
 
@@ -272,6 +273,17 @@ class Nic:
         self._stash.take(base, share)
         self.qps[qp.number] = qp
         return qp
+
+    def set_max_wimm(self, qp: QueuePair, max_wimm: int) -> None:
+        """Change the option of a QP in INIT, as OCP's API does on the way to RTR."""
+        options = replace(qp.options, max_wimm=max_wimm)
+        options.check(self.config)
+        self._stash.give_back(qp.stash_base, qp.stash_share)
+        try:
+            share = stash_share(max_wimm)
+            qp.stash_base, qp.stash_share, qp.options = self._stash.find(share), share, options
+        finally:
+            self._stash.take(qp.stash_base, qp.stash_share)
 
     def destroy_qp(self, qp: QueuePair) -> None:
         if self.qps.get(qp.number) is not qp:
