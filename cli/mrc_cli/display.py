@@ -19,6 +19,7 @@ from mrc_sim.result import SUCCESS, FlowResult, Progress, Result
 _PLAIN_EVERY_S = 5
 _MOST_ROWS = 20
 _WIDEST_TABLE = 120
+_DATA = {True: Text("ok", "green"), False: Text("WRONG", "red"), None: Text("unchecked")}
 
 
 def _console(*, stderr: bool = False) -> Console:
@@ -81,7 +82,7 @@ class Activity:
 
 
 def _flow_ok(flow: FlowResult) -> bool:
-    return flow.status == SUCCESS and flow.data_ok
+    return flow.status == SUCCESS and flow.data_ok is not False
 
 
 def _table(flows: list[FlowResult]) -> Table:
@@ -94,7 +95,7 @@ def _table(flows: list[FlowResult]) -> Table:
         table.add_row(
             f"{flow.src} > {flow.dst}",
             Text(flow.status, "green" if flow.status == SUCCESS else "red"),
-            Text("ok", "green") if flow.data_ok else Text("WRONG", "red"),
+            _DATA[flow.data_ok],
             f"{flow.completed:,}",
             f"{flow.goodput_gbps:.2f}",
             f"{flow.steady_gbps:.2f}",

@@ -92,7 +92,7 @@ class Ring(Generic[T]):
         self._consumed = self._reported = INDEX_MODULUS - (2 << log_size)
         self._unreported_at_most = self._slack(1 << log_size)
         self.ready: Backlog[T] = Backlog()
-        self.closed = False
+        self.closed = self._lent = False
         self.number = number
         self.size = 1 << log_size
         self.ring_bytes = self.size * CQE_BYTES
@@ -109,7 +109,7 @@ class Ring(Generic[T]):
     def collect(self, limit: int | None = None) -> None:
         """Move entries from the ring to `ready`, and give their room back."""
         self.read_ahead(limit)
-        if self._consumed - self._reported > self._unreported_at_most:
+        if self.unreleased > self._unreported_at_most and not self._lent:
             self._report()
 
     def read_ahead(self, limit: int | None = None) -> None:
@@ -144,9 +144,29 @@ class Ring(Generic[T]):
         if self._consumed != self._reported:
             self._report()
 
+    def lend(self) -> int:
+        """Let another process poll the ring too, and give its room back. Returns the next index."""
+        self._lent = True
+        return self._consumed % INDEX_MODULUS
+
+    @property
+    def unreleased(self) -> int:
+        """Entries that were read here, and that are still in the ring for the NIC."""
+        return self._consumed - self._reported
+
+    def release(self, index: int) -> None:
+        """The borrower has consumed the entries before `index`."""
+        self.read_ahead()
+        if (count := (index - self._reported) % INDEX_MODULUS) > self.unreleased:
+            raise DriverError(f"completion queue {self.number} has no entries up to {index}")
+        if count:
+            self._reported += count
+            self._control.ring(registers.CQ_DOORBELL, self.number, self._reported)
+
     def _report(self, arm: bool = False) -> None:
-        self._reported = self._consumed
-        self._control.ring(registers.CQ_DOORBELL, self.number, self._consumed, arm=arm)
+        if not self._lent:
+            self._reported = self._consumed
+        self._control.ring(registers.CQ_DOORBELL, self.number, self._reported, arm=arm)
 
     @staticmethod
     def _slack(size: int) -> int:

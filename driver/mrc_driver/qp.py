@@ -20,7 +20,7 @@ from mrc_driver.profile import EvProfile, EvState
 from mrc_driver.psn import Life
 from mrc_driver.qp_options import AUTO_PSN, AutoPsn, QpAddress, QpOptions
 from mrc_driver.resources import Resources
-from mrc_driver.rings import CqeKind, Status
+from mrc_driver.rings import INDEX_MODULUS, CqeKind, Status
 from mrc_driver.send_queue import SendQueue, pack_write
 from mrc_driver.tables import stash_share
 
@@ -119,10 +119,13 @@ class QueuePair:
             o.service_time,
         )
 
-    def connect(self, peer: QpAddress, profile: EvProfile | None = None) -> None:
+    def connect(
+        self, peer: QpAddress, profile: EvProfile | None = None, *, receive_only: bool = False
+    ) -> None:
         """Start both halves, with the features that the two ends have offered.
 
         Behind a router, replace `peer.mac` with the gateway's. With no profile, AUTO is used.
+        With `receive_only`, the requestor waits for `start_sending`.
         """
         if self.state is not State.INIT:
             raise DriverError(f"QP {self.number} is in {self.state.value}; connect needs INIT")
@@ -141,16 +144,13 @@ class QueuePair:
             connection.release()
             raise
         self._connection, self._connected_ns = connection, self._resources.timer.now_ns()
-        self._settled_life().connect(int(o.first_psn), peer)
+        if not receive_only:
+            self._settled_life().connect(int(o.first_psn), peer)
         connection.list_peer()
         # In this order, since replies go by the EV states that the requestor's start clears.
-        self._control.command(
-            Op.START_REQUESTOR,
-            self._context,
-            psn=o.first_psn,
-            msn=o.first_msn,
-            index=self._sq.producer,
-        )
+        self._start_requestor()
+        if receive_only:
+            self._control.command(Op.RESET_QP, self._context)
         self._control.command(
             Op.START_RESPONDER, self._context, psn=peer.first_psn, msn=peer.first_msn
         )
@@ -160,6 +160,25 @@ class QueuePair:
         self._controller.connected(connection)
         # The peer may be told to send as soon as this returns.
         self._control.fence()
+
+    def start_sending(self, options: QpOptions, *, mpr: int, max_wimm: int) -> None:
+        """Once, after `receive_only`. Verbs give the first PSN and the peer's limits only now."""
+        assert self._connection
+        peer = replace(self._connection.peer, mpr=mpr, max_wimm=max_wimm)
+        peer.check(self._control.config)
+        options.check(self._control.config)
+        self._options, self._connection.peer = options, peer
+        self._settled_life().connect(int(options.first_psn), peer)
+        self._set_requestor()
+        self._start_requestor()
+        if self.state is State.ERROR:
+            self._control.command(Op.FAIL_QP, self._context)
+
+    def _start_requestor(self) -> None:
+        o, index = self.options, self._sq.producer
+        self._control.command(
+            Op.START_REQUESTOR, self._context, psn=o.first_psn, msn=o.first_msn, index=index
+        )
 
     def _set_requestor(self) -> None:
         assert self._connection
@@ -187,6 +206,10 @@ class QueuePair:
         if options != self.options:
             self.options = options
             self._set_requestor()
+
+    @property
+    def send_queue(self) -> SendQueue:
+        return self._sq
 
     @property
     def send_room(self) -> int:
@@ -217,13 +240,21 @@ class QueuePair:
         if immediate is not None and not self._connection.peer.max_wimm:
             raise DriverError("the peer takes no Write with Immediate: its max_wimm is 0")
         entry, length = pack_write(sges, remote_address, r_key, immediate, signalled)
-        packets = -(-length // int(self._connection.mtu)) or 1
-        self._sq.post(entry, sges, wr_id, length, packets)
+        packets = self._sq.post(entry, sges, wr_id, length, int(self._connection.mtu), signalled)
         self._settled_life().post(packets)
         if not more or not self.send_room:
             self._control.ring(registers.SQ_DOORBELL, self._context, self._sq.producer)
 
-    def post_receive(self, wr_id: int = 0) -> None:
+    def adopt(self, index: int) -> None:
+        """Post the entries before `index`, which another process has written into the ring."""
+        count = (index - self._sq.producer) % INDEX_MODULUS
+        if not self._connection or count > self.send_room:
+            raise DriverError(f"QP {self.number} cannot take {count} more work requests")
+        mtu = int(self._connection.mtu)
+        self._settled_life().post(sum(self._sq.adopt(mtu) for _ in range(count)))
+        self._control.ring(registers.SQ_DOORBELL, self._context, self._sq.producer)
+
+    def post_receive(self, wr_id: int = 0, *, more: bool = False) -> None:
         """Allow one Write with Immediate. It needs no buffer: the sender names the memory."""
         if self.state is State.CLOSED:
             raise DriverError(f"QP {self.number} is closed")
@@ -233,7 +264,7 @@ class QueuePair:
         self._receives_posted += 1
         if self._receives_flushed:
             self.recv_cq.ready.extend(self._flush_receives())
-        elif self.peer:
+        elif self.peer and not more:
             self._ring_receives()
 
     def _ring_receives(self) -> None:

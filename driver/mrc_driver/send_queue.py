@@ -20,6 +20,7 @@ class Posted(NamedTuple):
     length: int
     packets: int
     regions: list[MemoryRegion]
+    signalled: bool
 
 
 class SendQueue:
@@ -45,17 +46,33 @@ class SendQueue:
         self._pool.give_back(self.address, in_use=self._may_be_read)
 
     def post(
-        self, entry: bytes, sges: Sequence[Sge], wr_id: int, length: int, packets: int
-    ) -> None:
-        """Write an entry, and hold the regions that it reads. The doorbell is the caller's."""
-        self._device.write(self.address + self.producer % self.depth * WQE_BYTES, entry)
+        self, entry: bytes, sges: Sequence[Sge], wr_id: int, length: int, mtu: int, signalled: bool
+    ) -> int:
+        """Write an entry, and hold the regions that it reads. Returns how many packets it takes."""
+        self._device.write(self._next_entry, entry)
         regions = [mr for sge in sges if (mr := self._regions.get(sge.l_key))]
         for region in regions:
             region.users += 1
             region.was_source = True
-        index = self.producer % INDEX_MODULUS
-        self.unfinished.append(Posted(index, wr_id, length, packets, regions))
+        return self._add(wr_id, length, mtu, regions, signalled)
+
+    def adopt(self, mtu: int) -> int:
+        """`post`, for an entry that another process has written. It holds no region."""
+        wqe = WQE.unpack(int.from_bytes(self._device.read(self._next_entry, WQE_BYTES), "little"))
+        length = sum(wqe[f"length{n}"] for n in range(MAX_SGES))
+        return self._add(0, length, mtu, [], bool(wqe["signalled"]))
+
+    @property
+    def _next_entry(self) -> int:
+        return self.address + self.producer % self.depth * WQE_BYTES
+
+    def _add(
+        self, wr_id: int, length: int, mtu: int, regions: list[MemoryRegion], signalled: bool
+    ) -> int:
+        index, packets = self.producer % INDEX_MODULUS, -(-length // mtu) or 1
+        self.unfinished.append(Posted(index, wr_id, length, packets, regions, signalled))
         self.producer += 1
+        return packets
 
     def retire_through(self, index: int) -> tuple[Posted, int]:
         """Retire a request and those before it. Returns it, and the packets of them all."""

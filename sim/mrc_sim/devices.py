@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -87,9 +86,7 @@ def _simulated(engine: Engine, count: int, rtl: bool) -> Iterator[list[Context]]
         for host, memory, card in parts
     ]
     network.start()
-    # A script is a program for a real NIC, so it gets the driver's defaults, not a scenario's.
-    unset = {"first_psn", "retry_exponential"} - scenario.nic.model_fields_set
-    options = replace(network.options, **{name: getattr(QpOptions(), name) for name in unset})
+    options = network.program_options
     # The RTL would take hours over the seconds of the driver's retries.
     retries_us = defaults.retries_ns(network.options) / 1000 if rtl else _retries_us(options)
     timeout_us = max(_LEAST_WAIT_US, retries_us)

@@ -30,7 +30,8 @@ class FlowResult:
     dst: int
     status: str
     completed: int
-    data_ok: bool
+    data_ok: bool | None
+    """None for served NICs, where only the programs know what should have arrived."""
     start_us: float
     finish_us: float
     goodput_gbps: float

@@ -52,7 +52,7 @@ def simulate_rtl(
 
 
 def run_flows(engine: Engine, on_progress: OnProgress, *, out: Path, pcap: bool) -> Result:
-    with _rare_collections(), ExitStack() as files:
+    with rare_collections(), ExitStack() as files:
         file = files.enter_context(outputs.atomic(out / outputs.CAPTURE)) if pcap else None
         network = RcNetwork if engine.scenario.nic.transport == "rc" else Network
         run = _Run(network(engine, Capture(file) if file else None), on_progress)
@@ -63,7 +63,7 @@ def run_flows(engine: Engine, on_progress: OnProgress, *, out: Path, pcap: bool)
 
 
 @contextmanager
-def _rare_collections() -> Iterator[None]:
+def rare_collections() -> Iterator[None]:
     """Packets form no cycles, and the collector would walk those in flight again and again."""
     before = gc.get_threshold()
     gc.set_threshold(200_000, *before[1:])

@@ -5,6 +5,7 @@ from mrc_driver.verbs.cq import CompletionError, Cq, WaitTimeout
 from mrc_driver.verbs.memory import Access, Mr, RemoteBuffer
 from mrc_driver.verbs.pd import Pd
 from mrc_driver.verbs.qp import Qp, QpState, connect
+from mrc_driver.verbs.served import open_device
 from mrc_driver.verbs.session import Clock, WallClock
 
 __all__ = [
@@ -21,4 +22,5 @@ __all__ = [
     "WaitTimeout",
     "WallClock",
     "connect",
+    "open_device",
 ]

@@ -1,13 +1,13 @@
 """Arrays as memory regions.
 
-A `Device` reaches only memory of its own, on a board as in a simulation. So a region is a copy of
-its array: sends refresh the copy, and `sync` refreshes the array.
+On a `Device` with `map`, a region is the array itself. Any other reaches only memory of its own, so
+there a region is a copy: sends refresh the copy, and `sync` refreshes the array.
 """
 
 from __future__ import annotations
 
 from enum import Flag
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,15 @@ from mrc_driver.verbs.resource import Resource
 from mrc_driver.verbs.session import Session
 
 Bytes = NDArray[np.uint8]
+
+
+class Maps(Protocol):
+    """What a `Device` has if it can reach the caller's memory."""
+
+    def map(self, data: Bytes, writable: bool) -> int:
+        """The bus address of these bytes."""
+
+    def unmap(self, address: int) -> None: ...
 
 
 class Access(Flag):
@@ -63,7 +72,7 @@ class Domain(Resource):
     def reg_mr(self, buffer: Any, access: Access = Access.LOCAL_READ) -> Mr:
         """Register a contiguous NumPy array, or any other bytes-like object.
 
-        The NIC works on a copy: the buffer shows what a peer wrote only after `Mr.sync`.
+        On a board that needs a copy, the buffer shows what a peer wrote only after `Mr.sync`.
         """
         self.check_open()
         mr = Mr(self, buffer, access)
@@ -89,19 +98,48 @@ class Mr(Resource):
         if access and not data.flags.writeable:
             raise DriverError("the buffer is read-only; register a copy, or give no write access")
         nic, self._remote_write = self._context.nic, Access.REMOTE_WRITE in access
-        address = nic.pool.take(data.size)
+        self._copied = not hasattr(nic.device, "map")
+        address = self._place()
         try:
-            nic.device.write(address, data.tobytes())
             self._region = nic.register_memory(
                 address, data.size, remote_write=self._remote_write, pd=pd.number
             )
         except DriverError:
-            nic.pool.give_back(address, in_use=False)
+            self._vacate(address, in_use=False)
             raise
         self.addr, self.length = address, data.size
         self.lkey, self.rkey = self._region.l_key, self._region.r_key
         super().__init__(f"the MR with rkey {self.rkey:#x}", self._context, pd)
         self._pd = pd
+
+    def _place(self) -> int:
+        nic, data = self._context.nic, self._bytes
+        if not self._copied:
+            return cast(Maps, nic.device).map(data, self._remote_write)
+        if self._remote_write:
+            for mr in self._context._users:
+                if (
+                    isinstance(mr, Mr)
+                    and mr._remote_write
+                    and np.may_share_memory(mr._bytes, data)  # exact, since both are contiguous
+                ):
+                    raise DriverError(
+                        f"the buffer overlaps {mr._name}. This device works on copies, so a sync"
+                        " of one would undo a peer's write to the other; register it once"
+                    )
+        address = nic.pool.take(data.size)
+        try:
+            nic.device.write(address, data.tobytes())
+        except DriverError:
+            self._vacate(address, in_use=False)
+            raise
+        return address
+
+    def _vacate(self, address: int, *, in_use: bool) -> None:
+        if self._copied:
+            self._context.nic.pool.give_back(address, in_use=in_use)
+        else:
+            cast(Maps, self._context.nic.device).unmap(address)
 
     def remote(self, part: Any = None) -> RemoteBuffer:
         """What to give the peer's `post_send`."""
@@ -109,17 +147,19 @@ class Mr(Resource):
         return RemoteBuffer(self.addr + offset, data.size, self.rkey)
 
     def sync(self, part: Any = None) -> None:
-        """Bring what peers have written into the buffer. It replaces your own unsent changes."""
+        """If the region is a copy, bring what peers have written into the buffer."""
         offset, data = self._locate(part)
         if not self._remote_write:
             raise DriverError(f"no peer can write to {self._name}; it needs Access.REMOTE_WRITE")
-        found = self._context.nic.device.read(self.addr + offset, data.size)
-        self._bytes[offset : offset + data.size] = np.frombuffer(found, np.uint8)
+        if self._copied:
+            found = self._context.nic.device.read(self.addr + offset, data.size)
+            self._bytes[offset : offset + data.size] = np.frombuffer(found, np.uint8)
 
     def flush(self, part: Any = None) -> Sge:
-        """Give the NIC your changes, as `post_send` does for its source."""
+        """If the region is a copy, give it your changes, as `post_send` does for its source."""
         offset, data = self._locate(part)
-        self._context.nic.device.write(self.addr + offset, data.tobytes())
+        if self._copied:
+            self._context.nic.device.write(self.addr + offset, data.tobytes())
         return self._region.sge(offset, data.size)
 
     def holds(self, data: Bytes) -> bool:
@@ -137,5 +177,5 @@ class Mr(Resource):
     def _release(self) -> None:
         self._context.nic.deregister_memory(self._region)
         # A resend that is already in a lane reads its source even after the work has ended.
-        self._context.nic.pool.give_back(self.addr, in_use=self._region.was_source)
+        self._vacate(self.addr, in_use=self._region.was_source)
         del self._pd.mrs[self]

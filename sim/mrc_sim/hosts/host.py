@@ -36,6 +36,7 @@ class CardDevice:
     def __init__(self, card: Card, memory: HostMemory) -> None:
         self.read32, self.write32 = card.read32, card.write32
         self.alloc, self.free, self._memory = memory.alloc, memory.free, memory
+        self.map, self.unmap = memory.map, memory.unmap
 
     def read(self, address: int, length: int) -> bytes:
         return self._memory.read(int(address), int(length))

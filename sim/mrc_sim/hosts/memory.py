@@ -6,8 +6,10 @@ import mmap
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Protocol
 
 from mrc_driver.device import PAGE_BYTES, DriverError
+from mrc_driver.verbs.memory import Bytes
 
 # Just below a multiple of 4 GiB, so that upper address bits and the carry into them matter.
 FIRST_ADDRESS = 0x0012_34AB_FFF0_0000
@@ -32,6 +34,10 @@ class BusError(Exception):
         self.response = SLVERR if mapped else DECERR
 
 
+def _whole_pages(size: int) -> int:
+    return max(1, -(-int(size) // PAGE_BYTES)) * PAGE_BYTES
+
+
 def _map(size: int) -> mmap.mmap:
     pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     if size >= _HUGE_PAGES_FROM_BYTES:
@@ -40,13 +46,56 @@ def _map(size: int) -> mmap.mmap:
     return pages
 
 
+class Store(Protocol):
+    """The bytes of one allocation."""
+
+    def __getitem__(self, span: slice, /) -> bytes | bytearray: ...
+
+    def __setitem__(self, span: slice, data: bytes | memoryview, /) -> None: ...
+
+
+class Foreign:
+    """A program's own bytes, at their place in a page. The rest of those pages reads as filler.
+
+    `read(offset, length)` and `write(offset, data)` raise OSError if the bytes cannot be reached.
+    """
+
+    def __init__(
+        self,
+        address: int,
+        length: int,
+        read: Callable[[int, int], bytes],
+        write: Callable[[int, bytes | memoryview], object] | None,
+    ) -> None:
+        self.start, self.length = address % PAGE_BYTES, length
+        self._read, self._write = read, write
+
+    def __getitem__(self, span: slice) -> bytes:
+        first, end = int(span.start) - self.start, int(span.stop) - self.start
+        low, high = max(first, 0), min(end, self.length)
+        if low >= high:
+            return FILLER * (end - first)
+        try:
+            return FILLER * (low - first) + self._read(low, high - low) + FILLER * (end - high)
+        except OSError:
+            raise BusError(span.start, end - first, mapped=True) from None
+
+    def __setitem__(self, span: slice, data: bytes | memoryview) -> None:
+        first = span.start - self.start
+        with suppress(OSError):
+            if self._write and 0 <= first <= self.length - len(data):
+                self._write(first, data)
+                return
+        raise BusError(span.start, len(data), mapped=True)
+
+
 class _Allocation:
     __slots__ = ("base", "data", "failing", "loan_starts", "loans", "size", "watchers")
 
-    def __init__(self, base: int, size: int) -> None:
+    def __init__(self, base: int, size: int, data: Store) -> None:
         self.base = base
         self.size = size
-        self.data: bytearray | mmap.mmap = bytearray(size) if size < _MAP_FROM_BYTES else _map(size)
+        self.data = data
         self.failing: list[tuple[int, int]] = []
         self.watchers: list[tuple[int, int, Watcher]] = []
         # What `lend` was given and `data` does not hold yet, by offset. No two overlap.
@@ -77,27 +126,56 @@ class HostMemory:
         self._bases: list[int] = []
         self._allocations: list[_Allocation] = []
         self._next = FIRST_ADDRESS
-        self._freed: dict[int, list[int]] = {}  # places in the lists, by size
+        self._freed: dict[int, list[int]] = {}  # addresses, by size
 
     def alloc(self, size: int) -> int:
         """The address of `size` new bytes, 4 KiB aligned."""
-        base, size = self._next, max(1, -(-int(size) // PAGE_BYTES)) * PAGE_BYTES
-        if freed := self._freed.get(size):
-            index = freed.pop()
-            self._allocations[index] = _Allocation(self._bases[index], size)
-            return self._bases[index]
-        self._bases.append(base)
-        self._allocations.append(_Allocation(base, size))
-        self._next += size + PAGE_BYTES
-        return base
+        size = _whole_pages(size)
+        data, freed = self._new_store(size), self._freed.get(size)
+        return self._add(freed.pop() if freed else self._next, size, data)
 
     def free(self, address: int) -> None:
         """Unmap one allocation. The next of its size gets its address."""
-        index = bisect_left(self._bases, address := int(address))
-        if self._bases[index : index + 1] != [address] or not self._allocations[index].size:
-            raise DriverError(f"{address:#x} is not the address of an allocation")
-        self._freed.setdefault(self._allocations[index].size, []).append(index)
-        self._allocations[index] = _Allocation(address, 0)
+        removed = self._remove(int(address))
+        self._freed.setdefault(removed.size, []).append(removed.base)
+
+    def map(self, data: Bytes, writable: bool) -> int:
+        """The address at which the NIC reaches the caller's own bytes."""
+        view = data.data
+
+        def write(offset: int, new: bytes | memoryview) -> None:
+            view[offset : offset + len(new)] = new
+
+        def read(offset: int, length: int) -> bytes:
+            return view[offset : offset + length].tobytes()
+
+        return self._add_foreign(
+            Foreign(data.ctypes.data, data.size, read, write if writable else None)
+        )
+
+    def unmap(self, address: int) -> None:
+        """Undo a `map`. The address is never used again, so that a late access fails."""
+        self._remove(address - address % PAGE_BYTES)
+
+    def _new_store(self, size: int) -> Store:
+        return bytearray(size) if size < _MAP_FROM_BYTES else _map(size)
+
+    def _add_foreign(self, data: Foreign) -> int:
+        return self._add(self._next, _whole_pages(data.start + data.length), data) + data.start
+
+    def _add(self, base: int, size: int, data: Store) -> int:
+        index = bisect_left(self._bases, base)
+        self._bases.insert(index, base)
+        self._allocations.insert(index, _Allocation(base, size, data))
+        self._next = max(self._next, base + size + PAGE_BYTES)
+        return base
+
+    def _remove(self, base: int) -> _Allocation:
+        index = bisect_left(self._bases, base)
+        if self._bases[index : index + 1] != [base]:
+            raise DriverError(f"{base:#x} is not the address of an allocation")
+        del self._bases[index]
+        return self._allocations.pop(index)
 
     def read(self, address: int, length: int) -> bytes:
         if not length:

@@ -67,11 +67,11 @@ def _flows(result: Result) -> str:
     )
     rows = (
         (
-            f.status != "SUCCESS" or not f.data_ok,
+            f.status != "SUCCESS" or f.data_ok is False,
             (
                 name,
                 f.status,
-                "ok" if f.data_ok else "wrong",
+                {True: "ok", False: "wrong", None: "unchecked"}[f.data_ok],
                 f"{f.completed:,}",
                 *(f"{value:,.1f}" for value in (f.finish_us, f.goodput_gbps, f.steady_gbps)),
                 f"{f.packets:,}",

@@ -65,12 +65,20 @@ def default_scenario(settings: Sequence[str] = ()) -> Scenario:
     return _with_settings(tables, "the built-in scenario", settings)
 
 
-def _with_settings(tables: dict[str, Any], name: str, settings: Sequence[str]) -> Scenario:
+def load_served(path: Path | None, settings: Sequence[str] = ()) -> Scenario:
+    """For `mrc serve`: it needs no flow, and with no file its NICs are `tiny`."""
+    tables = read_tables(path) if path else {"nic": {"preset": "tiny"}}
+    return _with_settings(tables, str(path or "the built-in scenario"), settings, runnable=False)
+
+
+def _with_settings(
+    tables: dict[str, Any], name: str, settings: Sequence[str], runnable: bool = True
+) -> Scenario:
     for setting in settings:
         key, text = split_setting(setting, "KEY=VALUE, such as fabric.loss=0.01")
         put(tables, key, toml_value(text))
     try:
-        return parse_runnable(tables)
+        return parse_runnable(tables) if runnable else parse_scenario(tables)
     except ScenarioError as error:
         raise ScenarioError(f"{name}{' with --set' if settings else ''}: {error}") from None
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
-from mrc_driver import EvProfile, MemoryRegion, QueuePair
+from mrc_driver import EvProfile, MemoryRegion, Nic, QpOptions, QueuePair
 from mrc_sim.captures.writer import Capture
 from mrc_sim.engines.engine import Engine
 from mrc_sim.fabric import Fabric, addressing
@@ -34,11 +34,19 @@ class Network:
         self._cards: list[Card] = []
         self._profiles: dict[tuple[int, bool, int], EvProfile] = {}
 
-    def plug_in(self, indices: Iterable[int]) -> list[tuple[int, HostMemory, Card]]:
+    @property
+    def program_options(self) -> QpOptions:
+        """A program is written for a real NIC, so it gets the driver's PSNs and patience."""
+        unset = {"first_psn", "retry_exponential"} - self.scenario.nic.model_fields_set
+        return replace(self.options, **{name: getattr(QpOptions(), name) for name in unset})
+
+    def plug_in(
+        self, indices: Iterable[int], new_memory: Callable[[], HostMemory] = HostMemory
+    ) -> list[tuple[int, HostMemory, Card]]:
         """Make all the NICs at once: opening a driver takes simulated time, so it comes after."""
         parts = []
         for index in indices:
-            memory = HostMemory()
+            memory = new_memory()
             card = self.engine.make_card(index, memory, partial(self.fabric.send, index))
             self.fabric.attach(index, card)
             parts.append((index, memory, card))
@@ -70,7 +78,9 @@ class Network:
     def counters(self) -> dict[int, dict[str, int]]:
         return {index: host.nic.counters() for index, host in self.hosts.items()}
 
-    def profile(self, src: int, dst: int, *, shared: bool = False) -> EvProfile:
+    def profile(
+        self, src: int, dst: int, *, shared: bool = False, nic: Nic | None = None
+    ) -> EvProfile:
         """The EVs that suit the fabric's routing.
 
         Under SRv6 a `shared` profile leaves the peer's bits to the QP. So a host needs two: for
@@ -82,7 +92,7 @@ class Network:
         key = src, near, 0 if shared else peer_sid
         if key not in self._profiles:
             mode, evs = addressing.evs(self.scenario, src, dst, peer_sid if shared else 0)
-            self._profiles[key] = self.hosts[src].nic.create_ev_profile(evs, mode)
+            self._profiles[key] = (nic or self.hosts[src].nic).create_ev_profile(evs, mode)
         return self._profiles[key]
 
     def join(
@@ -108,14 +118,11 @@ class Network:
         """Run until `done()` holds (True), or for that long (False)."""
         return self.engine.run_until(done, self.kernel.now + round(for_us * US))
 
+    def quiet(self) -> bool:
+        """Nothing moves."""
+        return not self.fabric.in_flight and all(card.idle() for card in self._cards)
+
     def drain(self) -> None:
         """Run until nothing moves and the model expects nothing more, for a bounded time."""
-
-        def quiet() -> bool:
-            return (
-                not self.fabric.in_flight
-                and all(card.idle() for card in self._cards)
-                and not self.engine.outstanding()
-            )
-
-        self.advance(quiet, 100 + 20 * self.options.base_rtt_ns * NS / US)
+        limit_us = 100 + 20 * self.options.base_rtt_ns * NS / US
+        self.advance(lambda: self.quiet() and not self.engine.outstanding(), limit_us)

@@ -1,0 +1,1 @@
+"""A client of `mrc serve`. docs/design/server.md has the protocol."""

@@ -1,0 +1,1 @@
+"""A NIC on PCIe, reached through Linux's VFIO."""

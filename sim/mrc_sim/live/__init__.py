@@ -1,0 +1,1 @@
+"""Serving NICs to other processes, and putting them on Linux interfaces."""
