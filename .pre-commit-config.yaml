@@ -8,6 +8,7 @@ repos:
         entry: .env/bin/ruff format
         language: system
         types_or: [python, markdown] # `make lint` also checks the Python in the manual
+      - { id: c-format, name: c-format, entry: .env/bin/clang-format -i, language: system, types: [c] }
       - id: mypy
         name: mypy
         entry: .env/bin/mypy

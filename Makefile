@@ -31,6 +31,7 @@ lint: $(READY)
 	$(RUN) ruff format --check
 	$(RUN) mypy
 	$(RUN) lint-imports
+	$(RUN) clang-format --dry-run --Werror $(wildcard driver/libmrc/*/*.[ch] cli/tests/c/*.[ch] examples/*.c)
 
 env: $(READY)
 

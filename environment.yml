@@ -9,3 +9,5 @@ dependencies:
   - verilator=5.052
   - iverilog=13
   - yosys=0.69
+  - rdma-core # for its headers, which the C library needs
+  - pkg-config

@@ -30,6 +30,13 @@ Settings = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead, for scripts.")]
 
 
+def shipped_folder(in_checkout: str, in_wheel: str) -> Path:
+    """A checkout's own, or the copy that the wheel puts beside this package."""
+    site = Path(__file__).parents[1]
+    is_checkout = site.name == "cli" and (site.parent / "pyproject.toml").is_file()
+    return site.parent / in_checkout if is_checkout else site / in_wheel
+
+
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, default=str))
 

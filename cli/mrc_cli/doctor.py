@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from mrc_cli import libmrc
 from mrc_fpga import tools
 from mrc_fpga.errors import ToolError, TooOld
 
@@ -53,6 +54,13 @@ _TOOLS: dict[str, tuple[Callable[[], str], str, str]] = {
         f"{_CONDA} 'verilator>=5.036'",
     ),
     "c++": (_compiler, "Verilator", "conda-forge's verilator brings one; or apt install g++"),
+    "cc": (lambda: libmrc.find_compiler()[0], "mrc libmrc", libmrc.GET_COMPILER),
+    "verbs.h": (lambda: libmrc.Compiler.find().verbs_header(), "mrc libmrc", libmrc.GET_VERBS),
+    "pkg-config": (
+        partial(tools.find, "pkg-config"),
+        "building your own C programs",
+        f"apt install pkg-config; or {_CONDA} pkg-config",
+    ),
     "icarus": (
         partial(tools.require, "icarus"),
         "mrc cosim --sim icarus",

@@ -6,31 +6,28 @@ import difflib
 from collections.abc import Iterable
 from pathlib import Path
 
-from mrc_cli.common import BAD_INPUT, stop
+from mrc_cli.common import BAD_INPUT, shipped_folder, stop
 
 _SUFFIXES = (".toml", ".py", ".v", ".md")
 
 
 def folder() -> Path:
-    """A checkout's own, or the copy that the wheel puts beside this package."""
-    site = Path(__file__).parents[1]
-    checkout = site.parent
-    in_checkout = site.name == "cli" and (checkout / "pyproject.toml").is_file()
-    return checkout / "examples" if in_checkout else site / "mrc_nic_examples"
+    return shipped_folder("examples", "mrc_nic_examples")
 
 
 def catalogue() -> dict[str, Path]:
-    """Each file or folder at the top, and each scenario below."""
+    """Each file or folder at the top, and each scenario below. A C file's name keeps its suffix."""
     root = folder()
     paths = [path for path in root.iterdir() if path.suffix in _SUFFIXES]
     paths += root.glob("*/*.toml")
     found = {path.relative_to(root).with_suffix("").as_posix(): path for path in paths}
+    found |= {path.name: path for path in root.glob("*.c")}
     found |= {readme.parent.name: readme.parent for readme in root.glob("*/README.md")}
     return dict(sorted(found.items()))
 
 
 def kind(path: Path) -> str:
-    return {".toml": "scenario", ".py": "script"}.get(path.suffix, "folder")
+    return {".toml": "scenario", ".py": "script", ".c": "program"}.get(path.suffix, "folder")
 
 
 def summary(path: Path) -> str:
@@ -39,7 +36,7 @@ def summary(path: Path) -> str:
     lines = text.partition("\n\n")[0].splitlines()
     if path.suffix == ".toml":
         lines = [line for line in lines if line.startswith("#")]
-    return " ".join(line.strip('#" ') for line in lines)
+    return " ".join(line.strip('#"/* ') for line in lines)
 
 
 def files_of(path: Path) -> list[Path]:

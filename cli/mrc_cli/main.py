@@ -4,7 +4,16 @@ from typing import Annotated
 
 import typer
 
-from mrc_cli.commands import checks, conform, hardware, newcomer, serve, simulation, synthesis
+from mrc_cli.commands import (
+    checks,
+    conform,
+    hardware,
+    libmrc,
+    newcomer,
+    serve,
+    simulation,
+    synthesis,
+)
 
 app = typer.Typer(
     help="An open NIC for MRC: generate its Verilog, simulate it, check it against the model.",
@@ -13,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for group in (hardware, simulation, serve, checks, conform, synthesis, newcomer):
+for group in (hardware, simulation, serve, libmrc, checks, conform, synthesis, newcomer):
     for command in group.COMMANDS:
         app.command()(command)
 

@@ -29,7 +29,7 @@ def examples(
             {"name": name, "kind": shipped.kind(path), "summary": shipped.summary(path)}
             for name, path in shipped.catalogue().items()
         ]
-        rows.sort(key=lambda row: ("script", "folder", "scenario").index(row["kind"]))
+        rows.sort(key=lambda row: ("script", "program", "folder", "scenario").index(row["kind"]))
         if as_json:
             print_json(rows)
             return
