@@ -5,6 +5,7 @@ pip fetches the dependencies, so this needs a package index.
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,9 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from c_programs import SWEEP, SWEEP_SIZES, benchmark, run, server
+
+from mrc_cli.libmrc import find_compiler
 
 ROOT = Path(__file__).parents[2]
 SHORT = ("--set", "nic.preset=tiny", "--set", "nic.rtl_hosts=[0]")
@@ -31,7 +35,10 @@ def home(tmp_path_factory):
     """A repository of the working tree's files, and an environment with the wheel built from it."""
     home = tmp_path_factory.mktemp("home").resolve() / "my work"
     wheel = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
-    for name in (*wheel["targets"]["wheel"]["packages"], "examples"):
+    for name in (
+        *wheel["targets"]["wheel"]["packages"],
+        *wheel["targets"]["wheel"]["force-include"],
+    ):
         shutil.copytree(ROOT / name, home / "repo" / name, ignore=shutil.ignore_patterns("__pyc*"))
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, home / "repo")
@@ -75,6 +82,52 @@ def test_the_wheel_cosimulates_with_a_simulator_on_the_path(home):
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     printed = call(*command, "--out", "my cosim", cwd=home, PATH=path, TMPDIR=str(home / "my temp"))
     assert json.loads(printed)["ok"] and json.loads(printed)["events_checked"] > 10
+
+
+@pytest.fixture(scope="module")
+def outside(home):
+    """The environment of a user with a C compiler, who has built the library from the wheel."""
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    run(home / "env/bin/mrc", "libmrc", "--out", home / "my lib", environment=environment)
+    return environment
+
+
+def served_programs(home, outside, *arguments):
+    """Runs the sweep in C and in Python, each as two processes. Gives the server's result."""
+    mrc, out = home / "env/bin/mrc", home / "my server"
+    run(mrc, "examples", "two_processes", environment=outside, cwd=home)
+    with server(out, *arguments, "--no-pcap", mrc=[mrc], environment=outside) as served:
+        rows = benchmark(home / "my lib/mrc_write_bw", *SWEEP, environment=served, timeout=3600)
+        assert [(row["#bytes"], row["#iterations"]) for row in rows] == [
+            (size, 20) for size in SWEEP_SIZES
+        ]
+        script = (home / "env/bin/python", "two_processes.py", "20")
+        printed = run(*script, environment=served, cwd=home, timeout=3600).stdout
+        assert "420 writes of 1 byte to 1 MiB arrived with exact data" in printed
+    return json.loads((out / "result.json").read_text())
+
+
+def test_the_wheel_serves_a_c_and_a_python_sweep(home, outside):
+    assert served_programs(home, outside)["ok"]
+
+
+@pytest.mark.long
+def test_the_wheel_serves_both_sweeps_on_the_rtl_in_lockstep_with_loss(home, outside):
+    result = served_programs(home, outside, "--engine=rtl", "--check", "--set=fabric.loss=0.01")
+    assert result["ok"] and result["events_checked"] > 40_000 and result["fabric"]["dropped"] > 100
+
+
+def test_the_c_example_builds_with_pkg_config_and_runs(home, outside):
+    mrc = home / "env/bin/mrc"
+    run(mrc, "examples", "first_write.c", environment=outside, cwd=home)
+    ask = ("pkg-config", "--cflags", "--libs", "mrc")
+    flags = run(*ask, environment=outside | {"PKG_CONFIG_PATH": str(home / "my lib")}).stdout
+    build = (*find_compiler(), "-Wall", "-Wextra", "-Werror", "first_write.c", *shlex.split(flags))
+    run(*build, "-o", "first_write", environment=outside, cwd=home)
+    with server(home / "my server", mrc=[mrc], environment=outside) as served:
+        printed = run(home / "first_write", environment=served).stdout
+    assert printed == 'success: mrc1\'s memory holds "Hello over MRC"\n'
 
 
 def test_a_git_url_installs_the_same(home):

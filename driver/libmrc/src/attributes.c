@@ -188,7 +188,6 @@ static int modify(struct mrc_qp *qp, const struct change *change) {
         life->producer = life->retired = message_number(&reply, "index");
     life->receiving |= change->to == IBV_QPS_RTR;
     life->sending |= change->to == IBV_QPS_RTS;
-    life->failed_on_request |= enters(change, IBV_QPS_ERR);
     if (change->to == IBV_QPS_ERR && !life->receiving) {
         error = qp_flush_receives(qp);
         channel_notify(qp->init.recv_cq);

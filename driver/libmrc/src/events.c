@@ -22,8 +22,7 @@ static bool decode(struct device *device, const struct message *message,
         return false;
     pthread_mutex_lock(&device->lock);
     struct mrc_qp *qp = find_qp(device, message_number(message, "qp"));
-    /* As in verbs, a move to ERR that the program asked for is no event. */
-    bool news = qp && !qp->life.failed_on_request && still_failed(qp);
+    bool news = qp && still_failed(qp);
     if (news) {
         qp->life.state = IBV_QPS_ERR;
         qp->unacknowledged++;

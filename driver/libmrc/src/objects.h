@@ -74,7 +74,7 @@ struct posted_write {
 struct life {
     enum ibv_qp_state state;
     bool receiving, sending; /* it has reached RTR, RTS: the NIC flushes that queue, not we */
-    bool receives_flushed, failed_on_request;
+    bool receives_flushed;
     uint8_t generation;
     uint16_t producer, retired;
     uint32_t first_receive, receives;
