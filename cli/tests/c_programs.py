@@ -2,15 +2,11 @@
 
 import os
 import re
-import signal
 import subprocess
-import sys
 import tempfile
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
-MRC = (sys.executable, "-m", "mrc_cli")
 SWEEP = ("-a", "-s", str(1 << 20), "-n", "20", "--check")
 SWEEP_SIZES = [1 << n for n in range(21)]
 
@@ -22,24 +18,8 @@ def socket_path():
         yield Path(folder, "server.sock")
 
 
-@contextmanager
-def server(out, *arguments, mrc=MRC, environment=os.environ, status=0):
-    """Gives the environment for its clients."""
-    with socket_path() as path, tempfile.TemporaryFile("w+") as log:
-        command = [*mrc, "serve", *arguments, "--socket", path, "--out", out]
-        process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
-        try:
-            while not path.exists() and process.poll() is None:
-                time.sleep(0.02)
-            if process.returncode is None:
-                yield {**environment, "MRC_SERVER": str(path), "SERVER_PID": str(process.pid)}
-            process.send_signal(signal.SIGINT)
-            assert process.wait(300) == status
-        finally:
-            process.kill()
-            process.wait()
-            log.seek(0)
-            print(log.read())
+def client_of(server, environment=os.environ):
+    return {**environment, "MRC_SERVER": str(server.socket)}
 
 
 def run(*command, environment, status=0, timeout=120, cwd=None):

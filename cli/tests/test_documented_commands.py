@@ -9,13 +9,16 @@ import os
 import re
 import shlex
 import shutil
+import socket
 import subprocess
 import sys
 from importlib.util import find_spec
+from operator import methodcaller
 from pathlib import Path
 
 import pytest
 import typer
+from served import served
 
 from mrc_cli.main import app
 from mrc_driver.trace import RequestorEvent, ResponderEvent
@@ -34,6 +37,7 @@ SLOW = r"mrc (synth|build)|make (?!demo)|pip |pytest |python (benchmarks/|-m ver
 RUN = [
     "README.md",
     "docs/design/one-write.md",
+    "docs/program/c.md",
     "docs/program/verbs.md",
     "docs/reference/commands.md",
     "docs/reference/scenarios.md",
@@ -170,10 +174,10 @@ def run_page(tmp_path):
     """Gives what each command printed. The folder holds the reader's `my.toml`."""
     (tmp_path / "my.toml").write_text(MY_TOML)
 
-    def run_page(page, **environment):
+    def run_page(page, edit=str, **environment):
         assert page in RUN
         todo = [(command, status) for command, status in blocks(page) if command not in LISTED]
-        return [run(command, tmp_path, status, **environment) for command, status in todo]
+        return [run(edit(command), tmp_path, status, **environment) for command, status in todo]
 
     return run_page
 
@@ -292,6 +296,17 @@ def test_the_page_of_scenarios(run_page, tmp_path):
     run_page("docs/reference/scenarios.md")
     schema = "scenario.schema.json"
     assert (tmp_path / schema).read_text() == (ROOT / "docs" / schema).read_text()
+
+
+def test_the_page_of_c(run_page):
+    with served() as server, socket.socket() as held:
+        # Bound and not listening, so the port is ours and the benchmark can still take it.
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        held.bind(("127.0.0.1", 0))
+        ours = methodcaller("replace", "18515", str(held.getsockname()[1]))
+        *_, example, benchmark = run_page("docs/program/c.md", ours, MRC_SERVER=str(server.socket))
+    assert "Hello over MRC" in example
+    assert len(re.findall(r"^ 65536 +20 ", benchmark, re.M)) == 2
 
 
 def test_the_page_of_verbs(run_page, tmp_path):

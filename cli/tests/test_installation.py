@@ -13,7 +13,8 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from c_programs import SWEEP, SWEEP_SIZES, benchmark, run, server
+from c_programs import SWEEP, SWEEP_SIZES, benchmark, client_of, run
+from served import served
 
 from mrc_cli.libmrc import find_compiler
 
@@ -95,17 +96,18 @@ def outside(home):
 
 def served_programs(home, outside, *arguments):
     """Runs the sweep in C and in Python, each as two processes. Gives the server's result."""
-    mrc, out = home / "env/bin/mrc", home / "my server"
+    mrc = home / "env/bin/mrc"
     run(mrc, "examples", "two_processes", environment=outside, cwd=home)
-    with server(out, *arguments, "--no-pcap", mrc=[mrc], environment=outside) as served:
-        rows = benchmark(home / "my lib/mrc_write_bw", *SWEEP, environment=served, timeout=3600)
+    with served(*arguments, "--no-pcap", command=[mrc], env=outside) as server:
+        client = client_of(server, outside)
+        rows = benchmark(home / "my lib/mrc_write_bw", *SWEEP, environment=client, timeout=3600)
         assert [(row["#bytes"], row["#iterations"]) for row in rows] == [
             (size, 20) for size in SWEEP_SIZES
         ]
         script = (home / "env/bin/python", "two_processes.py", "20")
-        printed = run(*script, environment=served, cwd=home, timeout=3600).stdout
+        printed = run(*script, environment=client, cwd=home, timeout=3600).stdout
         assert "420 writes of 1 byte to 1 MiB arrived with exact data" in printed
-    return json.loads((out / "result.json").read_text())
+        return server.stop()
 
 
 def test_the_wheel_serves_a_c_and_a_python_sweep(home, outside):
@@ -125,8 +127,8 @@ def test_the_c_example_builds_with_pkg_config_and_runs(home, outside):
     flags = run(*ask, environment=outside | {"PKG_CONFIG_PATH": str(home / "my lib")}).stdout
     build = (*find_compiler(), "-Wall", "-Wextra", "-Werror", "first_write.c", *shlex.split(flags))
     run(*build, "-o", "first_write", environment=outside, cwd=home)
-    with server(home / "my server", mrc=[mrc], environment=outside) as served:
-        printed = run(home / "first_write", environment=served).stdout
+    with served(command=[mrc], env=outside) as server:
+        printed = run(home / "first_write", environment=client_of(server, outside)).stdout
     assert printed == 'success: mrc1\'s memory holds "Hello over MRC"\n'
 
 

@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from c_programs import MRC, benchmark, listening, run, server, socket_path
+from c_programs import benchmark, client_of, listening, run, socket_path
+from served import MRC, served
 
 from mrc_cli import libmrc
 from mrc_driver.rings import CQE, CQE_BYTES, INDEX_MODULUS, CqeKind
@@ -36,22 +37,23 @@ def built(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def served(tmp_path_factory):
-    with server(tmp_path_factory.mktemp("served")) as environment:
-        yield environment | {"MRC_DEBUG": "1"}
+def client():
+    """The environment of one, with a server that all tests share."""
+    with served("--no-pcap") as server:
+        yield client_of(server) | {"MRC_DEBUG": "1"}
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_in_c(built, served, case):
-    run(built / "cases", case, environment=served)
+def test_in_c(built, client, case):
+    run(built / "cases", case, environment=client)
 
 
-def test_refusals_are_explained_only_on_request(built, served):
+def test_refusals_are_explained_only_on_request(built, client):
     command = (built / "cases", "a_refused_move_changes_nothing")
-    said = run(*command, environment=served).stderr
+    said = run(*command, environment=client).stderr
     assert "no way leads from RESET to RTR" in said
     assert re.search(r"^lib_mrc: modify_qp: .*mpr", said, re.M), "the server's own sentence"
-    assert run(*command, environment=served | {"MRC_DEBUG": ""}).stderr == ""
+    assert run(*command, environment=client | {"MRC_DEBUG": ""}).stderr == ""
 
 
 def test_with_no_server_there_is_no_device_and_one_line_says_why(built):
@@ -64,9 +66,11 @@ def test_with_no_server_there_is_no_device_and_one_line_says_why(built):
             assert f"no server at {place} " in line and "mrc serve" in line
 
 
-def test_a_server_that_dies_gives_errors_at_once(built, tmp_path):
-    with server(tmp_path, status=-signal.SIGKILL) as environment:
+def test_a_server_that_dies_gives_errors_at_once(built):
+    with served() as server:
+        environment = client_of(server) | {"SERVER_PID": str(server.process.pid)}
         said = run(built / "cases", "server_dies", environment=environment).stderr
+        assert server.process.wait(10) == -signal.SIGKILL
     assert said == "lib_mrc: the connection to the server has ended\n" * 4
 
 
@@ -75,7 +79,8 @@ def test_a_port_gives_events_and_loss_harms_no_data(built, tmp_path):
         '[nic]\npreset = "tiny"\n[fabric]\nloss = 0.02\n'
         '[[fault]]\nkind = "down"\ntarget = "port:0:1"\nat_us = 500\nfor_us = 300\n'
     )
-    with server(tmp_path, tmp_path / "flap.toml") as environment:
+    with served(tmp_path / "flap.toml") as server:
+        environment = client_of(server)
         run(built / "cases", "port_goes_down_and_up", environment=environment)
         run(built / "cases", "threads_share_a_qp_and_a_cq", environment=environment)
 
@@ -159,9 +164,9 @@ def test_room_comes_back_in_batches_but_before_a_receive_needs_it(
         "-q 2 -r 7 -t 4 -Q 2 --write_with_imm --report_gbits",
     ],
 )
-def test_the_bandwidth_benchmark(built, served, flags):
+def test_the_bandwidth_benchmark(built, client, flags):
     flags = ("-s", "1500", "-n", "23", "--check", *flags.split())
-    [row] = benchmark(built / "mrc_write_bw", *flags, environment=served)
+    [row] = benchmark(built / "mrc_write_bw", *flags, environment=client)
     unit, per_byte = ("Gb", 8e-9) if "--report_gbits" in flags else ("MiB", 2**-20)
     assert (row["#bytes"], row["#iterations"]) == (1500, 23)
     average = row[f"BW average[{unit}/sec]"]
@@ -170,18 +175,18 @@ def test_the_bandwidth_benchmark(built, served, flags):
 
 
 @pytest.mark.parametrize("flags", [(), ("--write_with_imm",)])
-def test_the_latency_benchmark(built, served, flags):
+def test_the_latency_benchmark(built, client, flags):
     flags = ("-a", "-s", "5", "-n", "6", "--check", *flags)
-    rows = benchmark(built / "mrc_write_lat", *flags, environment=served)
+    rows = benchmark(built / "mrc_write_lat", *flags, environment=client)
     assert [row["#bytes"] for row in rows] == [1, 2, 4, 5]
     for row in rows:
         assert 0 < row["t_min[usec]"] <= row["t_typical[usec]"] <= row["t_max[usec]"]
 
 
-def test_ends_that_disagree_both_stop(built, served):
+def test_ends_that_disagree_both_stop(built, client):
     program = built / "mrc_write_bw"
-    with listening(program, "-n", "5", environment=served) as (process, to_it):
-        assert "the same -s" in run(program, *to_it, environment=served, status=1).stderr
+    with listening(program, "-n", "5", environment=client) as (process, to_it):
+        assert "the same -s" in run(program, *to_it, environment=client, status=1).stderr
         assert process.wait(30) == 1
 
 
@@ -195,9 +200,9 @@ def test_ends_that_disagree_both_stop(built, served):
         ("-d mrc7", "no device called mrc7"),
     ],
 )
-def test_the_benchmark_refuses_bad_flags(built, served, flags, words):
+def test_the_benchmark_refuses_bad_flags(built, client, flags, words):
     command = (built / "mrc_write_bw", "--bind_source_ip", "127.0.0.1", "-p", "0", *flags.split())
-    assert words in run(*command, environment=served, status=1).stderr
+    assert words in run(*command, environment=client, status=1).stderr
 
 
 def test_the_library_has_each_function_of_its_header_and_no_private_name(built):

@@ -20,7 +20,7 @@ CASE(a_device_describes_itself) {
     struct ibv_gid_entry entry;
     CHECK(!ibv_query_gid(a.verbs, 1, 0, &gid) && !ibv_query_gid_ex(a.verbs, 1, 3, &entry, 0));
     CHECK(!memcmp(&gid, &entry.gid, sizeof gid));
-    REFUSED(ibv_query_gid(a.verbs, 1, port.gid_tbl_len, &gid), -1, EINVAL);
+    REFUSED(ibv_query_gid(a.verbs, 1, 4, &gid), -1, EINVAL);
     REFUSED(ibv_query_gid(a.verbs, 0, 0, &gid), -1, EINVAL);
     REFUSED(ibv_create_cq(a.verbs, 1, NULL, NULL, 0), NULL, EOPNOTSUPP);
 
