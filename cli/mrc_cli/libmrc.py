@@ -113,20 +113,17 @@ def build(out: Path, compiler: Compiler) -> list[Path]:
 
 
 def _compile(compiler: Compiler, generated: Path, out: Path) -> None:
-    library, benchmark, headers = sources() / "src", sources() / "benchmark", sources() / "include"
-    compiler.run(
-        *("-shared", "-fPIC", f"-I{headers}", f"-I{generated}", "-o", out / LIBRARY),
-        *sorted(library.glob("*.c")),
-        *("-Xlinker", f"--version-script={library / 'exports.map'}"),
-        # Our own calls of ibv_ names must stay ours, even in a process with libibverbs.
-        f"-Wl,-soname,{LIBRARY},-Bsymbolic-functions",
-    )
+    library, benchmark = sources() / "src", sources() / "benchmark"
+    headers = f"-I{sources() / 'include'}"
+    # Our own calls of ibv_ names must stay ours, even in a process with libibverbs.
+    linking = ["-shared", "-fPIC", f"-Wl,-soname,{LIBRARY},-Bsymbolic-functions"]
+    linking += ["-Xlinker", f"--version-script={library / 'exports.map'}"]
+    files = sorted(library.glob("*.c"))
+    compiler.run(headers, f"-I{generated}", *linking, *files, "-o", out / LIBRARY)
     shared = sorted(path for path in benchmark.glob("*.c") if path.stem not in _BENCHMARKS)
     for name in _BENCHMARKS:
-        compiler.run(
-            *(f"-I{headers}", "-o", out / f"mrc_{name}", benchmark / f"{name}.c", *shared),
-            *(out / LIBRARY, "-lm", "-Wl,-rpath,$ORIGIN"),
-        )
+        files = [benchmark / f"{name}.c", *shared, out / LIBRARY]
+        compiler.run(headers, *files, "-lm", "-Wl,-rpath,$ORIGIN", "-o", out / f"mrc_{name}")
 
 
 def _pkg_config(home: Path, verbs_flags: Sequence[str]) -> str:
