@@ -14,7 +14,6 @@ from mrc_driver.commands import Op, index_limit
 from mrc_driver.config import MAX_MESSAGE, MPR_UNIT
 from mrc_driver.cq import Ring
 from mrc_driver.rings import WQE_BYTES
-from mrc_driver.verdict import Verdict
 from mrc_golden.wire.decode import decode
 from mrc_sim.engines.verilated.card import VerilatedNic
 from mrc_sim.fabric import Packet
@@ -29,7 +28,6 @@ from verification.links import Link, Window, sound_options, wild_options
 _SANDBOX_BYTES = 1 << 16
 _RECEIVES = 64
 _LIMIT_US_PER_STEP = 75
-_VERDICT_COUNTERS = list(registers.COUNTERS)[: len(Verdict)]
 
 
 class Exercise:
@@ -378,7 +376,8 @@ class Exercise:
         for register in registers.REGISTERS.values():
             for word in range(register.words):
                 host.card.read32(register.offset + 4 * word)
-        judged = sum(host.nic.control.get(registers.COUNTERS[name]) for name in _VERDICT_COUNTERS)
+        counters = host.nic.counters()
+        judged = sum(counters[name] for name in registers.VERDICT_COUNTERS)
         if judged != (arrived := cast(VerilatedNic, host.card).frames_received):
             raise AssertionError(f"host {host.index} counted {judged} of {arrived} frames")
 

@@ -24,9 +24,16 @@ class Op(IntEnum):
     START_REQUESTOR = 10
     FAIL_QP = 11
     RESET_QP = 12
+    """Like SET_MR it does not wait for reads, but lowers `drained` until they have ended."""
     SEND_ENDPOINT = 13
     SET_PEER = 14
     """Finds an SRv6 QP by its peer's address, for the answer to an endpoint request."""
+    SET_PORT = 15
+    """Index: the plane."""
+    OPEN_FRAME_RING = 16
+    """Opens the slow path for receive, until reset."""
+    SEND_FRAME = 17
+    """Index: the plane. Does nothing before the FRAME_SENT event of the plane's last frame."""
 
 
 class QpState(IntEnum):
@@ -186,6 +193,21 @@ PEER = Layout(
     first=(15, "1 + the first QP whose peer's address folds by XOR to this index; 0 for none"),
     next=(15, "1 + the QP that follows this index's QP in its list; 0 for none"),
 )
+PORT = Layout(
+    "port",
+    mac=(48, "Unless 0, our MAC address on this plane, in place of the register's"),
+    next_hop=(48, "Unless 0, the destination MAC address of every MRC frame on this plane"),
+    vlan=(16, "Unless 0, they get a VLAN tag with this priority and id"),
+)
+FRAME_RING = Layout(
+    "frame_ring",
+    base=(64, "Bus address of 16 slots of 8 KiB for each plane in turn, aligned to their whole"),
+)
+FRAME = Layout(
+    "frame",
+    address=(64, "Bus address of the frame, which is sent as it is"),
+    length=(13, "From 60 to 4,288 bytes; with any other the command does nothing"),
+)
 
 ARGUMENTS = {
     Op.SET_MR: MR,
@@ -202,6 +224,9 @@ ARGUMENTS = {
     Op.RESET_QP: Layout("none"),
     Op.SEND_ENDPOINT: ENDPOINT,
     Op.SET_PEER: PEER,
+    Op.SET_PORT: PORT,
+    Op.OPEN_FRAME_RING: FRAME_RING,
+    Op.SEND_FRAME: FRAME,
 }
 
 
@@ -223,4 +248,7 @@ def index_limit(config: NicConfig, op: Op) -> int:
         Op.SET_EV_ROW: config.profiles * config.rows,
         Op.SET_CC: config.profiles,
         Op.SEND_ENDPOINT: 1,
+        Op.SET_PORT: config.planes,
+        Op.OPEN_FRAME_RING: int(config.slow_path),
+        Op.SEND_FRAME: config.planes * config.slow_path,
     }.get(op, config.qps)

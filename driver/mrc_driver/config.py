@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields, replace
 
 from mrc_driver.scalars import plain_fields
 
-REVISION = 2
+REVISION = 3
 """Of the NIC's behaviour. It rises whenever an old trace would no longer fit the model."""
 
 MTUS = (256, 512, 1024, 2048, 4096)
@@ -25,6 +25,10 @@ FIRST_QP = 3
 MIN_FRAME = 60
 MAX_FRAME = 4288
 """The longest frame received, without FCS: an MTU of 4096 under VLAN, SRv6 and an SRH fits."""
+
+FRAME_SLOTS = 16
+FRAME_SLOT_BYTES = 8192
+"""The slow path's ring in host memory has FRAME_SLOTS places of this size for each plane."""
 
 PAGE = 32
 """PSNs per page of the requestor's record pool."""
@@ -50,6 +54,8 @@ _POWERS_OF_TWO = {
     "tx_buffer": (1 << 14, 1 << 17),
     "rx_buffer": (1 << 14, 1 << 17),
 }
+SWITCHES = ("trace", "slow_path")
+"""The parameters that are true or false."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +87,8 @@ class NicConfig:
     trace: bool = False
     banks: int = 0
     """Requestor engines, each with its share of QPs and pools. 0: as many as the rate needs."""
+    slow_path: bool = True
+    """Frames that are not MRC pass to and from the host."""
 
     def __post_init__(self) -> None:
         plain_fields(self)
@@ -94,8 +102,9 @@ class NicConfig:
             value = getattr(self, name)
             if type(value) is not int or not low <= value <= high:
                 raise ConfigError(f"{name} must be from {low} to {high}, not {value!r}")
-        if type(self.trace) is not bool:
-            raise ConfigError(f"trace must be true or false, not {self.trace!r}")
+        for name in SWITCHES:
+            if type(value := getattr(self, name)) is not bool:
+                raise ConfigError(f"{name} must be true or false, not {value!r}")
         if self.evs < 2 * self.planes:
             raise ConfigError(f"evs must be at least {2 * self.planes}: two for each plane")
         if self.data_width * self.clock_mhz < self.link_gbps * 1000:
@@ -162,9 +171,9 @@ class NicConfig:
                 nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
                 raise ConfigError(f"unknown parameter {given!r}; the nearest is {nearest!r}")
             try:
-                changes[name] = _TRUTH[value] if name == "trace" else int(value, 0)
+                changes[name] = _TRUTH[value] if name in SWITCHES else int(value, 0)
             except (KeyError, ValueError):
-                wanted = "true or false" if name == "trace" else "a whole number"
+                wanted = "true or false" if name in SWITCHES else "a whole number"
                 raise ConfigError(f"{name} must be {wanted}, not {text!r}") from None
         if "mpr" in changes and "pages" not in changes:
             changes["pages"] = max(self.pages, self.bank_count * 4 * changes["mpr"] // PAGE)

@@ -55,6 +55,7 @@ class Controller:
         # A stand-in that only records writes may read as anything. That is no news for a peer.
         self._link = min(self._control.get(registers.LINK), self._all)
         self._enabled = self._all & self._settings["port_enable"]
+        self._unresolved = 0
         self._probe_id = self._status_id = 0
         self._report_ns = report_ns
         self._peers: dict[Ip, _Peer] = {}
@@ -75,6 +76,17 @@ class Controller:
 
     def restore_port(self, port: int) -> None:
         self._set_ports(self._enabled | self._bit(port))
+
+    @property
+    def link(self) -> int:
+        """`link_up`, as of the last event."""
+        return self._link
+
+    def hold_back(self, planes: int) -> None:
+        """Treat the planes of this mask, which lack a next hop, as denied."""
+        if planes != self._unresolved:
+            self._unresolved = planes
+            self._set_ports(self._enabled)
 
     @plain_arguments
     def probe(self, peer: QpAddress, profile: EvProfile, ev: int, dscp: int | None = None) -> int:
@@ -129,7 +141,7 @@ class Controller:
 
     @property
     def _working(self) -> int:
-        return self._link & self._enabled
+        return self._link & self._enabled & ~self._unresolved
 
     def _plan_repeat(self, peer: _Peer, now: int, gap_ns: int) -> None:
         peer.gap_ns = gap_ns
@@ -232,7 +244,7 @@ class Controller:
 
     def _set_ports(self, enabled: int) -> None:
         self._enabled = enabled
-        self._control.set(registers.PORT_ENABLE, enabled)
+        self._control.set(registers.PORT_ENABLE, enabled & ~self._unresolved)
         self.announce_ports()
 
     @plain_arguments

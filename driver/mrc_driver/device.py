@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Protocol
 
 from mrc_driver import registers
 from mrc_driver.commands import ARGUMENTS, Op
-from mrc_driver.config import NicConfig
+from mrc_driver.config import SWITCHES, NicConfig
 from mrc_driver.registers import Register
 
 PAGE_BYTES = 4096
+_FENCED_SINCE = 3  # the revision that brought the `drained` register
+_FENCE_READS = 200_000  # over PCIe, longer than any read of the NIC's can take before it times out
 
 
 class DriverError(Exception):
@@ -44,7 +47,8 @@ def read_config(read32: Callable[[int], int]) -> NicConfig:
     if found != registers.MAGIC:
         raise DriverError(f"not an MRC NIC: its ID register reads {found:#010x}")
     values = {name: read32(r.offset) for name, r in registers.PARAMETERS.items()}
-    return NicConfig(trace=bool(values.pop("trace")), **values)
+    switches = {name: bool(values.pop(name)) for name in SWITCHES}
+    return replace(NicConfig(**values), **switches)  # type: ignore[arg-type]
 
 
 class Control:
@@ -53,7 +57,11 @@ class Control:
     def __init__(self, device: Device) -> None:
         self.device = device
         self.config = read_config(device.read32)
+        self.revision = self.get(registers.REVISION) or 1
+        self.fences_reads = self.revision >= _FENCED_SINCE
+        """Whether `fence` also waits for the NIC's reads and completions."""
         self._mailbox: dict[int, int] = {}
+        self._revoked = False
 
     def set(self, register: Register, value: int) -> None:
         if not 0 <= value < 1 << register.bits:
@@ -82,16 +90,28 @@ class Control:
                 self._mailbox[word] = value
                 self.device.write32(registers.MAILBOX.offset + 4 * word, value)
         self.set(registers.COMMAND, registers.COMMAND_WORD.pack(op=op, index=index))
+        self._revoked |= op is Op.RESET_QP or (op is Op.SET_MR and not argument)
 
     def refuse_on_revision_1(self, **features: int) -> None:
         """Such a NIC would ignore those of them that are not 0."""
         for name, used in features.items():
-            if used and not self.get(registers.REVISION):
+            if used and self.revision == 1:
                 raise DriverError(f"this NIC is of revision 1, which cannot take a {name}")
 
     def fence(self) -> None:
-        """Wait until every command so far has ended."""
-        self.get(registers.ID)
+        """Wait until every command so far has ended.
+
+        If one reset a QP or emptied a region's entry, wait for the accesses from before it too.
+        """
+        if not (self._revoked and self.fences_reads):
+            self.get(registers.ID)
+        elif any(self.get(registers.DRAINED) for _ in range(_FENCE_READS)):
+            self._revoked = False
+        else:
+            raise DriverError(
+                "the NIC's accesses to memory do not end, so keep that memory mapped;"
+                " its host bridge or a MAC has stalled"
+            )
 
 
 class Numbers:

@@ -20,6 +20,7 @@ from mrc_driver.events import Event
 from mrc_driver.memory import MemoryRegion
 from mrc_driver.peer_lists import PeerLists
 from mrc_driver.pool import MemoryPool
+from mrc_driver.ports import PORT_EVENTS, Ports
 from mrc_driver.profile import EvProfile
 from mrc_driver.psn import PsnSpace
 from mrc_driver.qp import QueuePair
@@ -32,7 +33,7 @@ from mrc_driver.tables import CongestionTable, ProfileTable, Stash, stash_share
 from mrc_driver.timer import RegisterTimer, Timer
 
 _EVENT_LOG_SIZE = 10
-# Memory that the NIC may be using is held for this many host latencies, and at least 100 us.
+# Memory that an older NIC may be using is held for this many host latencies, and at least 100 us.
 _HOLD_LATENCIES = 100
 
 
@@ -84,7 +85,7 @@ class Nic:
         self._profiles = ProfileTable(self.control, self._settings, profiles, self._seed)
         timer = timer or RegisterTimer(self.control)
         hold_ns = round(_HOLD_LATENCIES * max(host_latency_ns, 1000))
-        self.pool = MemoryPool(device, timer, hold_ns)
+        self.pool = MemoryPool(device, timer, 0 if self.control.fences_reads else hold_ns)
         self._resources = Resources(
             self.control,
             self._settings,
@@ -101,6 +102,7 @@ class Nic:
         self._stash = Stash(config.stash)
         self._own_cqs: set[CompletionQueue] = set()
         self.controller = Controller(self._resources, port_mask_shift, round(port_report_ns))
+        self.ports = Ports(self._resources, self.controller)
         self.events: Ring[Event] = Ring(
             self.control, self.pool, EVENT_CQ, _EVENT_LOG_SIZE, self._events
         )
@@ -122,6 +124,7 @@ class Nic:
     def tend(self) -> None:
         """Act on events and do what is due. The events stay for `poll_events`."""
         self.events.collect()
+        self.ports.tend()
         self.events.ready.extend(self.controller.tend())
         self.pool.tend()
 
@@ -169,7 +172,7 @@ class Nic:
         return region
 
     def deregister_memory(self, region: MemoryRegion) -> None:
-        """Once this returns, no write from a peer lands in the region."""
+        """Once this returns, no write from a peer lands in the region, and no read is under way."""
         if self._regions.get(region.l_key) is not region:
             raise DriverError("this region is not registered with this NIC")
         if region.users:
@@ -305,6 +308,8 @@ class Nic:
         return qp.complete(cqe) if qp and cq in (qp.send_cq.number, qp.recv_cq.number) else ()
 
     def _events(self, cqe: dict[str, int]) -> Iterable[Event]:
+        if cqe["kind"] in PORT_EVENTS:
+            self.ports.decode(cqe)
         if cqe["kind"] in NODE_EVENTS:
             return self.controller.decode(cqe)
         qp = self._owner(cqe)

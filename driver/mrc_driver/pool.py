@@ -13,8 +13,8 @@ from mrc_driver.timer import Timer
 class MemoryPool:
     """Gives memory back through the device's `free`, or keeps it for reuse if there is none.
 
-    No register tells when the accesses of a QP that was reset have ended, so memory that they may
-    touch is held for `hold_ns` first.
+    Before revision 3 no register tells when the accesses of a QP that was reset have ended. So on
+    such a NIC, memory that they may touch is held for `hold_ns` first.
     """
 
     def __init__(self, device: Device, timer: Timer, hold_ns: int) -> None:
@@ -44,8 +44,8 @@ class MemoryPool:
         return address
 
     def give_back(self, address: int, *, in_use: bool) -> None:
-        """`in_use`: an access by the NIC may still be under way."""
-        if in_use:
+        """`in_use`: an access by the NIC may have been under way before the last fence."""
+        if in_use and self._hold_ns:
             self._held.append((self._timer.now_ns() + self._hold_ns, address))
             self._timer.wake_at(self._held[0][0])
         else:

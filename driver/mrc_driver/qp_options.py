@@ -124,7 +124,7 @@ class QpAddress:
     """What the two ends exchange out of band."""
 
     mac: int
-    """The destination MAC address, on every plane. Behind routers, replace it with theirs."""
+    """The destination MAC address, on each plane that has no next hop."""
     ip: IPv4Address | IPv6Address
     """This end's IP address. Its version is that of the connection."""
     qp: int

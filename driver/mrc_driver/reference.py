@@ -28,9 +28,16 @@ unknown op or index does nothing. Completion ring 0 takes the NIC's own events.
 | A QP | Its number less 3 |
 | An EV | profile x `evs` + plane x (`evs` / `planes`) + its position in the plane |
 | A row, which is up to 32 consecutive EVs of one plane | profile x rows per profile + row |
+| A port, or a frame to send | Its plane |
 
 To connect a QP, run these in order: SET_PATH, SET_RESPONDER, SET_REQUESTOR, START_REQUESTOR, \
 START_RESPONDER.
+
+The response to SET_MR and RESET_QP waits for the payload writes under way, but not for reads or \
+completions. Read `drained` until it is 1 before you unmap the memory.
+
+SEND_FRAME does nothing until the plane's last frame has had its FRAME_SENT event. It and \
+OPEN_FRAME_RING need the [slow path](../program/ports.md#in-the-nic).
 """
 _TRACE = """## Trace ports
 

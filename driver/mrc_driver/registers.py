@@ -47,15 +47,19 @@ ID = _add("id", 0x000, 32, Access.READ, MAGIC, "Reads as `MRC1` in ASCII")
 LINK = _add("link", 0x004, 8, Access.READ, 0, "`link_up`, one bit per plane")
 TIME = _add("time", 0x008, 32, Access.BOTH, 0, "Ticks of 128 ns. Write only while no QP is started")
 REVISION = _add("revision", 0x00C, 32, Access.READ, 0, "Of the NIC's behaviour; 0 on revision 1")
+DRAINED = _add(
+    "drained", 0x010, 1, Access.READ, 1, "0 while an access from before SET_MR or RESET_QP lasts"
+)
 
 # New parameters go at the end: the position gives the offset.
 _PARAMETERS = "planes data_width link_gbps clock_mhz qps mpr evs profiles mrs cqs wqes pages stash"
+_PARAMETERS += " tx_buffer rx_buffer trace banks slow_path"
 PARAMETERS = {
     name: _add(name, 0x040 + 4 * n, 32, Access.READ, 0, f"Build parameter `{name}`")
-    for n, name in enumerate([*_PARAMETERS.split(), "tx_buffer", "rx_buffer", "trace", "banks"])
+    for n, name in enumerate(_PARAMETERS.split())
 }
 
-MAC = _setting("mac", 0x100, 48, 0, "Our MAC address, on every plane")
+MAC = _setting("mac", 0x100, 48, 0, "Our MAC address, where SET_PORT gives a plane none")
 IPV4 = _setting("ipv4", 0x108, 32, 0, "Our IPv4 address")
 IPV6 = _setting("ipv6", 0x110, 128, 0, "Our IPv6 address; also the outer source under SRv6")
 UDP_PORT = _setting("udp_port", 0x120, 16, 4791, "UDP destination port, sent and accepted")
@@ -93,13 +97,14 @@ RESTART_TIMER = _setting(
 DOORBELL = Layout(
     "doorbell",
     index=(16, "Entries posted (or consumed) so far, modulo 2^16"),
-    queue=(15, "The QP number less 3, or the CQ number"),
+    queue=(15, "The QP number less 3, the CQ number, or the plane"),
     arm=(1, "CQ only: raise `irq` once when the ring is not empty"),
 )
 SQ_DOORBELL = _add("sq_doorbell", 0x180, 32, Access.WRITE, 0, "Work requests were posted")
 RQ_DOORBELL = _add("rq_doorbell", 0x184, 32, Access.WRITE, 0, "Receives were posted")
 CQ_DOORBELL = _add("cq_doorbell", 0x188, 32, Access.WRITE, 0, "Completions were consumed")
 IRQ_CLEAR = _add("irq_clear", 0x18C, 32, Access.WRITE, 0, "Any write lowers `irq`")
+FRAME_DOORBELL = _add("frame_doorbell", 0x190, 32, Access.WRITE, 0, "Slow frames were consumed")
 
 COMMAND_WORD = Layout("command", index=(24, "Which table entry"), op=(8, "The command"))
 COMMAND = _add(
@@ -156,9 +161,14 @@ _COUNTERS = {
     "drop_event": "Events lost to a full event ring",
     "ring_write_faults": "Completion writes that got an AXI error",
     "rx_mpr_zero": "SACKs that gave no window although dynamic MPR is on",
+    "rx_slow": "Frames passed to the host by the slow path",
+    "drop_slow": "Frames dropped: the slow path had no room",
+    "tx_slow": "Frames that the host gave to the slow path to send",
 }
 COUNTERS = {
     name: _add(name, 0x400 + 4 * n, 32, Access.READ, 0, doc)
     for n, (name, doc) in enumerate(_COUNTERS.items())
 }
 """They wrap at 2^32 and are cleared only by reset."""
+VERDICT_COUNTERS = [*list(COUNTERS)[:10], "rx_slow", "drop_slow"]
+"""By `Verdict`."""

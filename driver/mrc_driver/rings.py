@@ -41,6 +41,8 @@ class CqeKind(IntEnum):
     LINK = 6
     PEER_PORTS = 7
     ENDPOINT_REPLY = 8
+    FRAME_RECEIVED = 9
+    FRAME_SENT = 10
 
 
 KINDS = {
@@ -52,6 +54,8 @@ KINDS = {
     CqeKind.LINK: "`value` is the new `link_up`",
     CqeKind.PEER_PORTS: "A port status update: `address`, request id in `index`, mask in `value`",
     CqeKind.ENDPOINT_REPLY: "From `address`: id in `index`, op in `length`, RTT ticks in `value`",
+    CqeKind.FRAME_RECEIVED: "Plane `value` has filled its next slot with `length` bytes",
+    CqeKind.FRAME_SENT: "Plane `value` has finished its SEND_FRAME",
 }
 
 WQE = Layout(
@@ -76,7 +80,7 @@ WQE = Layout(
 CQE = Layout(
     "cqe",
     kind=8,
-    status=(8, "As in verbs. Beside an `address`: 1 for IPv6, 0 for IPv4"),
+    status=(8, "As in verbs. Beside an `address`: 1 for IPv6. Of a frame: 1 for an AXI error"),
     index=16,
     value=32,
     address=128,

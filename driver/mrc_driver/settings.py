@@ -58,5 +58,9 @@ class Settings:
             raise DriverError(f"this NIC was opened without an IPv{version} address")
         return self._ips[version]
 
+    @property
+    def ips(self) -> list[IPv4Address | IPv6Address]:
+        return list(self._ips.values())
+
     def __getitem__(self, name: str) -> int:
         return self._values[name]

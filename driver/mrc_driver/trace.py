@@ -33,12 +33,16 @@ class RingEvent(IntEnum):
     DOORBELL = 0
     IRQ_CLEAR = 1
     LINK = 2
+    FRAME = 3
 
+
+FRAME_SENT = 8
+"""In `link` of a FRAME event."""
 
 # In each layout the free choices and inputs come first; the model predicts the rest.
 LANE = Layout("lane", verdict=4)
 COMMAND = Layout("command", op=8, index=24)
-RING = Layout("ring", event=2, link=8)
+RING = Layout("ring", event=2, link=(8, "`link_up`; for FRAME the plane, plus 8 if it sent"))
 REQUESTOR_INPUTS = Layout(
     "requestor",
     event=4,

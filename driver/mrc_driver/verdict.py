@@ -38,3 +38,7 @@ class Verdict(IntEnum):
     """Wrong iCRC. A trimmed packet's is not checked."""
     NO_BUFFER = 9
     """In place of REQUEST: a write passed on without its payload, for which there was no room."""
+    SLOW = 10
+    """In place of FOREIGN once the slow path is open, for a frame to our MAC address or a group."""
+    NO_SLOT = 11
+    """In place of SLOW: the host's ring was full, or the lane's buffer half full."""

@@ -103,7 +103,7 @@ def test_memory_is_not_reused_under_a_completion_that_is_on_its_way(free):
     looped.advance(lambda: False, 200)
     assert not any(any(looped.memory.read(s.address, s.ring_bytes)) for s in successors)
     assert nic.counters()["ring_write_faults"] == 0
-    assert nic.create_cq(16).address == cq.address
+    assert cq.address in [successor.address for successor in successors]
     for call in (cq.poll, cq.arm, lambda: nic.destroy_cq(cq), lambda: nic.create_qp(cq)):
         with pytest.raises(DriverError, match="destroyed"):
             call()

@@ -21,6 +21,7 @@ from mrc_golden.requestor import engine as requestor
 from mrc_golden.responder import engine as responder
 from mrc_golden.responder.commit import Commit
 from mrc_golden.shared import Command, Entry, IllegalStep, Outputs, Shared
+from mrc_golden.slow_path import SlowPath
 from mrc_golden.wire.decode import decode
 from mrc_golden.wire.packets import RESPONSES, Packet, Reason
 
@@ -29,7 +30,7 @@ _WORDS = {
     for register in registers.REGISTERS.values()
     for word in range(register.words)
 }
-_VERDICT_COUNTERS = list(registers.COUNTERS)[: len(Verdict)]
+_VERDICT_COUNTERS = registers.VERDICT_COUNTERS
 _REQUESTS, _RESPONSES = _VERDICT_COUNTERS[Verdict.REQUEST], _VERDICT_COUNTERS[Verdict.RESPONSE]
 _OPS = {int(op): op for op in Op}
 
@@ -48,6 +49,7 @@ class Model:
         self.requestor = self.new_requestor(self.shared, self.completions, congestion)
         self.commit = self.new_commit(self.shared, self.completions, self.requestor.bad_evs)
         self.responder = self.new_responder(self.shared, self.commit)
+        self.slow_path = SlowPath(self.shared, self.completions)
         self.commands: deque[Command] = deque()
         self.link = self.link_reported = (1 << config.planes) - 1
         self._mailbox = 0
@@ -58,7 +60,7 @@ class Model:
         return self.link & self.shared.settings["port_enable"]
 
     def read32(self, offset: int) -> int:
-        """Read a register. `time` is not served here, since the caller has the clock."""
+        """Read a register. `time` and `drained` are the caller's, which has the clock and buses."""
         if offset not in _WORDS:
             return 0
         register, shift = _WORDS[offset]
@@ -83,6 +85,7 @@ class Model:
 
         if register.name in settings:
             settings[register.name] = merged(settings[register.name])
+            self.shared.update_ports()
             self._forget_lookups()
         elif register is registers.MAILBOX:
             self._mailbox = merged(self._mailbox)
@@ -101,6 +104,8 @@ class Model:
                 self.requestor.doorbells.append(doorbell)
             elif register is registers.RQ_DOORBELL and doorbell["queue"] < self.config.qps:
                 self.responder.doorbells.append(doorbell)
+            elif register is registers.FRAME_DOORBELL and doorbell["queue"] < self.config.planes:
+                self.slow_path.consumed(doorbell["queue"], doorbell["index"])
 
     def argument(self, op: Op, mailbox: int) -> Entry:
         """Unpack the mailbox as the argument of a command."""
@@ -114,6 +119,12 @@ class Model:
             self._forget_lookups(command.context)
         if command.op is Op.SET_CQ:
             self.completions.open(command.context, command.argument.index)
+        elif command.op is Op.SET_PORT:
+            self.shared.update_ports()
+        elif command.op is Op.OPEN_FRAME_RING:
+            self.slow_path.open(command.argument.base)
+        elif command.op is Op.SEND_FRAME:
+            self.slow_path.send(command.context, command.argument.address, command.argument.length)
         if command.op in requestor.COMMANDS:
             self.requestor.commands.append(command)
         if command.op in responder.COMMANDS:
@@ -139,14 +150,16 @@ class Model:
         """Judge a frame, and queue its packet for the requestor or the responder.
 
         `bad` is the MAC's error flag. `full` is set if the lane lacks room: NO_BUFFER for the
-        payload, OVERFLOW for the headers too.
+        payload, OVERFLOW for the headers too, NO_SLOT for a frame of the slow path.
         """
-        settings = self.shared.settings
+        settings = self.shared.port_settings[plane]
         verdict, packet = (Verdict.MAC_ERROR, None) if bad else self.decode(frame, settings)
         # Policy, against 7.5.3: a frame whose headers find no room gets no NACK, as nothing is left
         # to address one by.
         if full is Verdict.OVERFLOW:
             verdict = full
+        elif verdict is Verdict.FOREIGN:
+            verdict = self.slow_path.receive(plane, frame, lane_full=full is Verdict.NO_SLOT)
         elif packet and verdict is Verdict.RESPONSE:
             self.requestor.responses[plane].append(packet)
         elif packet:

@@ -1,4 +1,4 @@
-"""How revision 1 of the NIC differed, so that its traces can still be judged.
+"""How revision 1 of the NIC differed from revision 2, so that its traces can still be judged.
 
 It had no pacing, no balance between planes and no waits that follow the RTT. It believed every
 echoed timestamp, and held every loss against its EV. It checked less of each request, relied on
@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from mrc_driver import registers
 from mrc_driver.commands import ARGUMENTS, Op
 from mrc_driver.verdict import Verdict
-from mrc_golden import nic
+from mrc_golden import revision2
 from mrc_golden.congestion.slot import Cause, Feedback
 from mrc_golden.requestor import (
     engine,
@@ -159,7 +159,7 @@ class _Commit(commit.Commit):
     new_endpoints = _Endpoints
 
 
-class Model(nic.Model):
+class Model(revision2.Model):
     revision = 0
     """It had no such register, so that reads as 0."""
     new_requestor, new_responder, new_commit = _Requestor, _Responder, _Commit

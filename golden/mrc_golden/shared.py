@@ -57,6 +57,12 @@ class Outputs(Protocol):
 
     def write_ring(self, address: int, entry: bytes) -> None: ...
 
+    def send_frame(self, plane: int, frame: Segment) -> None:
+        """Read a frame from host memory, transmit it, and then call `SlowPath.sent`."""
+
+    def place_frame(self, plane: int, address: int, frame: bytes) -> None:
+        """Write to host memory, and then call `SlowPath.written`."""
+
 
 class Table(defaultdict[int, Entry]):
     """The entries that one `SET_` command writes, by index. An unwritten entry is all zeros."""
@@ -77,13 +83,33 @@ class Shared:
         self.paths = self.tables[Op.SET_PATH]
         self._evs, self._ev_rows = self.tables[Op.SET_EV], self.tables[Op.SET_EV_ROW]
         self._regions = self.tables[Op.SET_MR]
+        self._ports = self.tables[Op.SET_PORT]
         self._rows = config.rows
+        self.port_settings = [dict(self.settings)] * config.planes
+        """By plane, the settings with its own `mac`. Each is replaced, and never changed."""
         self.routes: dict[tuple[Entry, int, int, int], Route] = {}
         """A cache for `route`, emptied whenever a register or a table changes."""
         self.requestor_errors: deque[int] = deque()
         """QPs whose responder has yet to learn that their requestor failed."""
         self.notes: deque[tuple[int, bool]] = deque()
         """News for the requestor: a QP whose responder has failed (True) or is receiving."""
+
+    def update_ports(self) -> None:
+        """Call after a setting or a port has changed."""
+        settings, macs = (
+            dict(self.settings),
+            (self._ports[n].mac for n in range(self.config.planes)),
+        )
+        self.port_settings[:] = [settings | {"mac": mac} if mac else settings for mac in macs]
+
+    def on_link(self, plane: int, route: Route) -> Route:
+        """11.5: each port has its own MAC address, and may have its own next hop."""
+        port = self._ports[plane]
+        return route._replace(
+            dest_mac=port.next_hop or route.dest_mac,
+            source_mac=port.mac or self.settings["mac"],
+            vlan=port.vlan,
+        )
 
     def ev_row(self, profile: int, row: int) -> Entry:
         return self._ev_rows[profile % self.config.profiles * self._rows + row]
@@ -105,7 +131,7 @@ class Shared:
         peer = path.peer_sid if path.has_peer_sid else 0
         # 9.2: an SRH either holds further uSIDs or copies the outer destination.
         further = entry.encapsulation == Encapsulation.SRH_FURTHER
-        return Route(
+        route = Route(
             path.dest_mac,
             self.settings["mac"],
             path.ipv6,
@@ -118,6 +144,7 @@ class Shared:
             entry.outer_dest | (0 if further else peer),
             entry.srh_segment | peer,
         )
+        return self.on_link(ev // self.config.evs_per_plane, route)
 
     def region(self, key: int, key_bits: int, pd: int, address: int, length: int) -> Entry | None:
         """The memory region that `key` names, if the bytes lie within it."""

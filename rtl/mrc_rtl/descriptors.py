@@ -4,7 +4,7 @@ from amaranth.hdl import signed, unsigned
 from amaranth.lib import data, enum, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from mrc_driver.config import MAX_SGES, NicConfig
+from mrc_driver.config import FRAME_SLOTS, MAX_SGES, NicConfig
 
 DATA_DEPTH = 32
 """Writes that each lane accepts before it has reported any of them as `data_done`."""
@@ -65,7 +65,6 @@ SKIP_ONCE, ALWAYS_SKIP = 1, 2  # a SACK's `m`
 
 PORT_SETTINGS = data.StructLayout(
     {
-        "mac": 48,
         "ipv4": 32,
         "ipv6": 128,  # also the outer source under SRv6
         "udp_port": 16,
@@ -137,7 +136,10 @@ SEGMENT = data.StructLayout({"address": 64, "length": 13})
 TX_PACKET = data.StructLayout(
     {
         "plane": 3,
+        "raw": 1,  # a frame of the slow path: nothing is sent but the payload
         "dest_mac": 48,
+        "source_mac": 48,
+        "vlan": 16,  # the tag's priority and id; 0 for no tag
         "ipv6": 1,
         "dest_ip": 128,  # IPv4 in the low 32 bits
         "dscp": 6,
@@ -181,6 +183,20 @@ PLACEMENT = data.StructLayout({"plane": 3, "write": 1, "address": 64})
 WRITTEN = data.StructLayout({"valid": 1, "error": 1})
 RX_VERDICT = data.StructLayout({"valid": 1, "verdict": 4})
 
+RAW = data.StructLayout({"plane": 3, "address": 64, "length": 13})
+"""A frame of the slow path, in host memory."""
+FRAME_NEWS = data.StructLayout({"error": 1, "length": 13})
+SLOW_LANE = wiring.Signature(
+    {
+        "open": Out(1),
+        "base": Out(64),  # of this plane's slots, and aligned to them all
+        "consumed": Out(range(2 * FRAME_SLOTS)),  # by the host; it wraps
+        "received": In(stream.Signature(FRAME_NEWS)),  # a slot is written, in their order
+        "sent": In(WRITTEN),  # a raw packet has left the lane, or could not be read
+    }
+)
+"""One lane's part in the slow path."""
+
 
 class DatapathSignature(wiring.Signature):
     """The datapath as the engines see it. Members with one element per plane are pulses."""
@@ -192,12 +208,15 @@ class DatapathSignature(wiring.Signature):
         super().__init__(
             {
                 "settings": Out(PORT_SETTINGS),
+                "macs": Out(data.ArrayLayout(48, config.planes)),  # those that frames must be to
                 # The engines keep within DATA_DEPTH and CONTROL_DEPTH, so `tx` waits only for
                 # the few cycles that a header takes, and never for a lane or a MAC.
                 "tx": Out(stream.Signature(TX_PACKET)),
-                # A write has left the lane, sent or dropped for a read fault.
+                # A write that is not raw has left the lane, sent or dropped for a read fault.
                 "data_done": In(per_plane(DATA_DONE)),
                 "control_done": In(config.planes),
+                # The last read of a payload has been answered. They end in order.
+                "payload_read": In(config.planes),
                 "read_fault": In(stream.Signature(READ_FAULT)),
                 # One for each frame, in order, before its packet is offered on a stream.
                 "verdict": In(per_plane(RX_VERDICT)),

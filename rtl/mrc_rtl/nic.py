@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Signal, Value
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -16,8 +16,11 @@ from mrc_rtl.datapath.datapath import Datapath
 from mrc_rtl.descriptors import PORT_SETTINGS
 from mrc_rtl.host.commands import Commands
 from mrc_rtl.host.completions import Completions
+from mrc_rtl.host.fence import Fence
+from mrc_rtl.host.port_table import PortTable
 from mrc_rtl.host.registers import AXI_LITE, Registers
 from mrc_rtl.host.ring_port import RingPort
+from mrc_rtl.host.slow_path import SlowPath
 from mrc_rtl.lib.bits import tree
 from mrc_rtl.lib.block import Block, assign, copy
 from mrc_rtl.lib.streams import Fifo
@@ -60,7 +63,10 @@ class MrcNic(Block):
         config = self._config
         m.submodules.registers = registers = Registers(config)
         m.submodules.commands = commands = Commands(config)
-        m.submodules.completions = completions = Completions(config, config.bank_count + 1)
+        clients = config.bank_count + 1 + config.slow_path
+        m.submodules.completions = completions = Completions(config, clients)
+        m.submodules.port_table = port_table = PortTable(config)
+        m.submodules.fence = fence = Fence(config)
         m.submodules.ring_port = ring_port = RingPort(config)
         m.submodules.requestor = requestor = Requestor(config)
         m.submodules.congestion = congestion = self._congestion(config)
@@ -85,7 +91,7 @@ class MrcNic(Block):
             (commands.responder, responder.command),
             (requestor.ring_read, ring_port.read),
             (ring_port.fetched, requestor.fetched),
-            *zip([*requestor.posts, commit.post], completions.posts, strict=True),
+            *zip([*requestor.posts, commit.post], completions.posts, strict=False),
             (completions.write, ring_port.write),
             (requestor.feedback, congestion.feedback),
             (congestion.window, requestor.window),
@@ -111,10 +117,22 @@ class MrcNic(Block):
         link = Signal(config.planes, init=(1 << config.planes) - 1)
         ports = Signal(config.planes)
         m.d.sync += [link.eq(self.link_up), ports.eq(link & settings.port_enable)]
-        table_readers = (requestor, responder, commit, congestion, completions, router)
+        table_readers = [requestor, responder, commit, congestion, completions, router]
         between_engines = (requestor_errors, commit_errors, notes)
-        counters = (requestor, responder, commit, completions, ring_port)
-        m.d.comb += [block.bus.eq(commands.bus) for block in table_readers]
+        counters = [requestor, responder, commit, completions, ring_port]
+        ring_events = [completions.trace]
+        if config.slow_path:
+            m.submodules.slow_path = slow_path = SlowPath(config)
+            wiring.connect(m, registers.frame_doorbell, slow_path.doorbell)
+            wiring.connect(m, slow_path.post, completions.posts[-1])
+            wiring.connect(m, slow_path.raw, router.raw)
+            for ours, theirs in zip(slow_path.lanes, datapath.slow, strict=True):
+                wiring.connect(m, ours, theirs)
+            m.d.comb += slow_path.retry.eq(completions.doorbell.ready)
+            table_readers.append(slow_path)
+            counters.append(slow_path)
+            ring_events.append(slow_path.trace)
+        m.d.comb += [block.bus.eq(commands.bus) for block in (*table_readers, port_table)]
         for engine in (requestor, responder, commit):
             m.d.comb += assign(engine, settings=settings, now=registers.now)
         for sender, queued in zip((requestor, commit), credits.queued, strict=True):
@@ -126,13 +144,27 @@ class MrcNic(Block):
             *copy(core.settings, settings, PORT_SETTINGS.members),
             *copy(credits, core, ("data_done", "control_done")),
             credits.tx_backlog.eq(settings.tx_backlog),
-            *assign(registers, link=link, verdicts=core.verdict),
+            *assign(registers, link=link, verdicts=core.verdict, drained=fence.drained),
+            port_table.mac.eq(settings.mac),
+            router.ports.eq(port_table.ports),
+            core.macs.eq(Cat(port.mac for port in port_table.ports)),
+            *assign(
+                fence,
+                start=commands.revoked,
+                queued=requestor.queued,
+                raw=(router.raw.valid & router.raw.ready) << router.raw.payload.plane,
+                payload_read=core.payload_read,
+                fetch=ring_port.read.valid,
+                fetched=ring_port.read_done,
+                completion=completions.began,
+                completed=ring_port.write_done,
+            ),
             registers.counts.eq(tree(lambda a, b: a | b, [Value.cast(b.counts) for b in counters])),
             *assign(
                 commands,
                 mailbox=registers.mailbox,
                 paused=Cat(block.idle for block in table_readers).all(),
-                quiet=Cat(fifo.level == 0 for fifo in between_engines).all(),
+                quiet=Cat(fifo.level == 0 for fifo in between_engines).all() & ~router.raw.valid,
                 requestor_done=requestor.command_done,
                 responder_done=commit.fenced,
             ),
@@ -154,9 +186,14 @@ class MrcNic(Block):
                 m.d.comb += outside.eq(inside) if member.flow is Out else inside.eq(outside)
 
         if config.trace:
-            blocks = {"command": commands, "ring": completions, "responder": responder}
+            blocks: dict[str, Any] = {"command": commands, "responder": responder}
             blocks |= {"commit": commit, "requestor": requestor}
             events = {name: (b.trace.valid, b.trace.payload) for name, b in blocks.items()}
+            last = ring_events[-1]
+            events["ring"] = (
+                Cat(event.valid for event in ring_events).any(),
+                Mux(last.valid, last.payload, completions.trace.payload),
+            )
             events |= {f"lane{n}": (v.valid, v.verdict) for n, v in enumerate(core.verdict)}
             for n, name in enumerate(trace_ports(config)):
                 valid, payload = events[name]

@@ -8,8 +8,10 @@ from amaranth.lib.wiring import In, Out
 
 from mrc_driver.commands import Op
 from mrc_driver.config import FIRST_QP, NicConfig
-from mrc_rtl.descriptors import TX_PACKET, Encapsulation, Opcode
+from mrc_rtl.datapath.words import choose
+from mrc_rtl.descriptors import RAW, TX_PACKET, Encapsulation, Opcode
 from mrc_rtl.host.contract import COMMAND_BUS, Table, low
+from mrc_rtl.host.port_table import PORT
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.block import Block, assign, copy, held, view
 from mrc_rtl.lib.streams import Merge
@@ -31,7 +33,7 @@ _USED_ONLY_BY = (("segments",), ("dest_ip", "dest_mac", "entropy", "outer_dest",
 
 
 class Router(Block):
-    """`i` is from the requestor and from the commit stage.
+    """`i` is from the requestor and from the commit stage. A `raw` frame goes before both.
 
     Latency: 2 cycles. Throughput: 1 per 2 cycles.
     """
@@ -42,6 +44,8 @@ class Router(Block):
             {
                 "bus": In(COMMAND_BUS),
                 "i": In(stream.Signature(OUTGOING)).array(2),
+                "raw": In(stream.Signature(RAW)),
+                "ports": In(data.ArrayLayout(PORT, config.planes)),
                 "o": Out(stream.Signature(TX_PACKET)),
                 "idle": Out(1),
             }
@@ -52,7 +56,8 @@ class Router(Block):
         config = self._config
         m.submodules.merge = merge = Merge(OUTGOING, 2)
         coming, taken, empty = merge.coming, self._taken(m, merge), ~merge.o.valid
-        m.d.comb += [merge.o.ready.eq(~self.o.valid), self.idle.eq(empty)]
+        m.d.comb += [merge.o.ready.eq(~self.o.valid & ~self.raw.valid), self.idle.eq(empty)]
+        m.d.comb += self.raw.ready.eq(~self.o.valid)
 
         # Read as the merge takes the packet, which saves a register of its whole width.
         addresses = ("dest_ip", "dest_mac", "ipv6")
@@ -63,8 +68,8 @@ class Router(Block):
         packet = held(m, self.o.payload, "packet")
         with m.If(self.o.ready):
             m.d.sync += self.o.valid.eq(0)
-        with m.If(merge.o.ready):
-            m.d.sync += [self.o.valid.eq(merge.o.valid), packet.eq(taken.packet)]
+        with m.If(~self.o.valid):
+            m.d.sync += [self.o.valid.eq(merge.o.valid | self.raw.valid), packet.eq(taken.packet)]
             with m.If(taken.has_qp):
                 m.d.sync += copy(packet, path, addresses)
                 m.d.sync += assign(packet, source_qp=taken.context + FIRST_QP)
@@ -81,7 +86,22 @@ class Router(Block):
                 outer_dest=ev.outer_dest | Mux(further, 0, sid),
                 srh_segment=ev.srh_segment | sid,
             )
+            self._address(m, packet, taken.packet.plane)
+            m.d.sync += packet.raw.eq(self.raw.valid)
+            with m.If(self.raw.valid):
+                frame = self.raw.payload
+                m.d.sync += assign(packet, plane=frame.plane, payload_length=frame.length)
+                m.d.sync += [segment.length.eq(0) for segment in packet.segments]
+                m.d.sync += copy(packet.segments[0], frame, ("address", "length"))
         return m
+
+    def _address(self, m: Module, packet: Any, plane: Value) -> None:
+        """Add what belongs to the plane's link."""
+        entries = [Value.cast(port) for port in self.ports]
+        port: Any = PORT(named(m, choose(plane, entries)))
+        m.d.sync += assign(packet, source_mac=port.mac, vlan=port.vlan)
+        with m.If(port.has_next_hop):
+            m.d.sync += packet.dest_mac.eq(port.next_hop)
 
     def _taken(self, m: Module, merge: Merge) -> Any:
         """The packet in the merge. A field that only one source uses needs no multiplexer."""

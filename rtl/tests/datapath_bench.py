@@ -14,7 +14,7 @@ from typing import Any
 from amaranth.hdl import Const, Signal, Value
 from amaranth.lib.wiring import In
 from amaranth.sim import Simulator
-from datapath_frames import WRITES, Fields, decode, encode
+from datapath_frames import WRITES, Fields, decode, encode, random_packet
 
 from mrc_driver.config import MAX_SGES, NicConfig, preset
 from mrc_driver.verdict import Verdict
@@ -22,6 +22,7 @@ from mrc_rtl import descriptors as d
 from mrc_rtl.datapath.datapath import Datapath
 
 SLVERR = 2
+RAW_DONE = -1  # in place of a length
 
 
 def config_for(width: int, planes: int = 1) -> NicConfig:
@@ -233,7 +234,9 @@ class Bench:
         self.allow_overflow = False
         self.cycle = 0
         self.core = Port(self.pins, "core.")
-        self.core.drive(settings=d.PORT_SETTINGS.const(settings).as_bits())
+        shared = {name: value for name, value in settings.items() if name != "mac"}
+        self.core.drive(settings=d.PORT_SETTINGS.const(shared).as_bits())
+        self.core.drive(macs=sum(settings["mac"] << 48 * n for n in range(config.planes)))
         self.lanes = [Lane(self, plane) for plane in range(config.planes)]
         self.packets: deque[tuple[Lane, bool, int]] = deque()
         self._offers: deque[tuple[int, Fields]] = deque()
@@ -270,8 +273,19 @@ class Bench:
             segments, length = [(0x1234, 77)], 77  # to be ignored
         listed = [{"address": start, "length": count} for start, count in segments]
         listed += [{}] * (MAX_SGES - len(listed))
+        packet = packet | {"source_mac": self.settings["mac"]}
         whole = packet | {"plane": plane, "payload_length": length, "segments": listed}
         self.packets.append((lane, is_write, d.TX_PACKET.const(whole).as_bits()))
+
+    def send_raw(self, start: int, length: int) -> None:
+        """A frame of the slow path, on plane 0."""
+        lane, beats = self.lanes[0], range(start - start % self.size, start + length, self.size)
+        lane.expected_reads.append(list(beats))
+        lane.expected_frames[True].append(host_bytes(start, length))
+        lane.expected_done.append(RAW_DONE)
+        segments = [{"address": start, "length": length}, *[{}] * (MAX_SGES - 1)]
+        packet = random_packet(self.rng, raw=1, vlan=1, payload_length=length, segments=segments)
+        self.packets.append((lane, True, d.TX_PACKET.const(packet).as_bits()))
 
     def receive(
         self,
@@ -387,7 +401,8 @@ class Bench:
             bits = self.core[name] >> plane * width & (1 << width) - 1
             return bits >> 1 if bits & 1 else None
 
-        if (length := pulse("data_done", d.DATA_DONE.size)) is not None:
+        raw_done = self.pins.now[f"slow.{plane}.sent"]
+        if (length := RAW_DONE if raw_done else pulse("data_done", d.DATA_DONE.size)) is not None:
             assert length == lane.expected_done.popleft()
             assert len(lane.expected_frames[True]) <= len(lane.expected_done), "done too early"
             lane.in_flight[True] -= 1

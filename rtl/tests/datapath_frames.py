@@ -206,7 +206,8 @@ def encode(packet: Fields, payload: bytes = b"", settings: Fields = SENDER) -> b
     if encapsulation:
         wire = ipv6(len(wire), next_header, packet["outer_dest"]) + wire
     ethertype = b"\x86\xdd" if wire[0] >> 4 == 6 else b"\x08\x00"
-    return packet["dest_mac"].to_bytes(6) + settings["mac"].to_bytes(6) + ethertype + wire
+    tag = b"\x81\x00" + packet["vlan"].to_bytes(2) if packet.get("vlan") else b""
+    return packet["dest_mac"].to_bytes(6) + settings["mac"].to_bytes(6) + tag + ethertype + wire
 
 
 def with_vlan(frame: bytes) -> bytes:

@@ -48,6 +48,22 @@ def test_every_opcode_in_every_encapsulation(width, ev_swap):
     bench.run()
 
 
+@pytest.mark.parametrize("width", [64, 128, 512])
+def test_vlan_tags_and_raw_frames_between_plain_packets(width):
+    rng = random.Random(4)
+    bench = Bench(config_for(width), SENDER)
+    lengths = iter([*range(60, 70), *range(124, 134), 1514, 4097, 4287, 4288])
+    for opcode in (Opcode.WRITE_ONLY_IMM, Opcode.SACK, Opcode.ACK):
+        for encapsulation in Encapsulation:
+            for ipv6 in (0, 1):
+                for vlan in (rng.randrange(1, 1 << 16), 0):
+                    packet = random_packet(rng, opcode, ipv6=ipv6, encapsulation=encapsulation)
+                    payload = [(PAGE, rng.randrange(70))] * (opcode is Opcode.WRITE_ONLY_IMM)
+                    bench.send(packet | {"vlan": vlan}, payload)
+                bench.send_raw(PAGE + rng.randrange(4096), next(lengths))
+    bench.run()
+
+
 def test_ipv4_checksum_where_its_carry_wraps():
     rng = random.Random(2)
     bench = Bench(config_for(512), SENDER | {"ipv4": address("255.255.255.254")})

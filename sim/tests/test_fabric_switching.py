@@ -18,7 +18,6 @@ from mrc_sim.scenario import parse_scenario, timing
 
 NO_TRIM, TRIMMABLE = registers.DSCP_NO_TRIM.reset, registers.DSCP_TRIMMABLE.reset
 CONTROL, LASTHOP = registers.DSCP_CONTROL.reset, registers.DSCP_TRIMMED_LASTHOP.reset
-MACS = {"src": "02:00:00:00:00:01", "dst": "02:00:00:00:00:02"}
 PS_PER_BYTE = 80
 
 
@@ -27,7 +26,8 @@ def frame(src=0, dst=1, *, ip=6, dscp=NO_TRIM, opcode=0xC7, payload=1000):
     header = IP(tos=dscp << 2 | 2, **ends) if ip == 4 else IPv6(tc=dscp << 2 | 2, **ends)
     udp = UDP(sport=0xC000, dport=4791, chksum=0)
     bth = BTH(opcode=opcode, dqpn=3, icrc=None if ip == 4 else 0)
-    return bytes(Ether(**MACS) / header / udp / bth / bytes(20 + payload))
+    macs = {"src": f"02:00:00:00:00:{src + 1:02x}", "dst": f"02:00:00:00:00:{dst + 1:02x}"}
+    return bytes(Ether(**macs) / header / udp / bth / bytes(20 + payload))
 
 
 def with_port(data, port):
@@ -191,7 +191,7 @@ def test_structured_evs_choose_their_t1():
 def encapsulated(destination, inner, srh=False):
     segment = bytes([41, 2, 4, 0, 0, 0, 0, 0]) + destination.to_bytes(16) if srh else b""
     outer = IPv6(src="fd00::1", dst=str(IPv6Address(destination)), nh=43 if srh else 41)
-    return bytes(Ether(**MACS) / outer / (segment + inner[14:]))
+    return inner[:12] + b"\x86\xdd" + bytes(outer / (segment + inner[14:]))
 
 
 @pytest.mark.parametrize("srh", [False, True])
@@ -240,3 +240,10 @@ def test_a_slow_fault_sets_the_rate(target):
     net.run()
     gaps = {later - earlier for (earlier, _), (later, _) in pairwise(net.arrivals)}
     assert gaps == {10 * (len(frame()) + 24) * PS_PER_BYTE}
+
+
+def test_a_frame_to_another_mac_address_than_its_hosts_is_dropped_and_counted():
+    net, good = Net(3), frame(dst=2)
+    net.stream([good, frame(dst=1)[:6] + good[6:], b"\xff" * 6 + good[6:], good[:13]])
+    assert net.run() == [good]
+    assert net.fabric.counts.wrong_mac == net.fabric.counts.dropped == 3

@@ -1,4 +1,4 @@
-"""Files that version 0.1.0 read and wrote. They are never made again: users have their like."""
+"""Files that earlier releases read and wrote. They are never made again: users have their like."""
 
 import json
 import lzma
@@ -54,9 +54,10 @@ def test_diff_accepts_the_trace():
         ("immediates", 748),
         ("trimming_receiver", 2211),
         ("trimming_sender", 547),
+        ("revision2", 541),
     ],
 )
-def test_traces_of_revision_1_pass(name, events, tmp_path):
+def test_traces_of_earlier_revisions_pass(name, events, tmp_path):
     trace = tmp_path / "trace.jsonl"
     trace.write_bytes(lzma.decompress((RELEASED / f"{name}.trace.jsonl.xz").read_bytes()))
     assert check_file(trace) == events

@@ -35,7 +35,8 @@ from mrc_fpga.boards.uart import Uart
 from mrc_rtl.lib.block import Block
 
 TOP = "mrc_ecpix5"
-CONFIG = replace(preset("tiny"), planes=1, evs=64, link_gbps=1, clock_mhz=50)
+# The slow path's ring would take all of the board's memory.
+CONFIG = replace(preset("tiny"), planes=1, evs=64, link_gbps=1, clock_mhz=50, slow_path=False)
 DEVICE_OPTIONS = ("--um5g-85k", "--package", "CABGA554", "--speed", "8")
 MEMORY_BYTES = 128 << 10
 RGMII_MHZ = 125

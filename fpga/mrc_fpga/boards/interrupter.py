@@ -18,7 +18,7 @@ _CONTROL = wiring.Signature({**AXI_LITE.members, "awaddr": Out(32), "araddr": Ou
 class Interrupter(Block):
     """One message whenever `irq` is high and none has been sent since the host last cleared it.
 
-    `irq` alone would not do: it stays high if it is raised in the very cycle of a clear.
+    Its edges would not do: it may fall and rise again while the bridge still holds the request.
     """
 
     def __init__(self) -> None:

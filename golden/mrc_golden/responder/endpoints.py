@@ -67,7 +67,7 @@ class Endpoints:
             if (rank := next((r for r in ranks if present >> r & 1), None)) is not None:
                 return shared.route(path, row * size + rank, dscp, 0)
         addresses = came.source_mac, came.dest_mac, came.ipv6, came.dest_ip, came.source_ip
-        return Route(*addresses, dscp, 0, came.entropy)
+        return shared.on_link(plane, Route(*addresses, dscp, 0, came.entropy))
 
     def _qp_to_source(self, request: Packet) -> int | None:
         shared, qps = self._shared, self._shared.config.qps

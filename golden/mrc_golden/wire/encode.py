@@ -73,7 +73,10 @@ def _envelope(route: Route, label: int, length: int, hops: int, own_ip: int) -> 
         length += len(outer) + len(ip)
         outer = _ipv6(route, label, length, following, hops, own_ip, route.outer_dest) + outer
     ethertype = f.ETHER_IPV6 if outer or route.ipv6 else f.ETHER_IPV4
-    return (route.dest_mac << 64 | route.source_mac << 16 | ethertype).to_bytes(14) + outer, ip
+    macs = (route.dest_mac << 48 | route.source_mac).to_bytes(12)
+    # 7.5.5: Ethernet is as in RoCE, which allows a VLAN tag.
+    tag = (f.ETHER_VLAN << 16 | route.vlan).to_bytes(4) if route.vlan else b""
+    return macs + tag + ethertype.to_bytes(2) + outer, ip
 
 
 def _ipv6(

@@ -142,6 +142,8 @@ class Route(NamedTuple):
     encapsulation: int = 0
     outer_dest: int = 0
     srh_segment: int = 0
+    vlan: int = 0
+    """The priority and id of a tag to send; 0 for none. `decode` leaves it out."""
 
 
 @dataclass(slots=True)

@@ -12,7 +12,7 @@ from mrc_rtl.descriptors import SEGMENT
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.block import held
 
-BURST = data.StructLayout({"address": buses.ADDRESS_WIDTH, "len": 8, "last": 1})
+BURST = data.StructLayout({"address": buses.ADDRESS_WIDTH, "len": 8, "last": 1, "mark": 1})
 
 
 def burst_boundary(width: int) -> int:
@@ -36,15 +36,20 @@ def drive_address(m: Module, axi: Any, channel: str, address: Any, length: Any, 
 class BurstSplitter(wiring.Component):  # type: ignore[type-arg]
     """Cover each segment, which must not be empty, with bursts of whole beats.
 
+    They carry the `mark` that came with it.
+
     Latency: 2 cycles. Throughput: 1 burst per cycle, and 1 more cycle per segment.
     """
 
     i: Any
+    mark: Signal
     o: Any
 
     def __init__(self, width: int) -> None:
         self._width = width
-        super().__init__({"i": In(stream.Signature(SEGMENT)), "o": Out(stream.Signature(BURST))})
+        super().__init__(
+            {"i": In(stream.Signature(SEGMENT)), "mark": In(1), "o": Out(stream.Signature(BURST))}
+        )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -52,6 +57,7 @@ class BurstSplitter(wiring.Component):  # type: ignore[type-arg]
         segment = self.i.payload
 
         busy = Signal()
+        marked = Signal(reset_less=True)
         burst = held(m, self.o.payload, "burst")
         block = Signal(buses.ADDRESS_WIDTH - high, reset_less=True)
         first_beat = Signal(high - low, reset_less=True)
@@ -66,6 +72,7 @@ class BurstSplitter(wiring.Component):  # type: ignore[type-arg]
         with m.If(~busy):
             m.d.sync += [
                 busy.eq(self.i.valid),
+                marked.eq(self.mark),
                 Cat(first_beat, block).eq(segment.address[low:]),
                 last_beat.eq((segment.address[:high] + segment.length - 1)[low:]),
             ]
@@ -75,6 +82,7 @@ class BurstSplitter(wiring.Component):  # type: ignore[type-arg]
                 burst.address.eq(Cat(Const(0, low), first_beat, block)),
                 burst.len.eq((Mux(last, last_beat, -1)[: high - low] - first_beat)[: high - low]),
                 burst.last.eq(last),
+                burst.mark.eq(marked),
                 busy.eq(~last),
                 block.eq(block + 1),
                 first_beat.eq(0),

@@ -13,8 +13,8 @@ from mrc_rtl.datapath.rx_lane import RxLane, used_bits
 from mrc_rtl.datapath.tx_headers import HeaderBuilder
 from mrc_rtl.datapath.tx_lane import TxLane
 from mrc_rtl.datapath.words import registered
-from mrc_rtl.descriptors import READ_FAULT, DatapathSignature
-from mrc_rtl.lib.block import repeated
+from mrc_rtl.descriptors import READ_FAULT, SLOW_LANE, DatapathSignature
+from mrc_rtl.lib.block import copy, repeated
 from mrc_rtl.lib.streams import Merge
 
 
@@ -26,6 +26,7 @@ class Datapath(wiring.Component):  # type: ignore[type-arg]
     """
 
     core: Any
+    slow: Any
     axi: Any
     tx: Any
     rx: Any
@@ -36,6 +37,7 @@ class Datapath(wiring.Component):  # type: ignore[type-arg]
         super().__init__(
             {
                 "core": In(DatapathSignature(config)),
+                "slow": In(SLOW_LANE).array(planes),
                 "axi": Out(axi4_signature(width)).array(planes),
                 "tx": Out(axis_signature(width)).array(planes),
                 "rx": In(axis_signature(width)).array(planes),
@@ -71,6 +73,8 @@ class Datapath(wiring.Component):  # type: ignore[type-arg]
                 lane.header_valid.eq(builder.header_valid[plane]),
                 core.data_done[plane].eq(lane.data_done),
                 core.control_done[plane].eq(lane.control_done),
+                core.payload_read[plane].eq(lane.payload_read),
+                self.slow[plane].sent.eq(lane.raw_done),
             ]
 
     def _receive(self, m: Module, platform: Any) -> None:
@@ -81,13 +85,20 @@ class Datapath(wiring.Component):  # type: ignore[type-arg]
             m.d.sync += placed.eq(1 << core.placement.payload.plane)
         placement = registered(m, core.placement.payload, "placement")
 
-        lanes = [RxLane(config.data_width, config.rx_buffer) for _ in range(config.planes)]
+        lanes = [
+            RxLane(config.data_width, config.rx_buffer, slow_path=config.slow_path)
+            for _ in range(config.planes)
+        ]
         for plane, lane in enumerate(lanes):
             m.submodules[f"rx_lane{plane}"] = repeated(platform, "rx_lane", lane)
             _join_axi(m, lane.axi, self.axi[plane])
             wiring.connect(m, wiring.flipped(self.rx[plane]), lane.rx)
+            slow = self.slow[plane]
+            wiring.connect(m, lane.slow.received, wiring.flipped(slow.received))
             m.d.comb += [
                 lane.settings.eq(core.settings),
+                lane.mac.eq(core.macs[plane]),
+                *copy(lane.slow, slow, ("open", "base", "consumed")),
                 lane.destination.valid.eq(placed[plane]),
                 lane.destination.payload.write.eq(placement.write),
                 lane.destination.payload.address.eq(placement.address),

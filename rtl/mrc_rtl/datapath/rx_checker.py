@@ -26,6 +26,7 @@ class FrameChecker(wiring.Component):  # type: ignore[type-arg]
     """
 
     settings: Any
+    mac: Signal
     rx: Any
     valid: Signal
     last: Signal
@@ -34,11 +35,14 @@ class FrameChecker(wiring.Component):  # type: ignore[type-arg]
     packet: Any
     has_payload: Signal
     payload_start: Signal
+    for_host: Signal
+    length: Signal
 
     def __init__(self, width: int) -> None:
         super().__init__(
             {
                 "settings": In(PORT_SETTINGS),
+                "mac": In(48),
                 "rx": In(axis_signature(width)),
                 "valid": Out(1),
                 "last": Out(1),
@@ -47,6 +51,8 @@ class FrameChecker(wiring.Component):  # type: ignore[type-arg]
                 "packet": Out(PARSED),
                 "has_payload": Out(1),
                 "payload_start": Out(8),
+                "for_host": Out(1),  # FOREIGN, but to our MAC address or to a group
+                "length": Out(13),
             }
         )
 
@@ -81,6 +87,7 @@ class FrameChecker(wiring.Component):  # type: ignore[type-arg]
         m.submodules.parser = parser = HeaderParser(width)
         m.d.comb += [
             parser.settings.eq(self.settings),
+            parser.mac.eq(self.mac),
             parser.valid.eq(valid),
             parser.last.eq(last),
             parser.data.eq(word),
@@ -127,6 +134,7 @@ class FrameChecker(wiring.Component):  # type: ignore[type-arg]
                 m.d.sync += fields.eq(parser.fields)
         else:
             fields = delayed_in_ram(m, parser.fields, judged - located, "to_queue")
+        for_host = checks.foreign & checks.addressed & ~(mac_error | runt | oversize)
         final = registered(m, checks, "final_checks")
         m.d.comb += [
             self.valid.eq(delayed(m, valid, judged - located, "located_valid", reset=True)),
@@ -138,6 +146,8 @@ class FrameChecker(wiring.Component):  # type: ignore[type-arg]
             self.packet.payload_length.eq(final.payload_length),
             self.has_payload.eq(registered(m, checks.payload_length != 0, "any_payload")),
             self.payload_start.eq(final.payload_start),
+            self.for_host.eq(registered(m, for_host, "is_for_host")),
+            self.length.eq(delayed(m, length[:13], judged, "length")),
         ]
         return m
 

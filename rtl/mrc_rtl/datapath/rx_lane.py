@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
@@ -12,10 +12,12 @@ from mrc_driver.verdict import Verdict
 from mrc_rtl.datapath.buses import axi4_write_signature, axis_signature
 from mrc_rtl.datapath.headers import MAX_EXTENSION, MAX_REQUEST
 from mrc_rtl.datapath.rx_checker import PARSED, FrameChecker
+from mrc_rtl.datapath.rx_slots import FrameSlots
 from mrc_rtl.datapath.rx_writer import DESTINATION, STORED, PayloadWriter
 from mrc_rtl.datapath.words import registered
-from mrc_rtl.descriptors import PORT_SETTINGS, RX_VERDICT, WRITTEN, Trim
+from mrc_rtl.descriptors import PORT_SETTINGS, RX_VERDICT, SLOW_LANE, WRITTEN, Trim
 from mrc_rtl.lib.bits import named
+from mrc_rtl.lib.block import assign, copy
 from mrc_rtl.lib.ram import apart
 from mrc_rtl.lib.streams import Fifo
 
@@ -57,12 +59,15 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
 
     Every frame is written to the buffer as it comes, but only a good write's payload stays. So a
     frame without one gets through when the buffer is full, and so do a write's headers, for a NACK.
+    With `slow_path`, a frame for the host stays too, unless the buffer is half full.
 
     Latency: 10 cycles from a frame's last beat to its verdict, 11 to its packet.
     Throughput: 1 beat per cycle.
     """
 
     settings: Any
+    mac: Signal
+    slow: Any
     rx: Any
     verdict: Any
     requests: Any
@@ -71,11 +76,13 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
     axi: Any
     written: Any
 
-    def __init__(self, width: int, buffer_bytes: int) -> None:
-        self._width, self._buffer_bytes = width, buffer_bytes
+    def __init__(self, width: int, buffer_bytes: int, *, slow_path: bool) -> None:
+        self._width, self._buffer_bytes, self._slow_path = width, buffer_bytes, slow_path
         super().__init__(
             {
                 "settings": In(PORT_SETTINGS),
+                "mac": In(48),
+                "slow": In(SLOW_LANE),  # but for `sent`
                 "rx": In(axis_signature(width)),
                 "verdict": Out(RX_VERDICT),
                 "requests": Out(stream.Signature(PARSED)),
@@ -115,9 +122,12 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
         lost = named(m, lost_beat | full)
 
         ends = named(m, checker.valid & checker.last)
-        has_payload = named(m, checker.has_payload & ~lost)
+        slow = checker.for_host if self._slow_path else Const(0)
+        payload_start = named(m, Mux(slow, 0, checker.payload_start))
+        payload_length = named(m, Mux(slow, checker.length, checker.packet.payload_length))
+        has_payload = named(m, (checker.has_payload | slow) & ~lost)
         no_buffer = named(m, checker.has_payload & lost)
-        reach = checker.payload_start + checker.packet.payload_length + ((1 << bits) - 1)
+        reach = payload_start + payload_length + ((1 << bits) - 1)
         rows = named(m, Mux(has_payload, reach[bits:], 0))
         is_request = named(m, checker.verdict == Verdict.REQUEST)
         is_response = named(m, checker.verdict == Verdict.RESPONSE)
@@ -126,7 +136,9 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
         request_fits = registered(m, room, "queue_room")
         overflow = is_request & ~request_fits | is_response & ~responses.i.ready
         verdict = Mux(is_request & no_buffer, Verdict.NO_BUFFER, checker.verdict)
-        accept = named(m, ends & is_request & request_fits)
+        takes_request = named(m, ends & is_request & request_fits)
+        takes_slow = Signal()
+        accept = named(m, takes_request | takes_slow)
 
         with m.If(accept):
             m.d.sync += [frame_start.eq(frame_start + rows), tail.eq(frame_start + rows)]
@@ -146,24 +158,23 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
             m.d.sync += full.eq(at_most_one_row_after(tail))
         with m.If(checker.valid):
             m.d.sync += lost_beat.eq(lost & ~checker.last)
-        m.d.sync += [
-            self.verdict.valid.eq(ends),
-            self.verdict.verdict.eq(Mux(overflow, Verdict.OVERFLOW, verdict)),
-        ]
+        verdict = Mux(overflow, Verdict.OVERFLOW, Mux(takes_slow, Verdict.SLOW, verdict))
         m.d.comb += [
+            self.verdict.valid.eq(registered(m, ends, "judged", reset=True)),
+            self.verdict.verdict.eq(registered(m, verdict, "judged_as")),
+            checker.mac.eq(self.mac),
             checker.settings.eq(self.settings),
             write.en.eq(checker.valid & ~lost),
             write.addr.eq(tail),
             write.data.eq(checker.data),
-            requests.i.valid.eq(accept),
+            requests.i.valid.eq(takes_request),
             request.eq(checker.packet),
             responses.i.valid.eq(ends & is_response),
             stored.i.valid.eq(accept),
-            stored.i.payload.payload_start.eq(checker.payload_start),
-            stored.i.payload.payload_length.eq(checker.packet.payload_length),
-            stored.i.payload.last_byte.eq(
-                checker.payload_start[:bits] + checker.packet.payload_length - 1
-            ),
+            stored.i.payload.payload_start.eq(payload_start),
+            stored.i.payload.payload_length.eq(payload_length),
+            stored.i.payload.last_byte.eq(payload_start[:bits] + payload_length - 1),
+            stored.i.payload.slow.eq(slow),
             stored.i.payload.rows.eq(rows),
             # There is room: each destination answers an entry of `stored`, which is as deep.
             destinations.i.valid.eq(self.destination.valid),
@@ -177,4 +188,21 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
             m.d.comb += request.trim.eq(Trim.NO_BUFFER)
             m.d.comb += request.payload_length.eq(0)
             m.d.comb += stored.i.payload.payload_length.eq(0)
+        if self._slow_path:
+            m.submodules.slots = slots = FrameSlots()
+            # The other half is for the QPs alone.
+            half_free = registered(
+                m, named(m, tail - writer.head, len(tail))[-2:] == 0, "half_free"
+            )
+            m.d.comb += [
+                takes_slow.eq(ends & slow & ~lost & request_fits & half_free & slots.room),
+                *copy(slots, self.slow, ("open", "base", "consumed")),
+                *assign(slots, claim=takes_slow, length=checker.length),
+                *assign(slots, taken=writer.slot_taken, written=writer.slot_written),
+                writer.slot.eq(slots.address),
+            ]
+            wiring.connect(m, slots.received, wiring.flipped(self.slow).received)
+            # After the register, so that the verdict changes in the very cycle in which it opens.
+            with m.If(registered(m, slow & ~takes_slow, "refused") & self.slow.open):
+                m.d.comb += self.verdict.verdict.eq(Verdict.NO_SLOT)
         return m

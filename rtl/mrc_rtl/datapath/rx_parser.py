@@ -16,6 +16,7 @@ from mrc_rtl.lib.bits import named
 _TRANSPORT_BYTES = size(h.UDP, h.BTH) + h.MAX_EXTENSION
 _INNER_BYTES = size(h.VLAN, h.IPV6) + _TRANSPORT_BYTES
 _HEADER_BYTES = size(h.ETHERNET) + h.RX_TUNNEL_SIZES[-1] + _INNER_BYTES
+_GROUP_BIT = 40
 _PROBE_KEEPS = 8  # bytes after the BTH, which hold its id
 
 FIELDS = data.StructLayout(
@@ -43,6 +44,7 @@ EXTENT = data.StructLayout({"ipv6": 1, "ip_start": 7, "end": 17, "end_known": 1}
 CHECKS = data.StructLayout(
     {
         "foreign": 1,
+        "addressed": 1,  # to our MAC address or to a group
         "malformed": 1,
         "response": 1,
         "trim": 2,
@@ -65,6 +67,7 @@ class HeaderParser(wiring.Component):  # type: ignore[type-arg]
     CHECKS_LATENCY = 5
 
     settings: Any
+    mac: Signal
     valid: Signal
     last: Signal
     data: Signal
@@ -77,6 +80,7 @@ class HeaderParser(wiring.Component):  # type: ignore[type-arg]
         super().__init__(
             {
                 "settings": In(PORT_SETTINGS),
+                "mac": In(48),
                 "valid": In(1),
                 "last": In(1),
                 "data": In(width),
@@ -140,11 +144,9 @@ class HeaderParser(wiring.Component):  # type: ignore[type-arg]
         # Stage 2: Ethernet and the tunnel. The VLAN tag's four bytes are skipped in stage 3.
         ethernet = view(h.ETHERNET, wire)
         tunnel_now = named(m, Cat(over_ipv4 | over_ipv6 | routed & srh_long, routed))
-        link_is_ours = (
-            (ethernet.dest == settings.mac)
-            & (first_ipv6 & version_6 | first_ipv4)
-            & (~routed | srh_good)
-        )
+        to_our_mac = named(m, ethernet.dest == self.mac)
+        link_is_ours = to_our_mac & (first_ipv6 & version_6 | first_ipv4) & (~routed | srh_good)
+        addressed = delayed(m, to_our_mac | ethernet.dest[_GROUP_BIT], 3, "addressed")
         starts = [size(h.ETHERNET) + length for length in h.RX_TUNNEL_SIZES]
 
         inner = registered(
@@ -253,6 +255,7 @@ class HeaderParser(wiring.Component):  # type: ignore[type-arg]
         payload_length = named(m, payload_end - payload_start)
         m.d.sync += [
             checks.foreign.eq(foreign),
+            checks.addressed.eq(addressed),
             checks.malformed.eq(Mux(trim.any(), cut_short, misfit | (payload_length < 0))),
             checks.response.eq(response),
             checks.trim.eq(trim),

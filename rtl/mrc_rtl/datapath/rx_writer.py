@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Module, Mux, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -15,10 +15,13 @@ from mrc_rtl.descriptors import WRITTEN
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.streams import Fifo
 
-STORED = data.StructLayout({"payload_start": 8, "payload_length": 13, "last_byte": 13, "rows": 11})
+STORED = data.StructLayout(
+    {"payload_start": 8, "payload_length": 13, "last_byte": 13, "rows": 11, "slow": 1}
+)
 """A request in the buffer. Its rows run from the frame's first beat to its last of payload.
 
-`last_byte` counts from the start of the beat in which the payload begins."""
+`last_byte` counts from the start of the beat in which the payload begins. A `slow` frame is all
+payload, and goes to the next slot of the slow path's ring."""
 
 DESTINATION = data.StructLayout({"write": 1, "address": ADDRESS_WIDTH})
 
@@ -42,6 +45,9 @@ class PayloadWriter(wiring.Component):  # type: ignore[type-arg]
     row: Signal
     axi: Any
     written: Any
+    slot: Signal
+    slot_taken: Signal
+    slot_written: Any
 
     def __init__(self, width: int, depth: int) -> None:
         super().__init__(
@@ -52,6 +58,9 @@ class PayloadWriter(wiring.Component):  # type: ignore[type-arg]
                 "row": In(width),
                 "axi": Out(axi4_write_signature(width)),
                 "written": Out(WRITTEN),
+                "slot": In(ADDRESS_WIDTH),
+                "slot_taken": Out(1),
+                "slot_written": Out(WRITTEN),
             }
         )
 
@@ -68,10 +77,14 @@ class PayloadWriter(wiring.Component):  # type: ignore[type-arg]
         m.submodules.beats = beats = Fifo(
             data.StructLayout({"data": width, "strb": size, "last": 1}), _BEATS_QUEUED
         )
-        m.submodules.unanswered = unanswered = Fifo(1, _BURSTS_OUTSTANDING)
+        m.submodules.unanswered = unanswered = Fifo(
+            data.StructLayout({"last": 1, "slow": 1}), _BURSTS_OUTSTANDING
+        )
 
-        stored, destination = self.stored.payload, self.destinations.payload
-        offered = self.stored.valid & self.destinations.valid
+        stored = self.stored.payload
+        slot = Cat(1, self.slot)
+        destination: Any = DESTINATION(named(m, Mux(stored.slow, slot, self.destinations.payload)))
+        offered = self.stored.valid & (self.destinations.valid | stored.slow)
         start = named(m, offered & packer.spans.ready & bursts.i.ready)
         next_frame = Signal.like(self.head)
         with m.If(start):
@@ -88,7 +101,9 @@ class PayloadWriter(wiring.Component):  # type: ignore[type-arg]
         at = packer.row.at
         m.d.comb += [
             self.stored.ready.eq(start),
-            self.destinations.ready.eq(start),
+            self.destinations.ready.eq(start & ~stored.slow),
+            self.slot_taken.eq(start & stored.slow),
+            bursts.mark.eq(stored.slow),
             bursts.i.valid.eq(start & destination.write),
             bursts.i.payload.address.eq(destination.address),
             bursts.i.payload.length.eq(stored.payload_length),
@@ -113,21 +128,22 @@ class PayloadWriter(wiring.Component):  # type: ignore[type-arg]
             axi.awvalid.eq(bursts.o.valid & unanswered.i.ready),
             bursts.o.ready.eq(axi.awready & unanswered.i.ready),
             unanswered.i.valid.eq(bursts.o.valid & axi.awready),
-            unanswered.i.payload.eq(bursts.o.payload.last),
+            unanswered.i.payload.last.eq(bursts.o.payload.last),
+            unanswered.i.payload.slow.eq(bursts.o.payload.mark),
             axi.bready.eq(unanswered.o.valid),
             unanswered.o.ready.eq(axi.bvalid),
         ]
         drive_address(m, axi, "aw", bursts.o.payload.address, bursts.o.payload.len, width)
 
         failed = Signal()
-        m.d.sync += self.written.eq(0)
+        answered = unanswered.o.payload
+        m.d.sync += [self.written.eq(0), self.slot_written.eq(0)]
         with m.If(axi.bvalid & axi.bready):
-            with m.If(unanswered.o.payload):
-                m.d.sync += [
-                    self.written.valid.eq(1),
-                    self.written.error.eq(failed | axi.bresp[1]),
-                    failed.eq(0),
-                ]
+            with m.If(answered.last):
+                for port, ours in ((self.written, 0), (self.slot_written, 1)):
+                    m.d.sync += port.valid.eq(answered.slow == ours)
+                    m.d.sync += port.error.eq(failed | axi.bresp[1])
+                m.d.sync += failed.eq(0)
             with m.Else():
                 m.d.sync += failed.eq(failed | axi.bresp[1])
         return m

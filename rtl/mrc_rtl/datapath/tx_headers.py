@@ -15,6 +15,7 @@ from mrc_rtl.descriptors import PORT_SETTINGS, TX_PACKET, Encapsulation, Opcode
 from mrc_rtl.lib.bits import named, select
 
 _INNER_BYTES = size(h.IPV6, h.UDP, h.BTH) + h.MAX_EXTENSION
+_ADDRESS_WORDS = 3  # of 32 bits, in Ethernet's header
 
 
 class HeaderBuilder(wiring.Component):  # type: ignore[type-arg]
@@ -56,12 +57,13 @@ class HeaderBuilder(wiring.Component):  # type: ignore[type-arg]
         udp_length = Signal(13, reset_less=True)
         payload_length = Signal(13, reset_less=True)
         partial_checksum = Signal(19, reset_less=True)
+        tagged = Signal(reset_less=True)
         advance = Signal(init=1)
 
         m.d.comb += self.i.ready.eq(~held)
         offer = self.i.payload
         opcode = offer.transport.opcode
-        write = named(m, h.is_write(opcode))
+        write = named(m, h.is_write(opcode) | offer.raw)
         payload = named(m, Mux(write, offer.payload_length, 0))
         fixed = named(m, h.size_with_extension(opcode, offer.transport.ts, size(h.UDP, h.BTH)))
         dest_sum = offer.dest_ip[:16] + offer.dest_ip[16:32]
@@ -73,6 +75,7 @@ class HeaderBuilder(wiring.Component):  # type: ignore[type-arg]
                 held.eq(self.i.valid),
                 packet.eq(offer),
                 is_write.eq(write),
+                tagged.eq(offer.vlan != 0),
                 payload_length.eq(payload),
                 transport_length.eq(fixed),
                 partial_checksum.eq(dest_sum + other_sum),
@@ -88,23 +91,30 @@ class HeaderBuilder(wiring.Component):  # type: ignore[type-arg]
         inner = Signal(8 * _INNER_BYTES, reset_less=True)
         frame: Any = Signal(FRAME, reset_less=True)
         beat = Signal.like(order.beat, reset_less=True)
+        has_tag = Signal(reset_less=True)
+        tag = Signal(16, reset_less=True)
 
         next_tunnel = named(m, Mux(packet.encapsulation[1], 2, packet.encapsulation[0]), 2)
         starts = [size(h.ETHERNET) + length for length in h.TUNNEL_SIZES]
 
         def after_tunnel(extra: int) -> Value:
-            return choose(next_tunnel, [Const(start + extra, 7) for start in starts])
+            plain, longer = (
+                choose(next_tunnel, [Const(start + extra + more, 7) for start in starts])
+                for more in (0, size(h.VLAN))
+            )
+            return Mux(tagged, longer, plain)
 
         udp_start = named(
             m, Mux(packet.ipv6, after_tunnel(size(h.IPV6)), after_tunnel(size(h.IPV4)))
         )
-        header_length = named(m, udp_start + transport_length, 8)
+        header_length = named(m, Mux(packet.raw, 0, udp_start + transport_length), 8)
         has_payload = named(m, payload_length != 0)
         reach = header_length[:bits] + payload_length + ((1 << bits) - 1)
         rows = named(m, Mux(has_payload, reach[bits:], 0))
         next_inner = self._inner(m, packet, is_write, udp_length, partial_checksum)
 
-        # No header ends on a beat's edge, as Ethernet's is 14 bytes.
+        # No header ends on a beat's edge, as Ethernet's is 14 or 18 bytes.
+        # A raw frame has none, and takes one beat.
         ends_next = beat + 1 == frame.header_length[bits:]
         m.d.sync += advance.eq(Mux(advance, ~held | (header_length[bits:] == 0), ends_next))
         m.d.sync += beat.eq(beat + 1)
@@ -117,6 +127,9 @@ class HeaderBuilder(wiring.Component):  # type: ignore[type-arg]
                 tunnel.eq(next_tunnel),
                 outer.eq(self._outer(packet, udp_length)),
                 inner.eq(next_inner),
+                has_tag.eq(tagged),
+                tag.eq(packet.vlan),
+                frame.raw.eq(packet.raw),
                 frame.ipv6.eq(packet.ipv6),
                 frame.ip_start.eq(after_tunnel(0)),
                 frame.header_length.eq(header_length),
@@ -124,7 +137,9 @@ class HeaderBuilder(wiring.Component):  # type: ignore[type-arg]
                 frame.payload_length.eq(payload_length),
                 frame.has_payload.eq(has_payload),
                 frame.rows.eq(rows),
-                frame.icrc_word.eq(udp_start[2:] + udp_length[2:] - 1),
+                frame.icrc_word.eq(
+                    Mux(packet.raw, (payload_length - 5)[2:], udp_start[2:] + udp_length[2:] - 1)
+                ),
                 frame.fault.source_qp.eq(packet.source_qp),
                 frame.fault.psn.eq(packet.transport.psn),
             ]
@@ -142,9 +157,11 @@ class HeaderBuilder(wiring.Component):  # type: ignore[type-arg]
             beats = -(-(start + _INNER_BYTES) >> bits)
             image = named(m, join(h.cut(outer, 0, start), inner, fill_to=beats << bits))
             choices.append(choose(beat, split(image, self._width)[::-1]))
+        plain = named(m, choose(tunnel, choices))
+        header = named(m, Mux(has_tag, _with_tag(m, plain, beat, tag), plain))
         m.d.sync += [
             self.header_valid.eq(busy << plane),
-            order.header.eq(swap_bytes(named(m, choose(tunnel, choices)))),
+            order.header.eq(swap_bytes(header)),
             order.beat.eq(beat),
             order.last.eq(advance),
             order.is_write.eq(writing),
@@ -195,7 +212,7 @@ class HeaderBuilder(wiring.Component):  # type: ignore[type-arg]
             pack(
                 h.ETHERNET,
                 dest=packet.dest_mac,
-                source=self.settings.mac,
+                source=packet.source_mac,
                 ethertype=Mux(plain & ~packet.ipv6, h.ETHERTYPE_IPV4, h.ETHERTYPE_IPV6),
             ),
             self._ipv6(
@@ -255,6 +272,19 @@ class HeaderBuilder(wiring.Component):  # type: ignore[type-arg]
             packet, payload_length=udp_length, next_header=h.PROTOCOL_UDP, dest=packet.dest_ip
         )
         return Mux(packet.ipv6, join(ipv6, rest), join(ipv4, rest, fill_to=_INNER_BYTES))
+
+
+def _with_tag(m: Module, plain: Value, beat: Value, tag: Value) -> Value:
+    """One beat of the headers, with a VLAN tag after the addresses and the rest a word later."""
+    words = split(plain, 32)[::-1]
+    earlier = [registered(m, words[-1], "last_word"), *words]
+    tag_beat, tag_word = divmod(_ADDRESS_WORDS, len(words))
+    inserted = join(Const(h.ETHERTYPE_VLAN, 16), tag)
+    moved = []
+    for n, word in enumerate(words):
+        later = Mux(beat == tag_beat, inserted, earlier[n]) if n == tag_word else earlier[n]
+        moved.append(Mux(beat < tag_beat + (n < tag_word), word, later))
+    return join(*moved)
 
 
 def _extension(m: Module, packet: Any, is_write: Value) -> Value:

@@ -13,7 +13,7 @@ from mrc_rtl.datapath.tx_layouts import FAULT, FRAME, HEADER_SLOT, order_layout
 from mrc_rtl.datapath.tx_reader import PayloadReader
 from mrc_rtl.datapath.tx_sender import FrameSender
 from mrc_rtl.datapath.words import count_in_beat, ones_below, registered
-from mrc_rtl.descriptors import CONTROL_DEPTH, DATA_DEPTH, DATA_DONE
+from mrc_rtl.descriptors import CONTROL_DEPTH, DATA_DEPTH, DATA_DONE, WRITTEN
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.ram import apart
 from mrc_rtl.lib.streams import Fifo
@@ -36,6 +36,8 @@ class TxLane(wiring.Component):  # type: ignore[type-arg]
     tx: Any
     data_done: Any
     control_done: Signal
+    raw_done: Any
+    payload_read: Signal
     read_fault: Any
 
     def __init__(self, width: int, buffer_bytes: int) -> None:
@@ -49,6 +51,8 @@ class TxLane(wiring.Component):  # type: ignore[type-arg]
                 "tx": Out(axis_signature(width)),
                 "data_done": Out(DATA_DONE),
                 "control_done": Out(1),
+                "raw_done": Out(WRITTEN),
+                "payload_read": Out(1),
                 "read_fault": Out(stream.Signature(FAULT)),
             }
         )
@@ -125,7 +129,7 @@ class TxLane(wiring.Component):  # type: ignore[type-arg]
                 beats_left.eq((chosen.icrc_word + 1)[bits - 2 :]),
                 last.eq(chosen.icrc_word < size // 4 - 1),
             ]
-            with m.If(write_next & failed):
+            with m.If(write_next & failed & ~writes.o.payload.raw):
                 m.d.sync += [
                     self.read_fault.valid.eq(1),
                     self.read_fault.payload.eq(writes.o.payload.fault),
@@ -151,6 +155,8 @@ class TxLane(wiring.Component):  # type: ignore[type-arg]
             sender.data.eq(fetch.data & header_mask | reader.row & used_mask & ~header_mask),
             self.data_done.eq(sender.data_done),
             self.control_done.eq(sender.control_done),
+            self.raw_done.eq(sender.raw_done),
+            self.payload_read.eq(reader.finished),
         ]
         return m
 

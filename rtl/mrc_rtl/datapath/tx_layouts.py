@@ -21,6 +21,7 @@ GATHER = data.StructLayout(
 
 FRAME = data.StructLayout(
     {
+        "raw": 1,
         "ipv6": 1,
         "ip_start": 7,
         "header_length": 8,
@@ -28,7 +29,7 @@ FRAME = data.StructLayout(
         "payload_length": 13,
         "has_payload": 1,
         "rows": 11,
-        "icrc_word": 11,  # the iCRC starts two bytes into this word of the frame
+        "icrc_word": 11,  # the iCRC starts two bytes into this word: the last but one
         "fault": FAULT,
     }
 )

@@ -34,6 +34,7 @@ class PayloadReader(wiring.Component):  # type: ignore[type-arg]
     gather: Any
     axi: Any
     landed: Any
+    finished: Signal
     next_row: Signal
     row: Signal
 
@@ -44,6 +45,7 @@ class PayloadReader(wiring.Component):  # type: ignore[type-arg]
                 "gather": In(stream.Signature(GATHER, always_ready=True)),
                 "axi": Out(axi4_read_signature(width)),
                 "landed": Out(stream.Signature(1)),
+                "finished": Out(1),  # a packet has had its last R beat
                 "next_row": In(1),
                 "row": Out(width),
             }
@@ -127,5 +129,5 @@ class PayloadReader(wiring.Component):  # type: ignore[type-arg]
             self.row.eq(read.data),
         ]
         wiring.connect(m, results.o, wiring.flipped(self.landed))
-        m.d.sync += head.eq(head + self.next_row)
+        m.d.sync += [head.eq(head + self.next_row), self.finished.eq(results.i.valid)]
         return m

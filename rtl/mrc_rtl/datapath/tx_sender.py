@@ -11,7 +11,7 @@ from mrc_rtl.datapath.buses import axis_signature
 from mrc_rtl.datapath.icrc import Icrc, icrc_from_state, unwinding_cycles
 from mrc_rtl.datapath.tx_layouts import FRAME
 from mrc_rtl.datapath.words import delayed, ones_below, registered
-from mrc_rtl.descriptors import DATA_DONE
+from mrc_rtl.descriptors import DATA_DONE, WRITTEN
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.streams import Fifo
 
@@ -23,7 +23,8 @@ class FrameSender(wiring.Component):  # type: ignore[type-arg]
     """Finish frames whose beats are issued whenever there is `room`.
 
     A beat's `data` comes one cycle after `issue`, and is zero past the payload. A frame with
-    `drop` takes its turn and is reported as done, but the MAC does not see it.
+    `drop` takes its turn and is reported as done, but the MAC does not see it. A raw frame gets
+    no iCRC.
 
     Latency: 7 cycles from `issue` to `tvalid` at 64 bits, and 1 more per doubling of the width.
     Throughput: 1 beat per cycle.
@@ -40,6 +41,7 @@ class FrameSender(wiring.Component):  # type: ignore[type-arg]
     tx: Any
     data_done: Any
     control_done: Signal
+    raw_done: Any
 
     def __init__(self, width: int) -> None:
         super().__init__(
@@ -55,6 +57,7 @@ class FrameSender(wiring.Component):  # type: ignore[type-arg]
                 "tx": Out(axis_signature(width)),
                 "data_done": Out(DATA_DONE),
                 "control_done": Out(1),
+                "raw_done": Out(WRITTEN),
             }
         )
 
@@ -70,6 +73,7 @@ class FrameSender(wiring.Component):  # type: ignore[type-arg]
                 "last": 1,
                 "is_write": 1,
                 "drop": 1,
+                "raw": 1,
                 "payload_length": 13,
             }
         )
@@ -88,6 +92,7 @@ class FrameSender(wiring.Component):  # type: ignore[type-arg]
             issued.last.eq(self.last),
             issued.is_write.eq(self.is_write),
             issued.drop.eq(self.drop),
+            issued.raw.eq(frame.raw),
             issued.payload_length.eq(frame.payload_length),
             # A last beat with only the iCRC's second half adds nothing to it.
             icrc.valid.eq(self.issue & (issued.opens_icrc | ~self.last)),
@@ -107,12 +112,14 @@ class FrameSender(wiring.Component):  # type: ignore[type-arg]
             notes.i.payload.icrc.eq(icrc_from_state(m, icrc.state, summed.word)),
         ]
 
-        note, value = notes.o.payload.note, notes.o.payload.icrc
+        note = notes.o.payload.note
+        value = named(m, Mux(note.raw, 0, notes.o.payload.icrc))
         # The iCRC starts two bytes into a word: repeated with its halves swapped, it is in place.
         repeated = Cat(value[16:], value[:16]).replicate(words)
         icrc_start = Mux(note.opens_icrc, Cat(1, note.word), Mux(note.last, 0, 2 * words))
         before_icrc = named(m, ones_below(named(m, icrc_start), 2 * words, 16))
-        halfwords = Mux(note.last, Cat(1, (note.word + 1)[:word_bits]), 2 * words)
+        in_last_word = Mux(note.raw, (note.payload_length - 1)[:2], 1)  # bytes, less one
+        last_byte = named(m, Mux(note.last, Cat(in_last_word, note.word + 1), -1), word_bits + 2)
 
         offered: Any = Signal(note_layout, reset_less=True)
         tdata = Signal(width, reset_less=True)
@@ -130,15 +137,17 @@ class FrameSender(wiring.Component):  # type: ignore[type-arg]
                 holding.eq(notes.o.valid),
                 offered.eq(note),
                 tx.tvalid.eq(notes.o.valid & ~note.drop),
-                tx.tkeep.eq(ones_below(named(m, halfwords), 2 * words, 2)),
+                tx.tkeep.eq(Cat(1, ones_below(last_byte, 4 * words - 1))),
                 tdata.eq(beats.o.payload | repeated & ~before_icrc),
             ]
 
         done = named(m, holding & advance & offered.last)
         m.d.sync += [
-            self.data_done.valid.eq(done & offered.is_write),
+            self.data_done.valid.eq(done & offered.is_write & ~offered.raw),
             self.data_done.payload_length.eq(offered.payload_length),
             self.control_done.eq(done & ~offered.is_write),
+            self.raw_done.valid.eq(done & offered.raw),
+            self.raw_done.error.eq(offered.drop),
         ]
 
         in_flight = Signal(range(_CREDITS + 1))

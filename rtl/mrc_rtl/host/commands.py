@@ -36,6 +36,7 @@ class Commands(Block):
                 "requestor_done": In(1),
                 "responder_done": In(1),
                 "quiet": In(1),  # no message is on its way between the engines
+                "revoked": Out(1),  # a command has ended after which memory may be unmapped
                 "trace": Out(pulse(struct(trace.COMMAND))),
             }
         )
@@ -56,7 +57,7 @@ class Commands(Block):
         ]
         m.d.sync += [write.eq(0), writes.eq(0), paused.eq(paused << 1 | self.paused & hold)]
 
-        m.d.sync += op_bit.eq(1 << word.op[:4])
+        m.d.sync += op_bit.eq(1 << word.op[: max(Op).bit_length()])
 
         running = Signal(2)
         engines = (
@@ -73,8 +74,9 @@ class Commands(Block):
 
         known = Signal(len(Op))
         for n, op in enumerate(Op):
-            beyond = word.index[(index_limit(config, op) - 1).bit_length() :]
-            m.d.sync += known[n].eq((word.op == op) & ~beyond.any())
+            if limit := index_limit(config, op):
+                beyond = word.index[(limit - 1).bit_length() :]
+                m.d.sync += known[n].eq((word.op == op) & ~beyond.any())
 
         longest_wipe = max(config.qps, config.mrs, config.cqs)
         wiped = Signal(range(longest_wipe + 1))
@@ -101,6 +103,7 @@ class Commands(Block):
                 m.next = "SETTLE"
             # An error of a QP's last life must not reach its next.
             with m.State("SETTLE"), m.If(self.quiet):
+                m.d.comb += self.revoked.eq(op_bit[Op.SET_MR] | op_bit[Op.RESET_QP])
                 m.next = "END"
             with m.State("END"):
                 m.d.comb += self.command.ready.eq(1)

@@ -47,6 +47,7 @@ class Completions(Block):
                 "link": In(config.planes),
                 "write": Out(stream.Signature(RING_WRITE)),
                 "interrupt": In(1),  # a write that asked for it has its response
+                "began": Out(1),  # an entry has been given its place
                 "irq": Out(1),
                 "idle": Out(1),
                 "counts": Out(COUNTS),
@@ -62,14 +63,18 @@ class Completions(Block):
         ring = Table(m, config, bus, Op.SET_CQ, "base", "log_size").read(engine.next_context)
         place = view(ring.shape(), "place")
         reported = Signal(config.planes, init=(1 << config.planes) - 1)
-        link, doorbell = view(CQE, "link_cqe"), self.doorbell.payload
+        link: Any = Signal(CQE, name="link_cqe")
+        doorbell, sampled = self.doorbell.payload, Signal(config.planes, reset_less=True)
         with m.If(engine.idle):
-            m.d.sync += assign(link, kind=CqeKind.LINK, value=self.link)
+            m.d.sync += sampled.eq(self.link)
+        m.d.comb += [link.eq(0), *assign(link, kind=CqeKind.LINK, value=sampled)]
         sources, serving = self._sources(m, engine.idle & (self.link != reported))
         cqe = select(Cat(serving[2:], ~serving.any()), [*(post.cqe for post in self.posts), link])
 
         accepted = Signal()
         irq = Signal()
+        clearing = Signal()
+        deferred = Signal()
         writing = Signal()
         done = Signal.like(serving)
         slot_mask = Signal(16, reset_less=True)
@@ -107,8 +112,10 @@ class Completions(Block):
                     m.d.sync += irq.eq(irq | fires)
                 with m.Elif(event == _CLEAR):
                     m.d.sync += irq.eq(0)
+                    m.d.comb += clearing.eq(1)
                 with m.Elif(accepted):
                     m.d.sync += [*assign(s, produced=s.produced + 1, armed=0), writing.eq(1)]
+                    m.d.comb += self.began.eq(1)
                 m.d.comb += self.counts.drop_event.eq((event == _LINK) & ~accepted)
                 m.d.sync += [self.trace.valid.eq(event < _POST), serving.eq(0)]
                 traced = Cat(event == _CLEAR, event == _LINK)
@@ -116,7 +123,9 @@ class Completions(Block):
                 with m.If(event == _LINK):
                     m.d.sync += reported.eq(link.value)
                 engine.finish()
-        with m.If(self.interrupt):
+        # One that comes with a clear waits a cycle, so that `irq` falls and rises again.
+        m.d.sync += deferred.eq(clearing & (self.interrupt | deferred))
+        with m.If((self.interrupt | deferred) & ~clearing):
             m.d.sync += irq.eq(1)
         m.d.comb += [self.idle.eq(engine.idle), self.trace.payload.link.eq(reported)]
         m.d.comb += [

@@ -8,7 +8,6 @@ from amaranth.lib.wiring import In, Out
 
 from mrc_driver import registers as reg
 from mrc_driver.config import REVISION, TICK_NS, NicConfig
-from mrc_driver.verdict import Verdict
 from mrc_rtl.descriptors import RX_VERDICT
 from mrc_rtl.host.contract import COUNTS, DOORBELL, SETTINGS, struct
 from mrc_rtl.lib.bits import count_ones
@@ -46,11 +45,13 @@ class Registers(Block):
                 "settings": Out(SETTINGS, init=resets),
                 "now": Out(32),
                 "link": In(config.planes),
+                "drained": In(1),
                 "counts": In(COUNTS),
                 "verdicts": In(data.ArrayLayout(RX_VERDICT, config.planes)),
                 "sq_doorbell": Out(stream.Signature(DOORBELL)),
                 "rq_doorbell": Out(stream.Signature(DOORBELL)),
                 "cq_doorbell": Out(stream.Signature(DOORBELL)),
+                "frame_doorbell": Out(stream.Signature(DOORBELL, always_ready=True)),
                 "irq_clear": Out(stream.Signature(0)),
                 "command": Out(stream.Signature(struct(reg.COMMAND_WORD))),
                 "mailbox": Out(reg.MAILBOX.bits),
@@ -76,9 +77,12 @@ class Registers(Block):
 
     def _counters(self, m: Module) -> dict[str, Signal]:
         counters = {}
-        for n, name in enumerate(reg.COUNTERS):
+        for name in reg.COUNTERS:
             amount = self.counts[name]
-            if n < len(Verdict):  # the first counters are the verdicts', in order
+            if name.endswith("_slow") and not self._config.slow_path:
+                continue
+            if name in reg.VERDICT_COUNTERS:
+                n = reg.VERDICT_COUNTERS.index(name)
                 amount = count_ones(Cat(v.valid & (v.verdict == n) for v in self.verdicts))
             step, counters[name] = (
                 Signal(amount.shape(), name=f"{name}_step"),
@@ -96,6 +100,7 @@ class Registers(Block):
             reg.SQ_DOORBELL: (self.sq_doorbell, queue < config.qps),
             reg.RQ_DOORBELL: (self.rq_doorbell, queue < config.qps),
             reg.CQ_DOORBELL: (self.cq_doorbell, queue < config.cqs),
+            reg.FRAME_DOORBELL: (self.frame_doorbell, queue < config.planes),
             reg.IRQ_CLEAR: (self.irq_clear, 1),
             reg.COMMAND: (self.command, 1),
         }
@@ -136,9 +141,10 @@ class Registers(Block):
             reg.REVISION: Const(REVISION, 32),
             reg.LINK: self.link,
             reg.TIME: self.now,
+            reg.DRAINED: self.drained,
             **{r: Const(getattr(self._config, name), 32) for name, r in reg.PARAMETERS.items()},
             **{r: self.settings[r.name] for r in reg.SETTINGS},
-            **{r: counters[name] for name, r in reg.COUNTERS.items()},
+            **{reg.COUNTERS[name]: counter for name, counter in counters.items()},
         }
         address = Signal(reg.ADDRESS_BITS - 2, reset_less=True)
         with m.FSM(name="read"):

@@ -14,6 +14,7 @@ from mrc_rtl.host.contract import COUNTS, CQE, WQE
 from mrc_rtl.lib.block import Block, copy
 from mrc_rtl.lib.streams import Fifo
 
+MOST_OUTSTANDING = 64
 RING_READ = data.StructLayout({"address": 64, "context": 14, "slot": 14})
 FETCHED = data.StructLayout({"wqe": WQE, "error": 1, "context": 14, "slot": 14})
 RING_WRITE = data.StructLayout({"address": 64, "cqe": CQE, "interrupt": 1})
@@ -25,7 +26,7 @@ class RingPort(Block):
     def __init__(self, config: NicConfig) -> None:
         self._beat = config.data_bytes
         # Reads, and writes: one of each per 32 or 16 ns at 1 us of host latency.
-        self._outstanding = 32 if config.bank_count == 1 else 64
+        self._outstanding = 32 if config.bank_count == 1 else MOST_OUTSTANDING
         self._under_way = 2 * config.bank_count + 1
         super().__init__(
             {
@@ -35,6 +36,8 @@ class RingPort(Block):
                 "fetched": Out(stream.Signature(FETCHED)),
                 "write": In(stream.Signature(RING_WRITE)),
                 "interrupt": Out(1),
+                "read_done": Out(1),
+                "write_done": Out(1),
                 "counts": Out(COUNTS),
             }
         )
@@ -43,6 +46,9 @@ class RingPort(Block):
         m = Module()
         self._reads(m)
         self._writes(m)
+        axi = self.axi
+        m.d.sync += self.read_done.eq(axi.rvalid & axi.rready & axi.rlast)
+        m.d.sync += self.write_done.eq(axi.bvalid & axi.bready)
         return m
 
     def _address(self, m: Module, channel: str, address: Any, size: int) -> None:

@@ -37,8 +37,9 @@ class SackBitmap:
         )
         self._word = view(_BITS, "word")
         words = dict.fromkeys(("bit", "ahead", "gaps", "run"), WORD)
-        flags = dict.fromkeys(("above_max", "above_low", "below_low", "counting"), 1)
+        flags = dict.fromkeys(("above_max", "above_low", "below_low"), 1)
         self._x = x = Fields("run", {**words, **flags, "start": 5, "stop": 6, "ends": 10})
+        self._counting = Signal(name="run_counting")
         self.seen = Signal()
         self.sack_offset = Signal(16, reset_less=True)
         self.sack_bitmap = Signal(SLICE, reset_less=True)
@@ -54,9 +55,9 @@ class SackBitmap:
             x,
             run=x.ahead & ~x.gaps & (x.gaps - 1),
             stop=Cat(first_set(m, x.gaps), x.gaps == 0),
-            counting=0,
         )
-        with m.If(x.counting):
+        m.d.sync += self._counting.eq(0)
+        with m.If(self._counting):
             m.d.sync += self._s.msn.eq(self._s.msn + x.ends[:5] + x.ends[5:])
 
     def _write(self, value: Any) -> None:
@@ -110,7 +111,7 @@ class SackBitmap:
             m.d.sync += assign(s, cack_psn=s.cack_psn + length, ooo_count=s.ooo_count - length)
             ends = named(m, word.ends_message & x.run)
             counts = (named(m, count_ones(ends.word_select(n, 16)), 5) for n in range(2))
-            m.d.sync += assign(x, ends=Cat(counts), counting=1)
+            m.d.sync += [x.ends.eq(Cat(counts)), self._counting.eq(1)]
             with m.If(x.stop[-1]):
                 m.d.comb += self._address.eq(self._index + 1)
                 m.d.sync += self._index.eq(self._index + 1)

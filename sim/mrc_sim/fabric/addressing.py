@@ -25,6 +25,20 @@ def host_mac(host: int) -> int:
     return 0x02_00_00_00_00_01 + host
 
 
+def port_mac(host: int, plane: int) -> int:
+    """A host's MAC address on one plane of a routed fabric."""
+    return host_mac(host) + (plane + 1 << 32)
+
+
+def gateway_mac(t0: int, plane: int) -> int:
+    return 0x06_00_00_00_00_01 + (plane + 1 << 32) + t0
+
+
+def gateway_ip(version: int) -> IPv4Address | IPv6Address:
+    """Every T0 of a routed fabric has it, on each link to a host."""
+    return IPv4Address("169.254.0.1") if version == 4 else IPv6Address("fe80::1")
+
+
 def usids(fabric: FabricSpec, src: int, dst: int, t1: int) -> tuple[int, ...]:
     """The path from `src` to `dst` through that T1, first hop first."""
     first = src // fabric.hosts_per_t0

@@ -17,6 +17,7 @@ from mrc_sim.captures.writer import Capture
 from mrc_sim.fabric import addressing
 from mrc_sim.fabric.addressing import PORT_USID, T0_USID, T1_USID
 from mrc_sim.fabric.faults import FaultMap
+from mrc_sim.fabric.link_layer import Bridges, Routers
 from mrc_sim.fabric.packet import ANY_WRITES, Packet
 from mrc_sim.fabric.pfc import Ingress, LosslessPort
 from mrc_sim.fabric.port import Port, Switching
@@ -27,6 +28,8 @@ from mrc_sim.scenario.thresholds import thresholds
 
 _BLOCK = addressing.USID_BLOCK.to_bytes(4)
 _T1_FIELD = (1 << addressing.T1_FIELD_BITS) - 1
+_ETHERNET = 14
+_INJECTED = -1  # in place of a sender
 _MIX = 0x9E37_79B9_7F4A_7C15
 
 
@@ -89,6 +92,11 @@ class Fabric:
         self._endpoints: dict[int, Endpoint] = {}
         self._take_unencoded: dict[int, TakesUnencoded] = {}
         self._hosts_by_ip: dict[bytes, int] = {}
+        self._links = Routers(spec) if spec.routed else Bridges()
+        self._macs_by_ip: dict[bytes, int] = {}
+        """The destinations that need no closer look. It stays empty in a routed fabric."""
+        self._started = not spec.routed
+        """Until then, hosts resolve their gateways, and a capture shows that at time 0."""
         self._meters: dict[tuple[bytes, int], Meter] = {}
         self._entered = self._delivered = 0
         self._outages: Counter[tuple[int, int]] = Counter()
@@ -108,7 +116,12 @@ class Fabric:
         if isinstance(endpoint, TakesUnencoded):
             self._take_unencoded[host] = endpoint
         for version in (4, 6):
-            self._hosts_by_ip[addressing.host_ip(host, version).packed] = host
+            ip = addressing.host_ip(host, version).packed
+            self._hosts_by_ip[ip] = host
+            if not self._spec.routed:
+                self._macs_by_ip[ip] = addressing.host_mac(host)
+        if isinstance(self._links, Bridges):
+            self._links.attach(host)
         for plane in range(planes):
             if pause and self._spec.pfc:
                 self._ingresses[host, plane] = Ingress(self._shared, partial(pause, plane))
@@ -122,7 +135,7 @@ class Fabric:
 
     def start(self) -> None:
         """Make now scenario time 0."""
-        self._shared.origin_ps = self._kernel.now
+        self._shared.origin_ps, self._started = self._kernel.now, True
         for fault in self._scenario.fault:
             kind, numbers = fault.where
             if kind == "port" and fault.kind == "down" and numbers[0] in self._endpoints:
@@ -163,12 +176,17 @@ class Fabric:
             packet = Packet(host, plane, frame, now_ps)
         self._entered += 1
         if self._capture:
-            self._capture.write(host, plane, "tx", now_ps, packet.frame)
+            self._capture.write(host, plane, "tx", now_ps * self._started, packet.frame)
         if meter := self._meter_of(packet):
             meter.sent(packet)
         for hook in self.hooks:
             hook(packet)
-        if packet.dropped or packet.opcode is None:
+        if packet.dropped:
+            self._shared.drop(packet)
+        elif (
+            packet.dest_mac != self._macs_by_ip.get(packet.destination) or packet.outer != _ETHERNET
+        ) and not self._links.admits(packet, self._hosts_by_ip.get(packet.destination)):
+            self.counts.wrong_mac += 1
             self._shared.drop(packet)
         elif self._noisy:
             self._launch_with_noise(packet)
@@ -190,9 +208,8 @@ class Fabric:
     def inject(self, host: int, plane: int, frame: bytes) -> None:
         """Put any bytes on the last link to a host, past hooks, noise and routing."""
         self._entered += 1
-        packet = Packet(host, plane, frame, self.now_ps)
+        packet = Packet(_INJECTED, plane, frame, self.now_ps)
         if packet.opcode is None:
-            # Queues read the IP header, which this frame may lack.
             self._arrive(packet, host)
         else:
             self._down_to_host(packet, host)
@@ -210,7 +227,9 @@ class Fabric:
 
     def _route_by_address(self, packet: Packet, t0: int) -> None:
         host = self._hosts_by_ip.get(packet.destination)
-        if host is None:
+        if packet.opcode is None:
+            self._on_link(packet)
+        elif host is None:
             self._shared.drop(packet)
         elif host // self._hosts_per_t0 == t0:
             self._down_to_host(packet, host)
@@ -219,6 +238,13 @@ class Fabric:
         else:
             mixed = _ecmp(packet.flow_key, self._salt + (t0 << 3) + packet.plane)
             self._up_to_t1(packet, t0, mixed * self._t1_per_plane >> 32)
+
+    def _on_link(self, packet: Packet) -> None:
+        """A frame that is not UDP goes by its MAC address alone, and skips the T1s."""
+        deliveries = self._links.carry(packet)
+        self._entered += len(deliveries) - 1
+        for host, frame in deliveries:
+            self._down_to_host(Packet(packet.src, packet.plane, frame, packet.time_ps), host)
 
     def _route_by_usid(self, packet: Packet, t0: int) -> None:
         if packet.inner == packet.outer:
@@ -261,11 +287,17 @@ class Fabric:
         key = host, packet.plane
         if (port := self._to_host.get(key)) is None:
             faults, marks = self._faults.to_host(*key), self._spec.mark_last_hop
-            port = self._new_port(
-                self._shared, self._arrive, host, faults, last_hop=True, marks=marks
-            )
+            arrive = self._arrive_routed if self._spec.routed else self._arrive
+            port = self._new_port(self._shared, arrive, host, faults, last_hop=True, marks=marks)
             self._to_host[key] = port
         port.put(packet)
+
+    def _arrive_routed(self, packet: Packet, host: int) -> None:
+        if packet.opcode is not None and packet.src != _INJECTED:
+            t0, plane = host // self._hosts_per_t0, packet.plane
+            macs = addressing.port_mac(host, plane) << 48 | addressing.gateway_mac(t0, plane)
+            packet.carry(macs.to_bytes(12) + packet.frame[12:])
+        self._arrive(packet, host)
 
     def _arrive(self, packet: Packet, host: int) -> None:
         if self._outages and self._outages[host, packet.plane]:
@@ -282,7 +314,7 @@ class Fabric:
         elif meter := self._meter_of(packet):
             meter.arrived(packet, now_ps)
         if self._capture:
-            self._capture.write(host, packet.plane, "rx", now_ps, packet.frame)
+            self._capture.write(host, packet.plane, "rx", now_ps * self._started, packet.frame)
         if isinstance(packet, Unencoded) and host in self._take_unencoded:
             self._take_unencoded[host].receive_unencoded(packet.plane, packet)
         else:

@@ -24,7 +24,7 @@ _KINDS = dict.fromkeys(ANY_WRITES, "data") | {
     0xDE: "probe",
 }
 _IPV4, _IPV6, _VLAN = b"\x08\x00", b"\x86\xdd", b"\x81\x00"
-_NEXT_IPV4, _NEXT_IPV6, _NEXT_SRH = 4, 41, 43
+_NEXT_IPV4, _NEXT_UDP, _NEXT_IPV6, _NEXT_SRH = 4, 17, 41, 43
 _UDP, _BTH, _METH, _TSETH, _RETH, _ICRC = 8, 12, 4, 4, 16, 4
 _UDP_BTH = struct.Struct(">H2xH2xBB2xII")
 _KEPT_BY_TRIM = 28
@@ -37,7 +37,7 @@ _UNCOVERED_UDP = {6: 0xFF, 7: 0xFF, 12: 0xFF}
 class Packet:
     """A frame and its fate. A hook may read it, `drop` it, `delay` it or `replace` its bytes.
 
-    The header fields are valid when `opcode` is not None, that is, when the frame is IP and
+    The header fields are valid when `opcode` is not None, that is, when the frame is UDP and
     reaches past a BTH.
     """
 
@@ -45,6 +45,7 @@ class Packet:
         "_frame",
         "corrupt",
         "delay_ps",
+        "dest_mac",
         "dest_qp",
         "destination",
         "dropped",
@@ -98,7 +99,9 @@ class Packet:
         """Carry other bytes. The iCRC is left as they have it."""
         self.carry(frame)
         self.opcode: int | None = None
-        self.outer = inner = 18 if frame[12:14] == _VLAN else 14
+        self.dest_mac = int.from_bytes(frame[:6])
+        self.destination, self.traffic_class = b"", 0
+        self.outer = self.inner = inner = 18 if frame[12:14] == _VLAN else 14
         ethertype = frame[inner - 2 : inner]
         try:
             if ethertype == _IPV6:
@@ -109,11 +112,12 @@ class Packet:
                     inner = after
             elif ethertype != _IPV4:
                 return
-            self.inner = inner
             self.udp = udp = inner + (20 if frame[inner] >> 4 == 4 else 40)
+            protocol = frame[inner + (9 if udp - inner == 20 else 6)]
         except IndexError:
             return
-        if len(frame) >= udp + _UDP + _BTH:
+        if protocol == _NEXT_UDP and len(frame) >= udp + _UDP + _BTH:
+            self.inner = inner
             self._read_fields(frame, inner, udp)
 
     def _read_fields(self, frame: bytes, inner: int, udp: int) -> None:

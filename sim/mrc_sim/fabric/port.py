@@ -29,6 +29,8 @@ class Counts:
     corrupted: int = 0
     duplicated: int = 0
     pauses: int = 0
+    wrong_mac: int = 0
+    """Of the dropped: for a wrong MAC address or VLAN tag."""
 
 
 class Switching:

@@ -1,6 +1,6 @@
 """A golden NIC's packet that crosses the fabric as a value. Its bytes are made only if read.
 
-Only the common packets do: Writes, SACKs and ACKs, without encapsulation.
+Only the common packets do: Writes, SACKs and ACKs, without encapsulation or a VLAN tag.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ class Unencoded(Packet):
         self.delay_ps, self.held = 0, None
         self.dropped = self.corrupt = self.trimmed = False
         self.opcode, self.dest_qp = value.opcode, value.dest_qp
-        self.psn, self.rtx = value.psn, value.rtx
+        self.psn, self.rtx, self.dest_mac = value.psn, value.rtx, value.route.dest_mac
         self.outer = self.inner = _ETHERNET
         self.udp, self.ev, self.traffic_class, self.destination, self.flow_key = addressing
         self.payload_bytes = payload = len(value.payload)
@@ -90,7 +90,7 @@ def for_the_wire(packet: packets.Packet, settings: Mapping[str, int]) -> bytes |
 def _addressing(route: packets.Route, udp_port: int) -> _Addressing | None:
     """None if switches need the bytes, or if the frame cannot hold all of the route."""
     label, port = divmod(route.entropy, 1 << 16)
-    if route.encapsulation or (not route.ipv6 and (label or route.dest_ip >> 32)):
+    if route.encapsulation or route.vlan or (not route.ipv6 and (label or route.dest_ip >> 32)):
         return None
     header, size = (f.IPV6, 16) if route.ipv6 else (f.IPV4, 4)
     destination = route.dest_ip.to_bytes(size)

@@ -11,7 +11,7 @@ from mrc_driver.cq import Ring
 from mrc_driver.events import Event
 from mrc_driver.rings import MAX_RING
 from mrc_sim.errors import Violation
-from mrc_sim.fabric.addressing import host_ip, host_mac
+from mrc_sim.fabric.addressing import gateway_ip, host_ip, host_mac, port_mac
 from mrc_sim.fabric.clos import Endpoint
 from mrc_sim.hosts.memory import HostMemory
 from mrc_sim.kernel import NEVER, NS, Kernel
@@ -80,6 +80,12 @@ def open_nic(device: Device, index: int, **arguments: Any) -> Nic:
     )
 
 
+def resolution_ns(scenario: Scenario) -> float:
+    """Ample time for a gateway's answer, with the announcements that go before the question."""
+    fabric = scenario.fabric
+    return 2 * (fabric.link_delay_ns + fabric.jitter_ns) + 12 * scenario.nic.host_latency_ns + 4000
+
+
 def open_card(
     card: Card, memory: HostMemory, index: int, scenario: Scenario, timer: KernelTimer
 ) -> Nic:
@@ -94,6 +100,11 @@ def open_card(
         dialect=scenario.nic.dialect,
     )
     timer.wake = nic.tend
+    if scenario.fabric.routed:
+        nic.ports.retry_ns = resolution_ns(scenario)
+        gateway, vlan = gateway_ip(scenario.nic.ip), scenario.fabric.vlan
+        for plane in range(nic.config.planes):
+            nic.ports.configure(plane, mac=port_mac(index, plane), gateway=gateway, vlan=vlan)
     return nic
 
 

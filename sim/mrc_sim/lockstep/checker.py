@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence, Sized
 
 from mrc_driver import NicConfig, registers
 from mrc_driver.config import FIRST_QP, REVISION
-from mrc_driver.trace import RequestorEvent, ResponderEvent, RingEvent
+from mrc_driver.trace import FRAME_SENT, RequestorEvent, ResponderEvent, RingEvent
 from mrc_driver.verdict import Verdict
 from mrc_golden.congestion.slot import Algorithm
 from mrc_golden.requestor import sending, timers
@@ -16,11 +16,12 @@ from mrc_golden.serial import due
 from mrc_golden.shared import IllegalStep
 from mrc_sim.lockstep.banks import bring_forward
 from mrc_sim.lockstep.bounds import Overdue
+from mrc_sim.lockstep.fence import Fence
 from mrc_sim.lockstep.inputs import SLACK, Clock, History
 from mrc_sim.lockstep.offers import Offers
 from mrc_sim.lockstep.pins import Difference, Pins, expect
 from mrc_sim.lockstep.progress import Progress
-from mrc_sim.lockstep.revisions import LOOSELY_DRAINED
+from mrc_sim.lockstep.revisions import LOOSELY_DRAINED, WITHOUT_FENCE
 from mrc_sim.lockstep.room import Room
 from mrc_sim.lockstep.states import requestor_state, responder_state
 from mrc_sim.lockstep.trace_file import Record
@@ -28,6 +29,7 @@ from mrc_sim.lockstep.wording import EVENT_NAMES, RECENT_RECORDS, summary
 
 _VERDICT_NAMES = {int(verdict): verdict.name for verdict in Verdict}
 _COUNTERS = {register.offset for register in registers.COUNTERS.values()}
+_LACKS = (Verdict.OVERFLOW, Verdict.NO_BUFFER, Verdict.NO_SLOT)
 _SETTLED = 64
 """Cycles without an event after which a counter must read exactly as the model's."""
 
@@ -61,6 +63,7 @@ class Checker:
         self._frames: list[deque[Record]] = [deque() for _ in range(config.planes)]
         self._progress = Progress(self._pins, self._frames, self._clock)
         self._room, self._offers = Room(self._pins), Offers(self._pins)
+        self._fence = None if revision in WITHOUT_FENCE else Fence(self._pins)
         self._grace_cycles = LOOSELY_DRAINED.get(revision, 0)
         self._recent: deque[Record] = deque(maxlen=RECENT_RECORDS)
         self._cycle = 0
@@ -136,6 +139,7 @@ class Checker:
             + len(model.commit.errors),
             "work requests to complete": sum(map(requestor.can_complete, requestor.qps.values())),
             "change of link_up to report": int(model.link != model.link_reported),
+            "frames to tell the host of": len(model.slow_path.reportable()),
             "interrupt to raise": int(model.completions.irq and not self._irq),
             **self._progress.undone(self._grace_cycles),
         }
@@ -146,6 +150,8 @@ class Checker:
     def _on_reg_write(self, r: Record) -> None:
         if r["addr"] == registers.TIME.offset:
             self._clock.set(r["cycle"], r["value"])
+        elif r["addr"] == registers.FRAME_DOORBELL.offset:
+            self._room.slots_given(r["cycle"])
         self._model.write32(r["addr"], r["value"])
         self._ports.set(r["cycle"], self._model.ports)
         self._progress.inputs_changed(r["addr"])
@@ -156,6 +162,8 @@ class Checker:
             self._clock.check(r["value"], cycle - 1024, cycle)
         elif addr == registers.LINK.offset:
             self._link.check(r["value"], cycle - _SETTLED)
+        elif addr == registers.DRAINED.offset and self._fence:
+            self._fence.check(r["value"])
         elif addr == registers.COUNTERS["ring_write_faults"].offset:
             pass  # responses to ring writes are not in the trace
         elif addr not in _COUNTERS or cycle - max(self._last.values(), default=0) > _SETTLED:
@@ -187,12 +195,14 @@ class Checker:
         self._pins.saw_dma_read(r["plane"], r["addr"], r["data"], r["error"])
 
     def _on_dma_write(self, r: Record) -> None:
-        self._pins.saw_dma_write(r["plane"], r["addr"], r["data"])
-        self._offers.check(r)
+        if self._pins.saw_dma_write(r["plane"], r["addr"], r["data"]):
+            self._offers.restart_writes(r)
+        else:
+            self._offers.check(r)
         self._room.burst_written(r["plane"], r["cycle"])
 
     def _on_dma_done(self, r: Record) -> None:
-        self._offers.write_answered(r)
+        self._offers.restart_writes(r)
         self._pins.saw_dma_done(r["plane"], r["error"])
 
     def _on_ring_read(self, r: Record) -> None:
@@ -218,7 +228,7 @@ class Checker:
         plane = int(r["kind"].removeprefix("lane"))
         _need(self._frames[plane], f"a frame on plane {plane}")
         frame, said = self._frames[plane].popleft(), r["verdict"]
-        full = Verdict(said) if said in (Verdict.OVERFLOW, Verdict.NO_BUFFER) else None
+        full = Verdict(said) if said in _LACKS else None
         verdict = self._model.receive(plane, frame["data"], bool(frame["bad"]), full)
         what = f"verdict on the frame of cycle {frame['cycle']}"
         expect(what, verdict.name, _VERDICT_NAMES.get(said, said))
@@ -229,12 +239,17 @@ class Checker:
         command = self._model.command()
         expect("command and index", (int(command.op), command.context), (r["op"], r["index"]))
         self._progress.command_taken(command.context)
+        if self._fence:
+            self._fence.command_taken(command.op)
 
     def _on_ring(self, r: Record) -> None:
         self._progress.ring_event()
         if r["event"] == RingEvent.LINK:
             self._link.check(r["link"], self._last.get("ring", 0))
             self._model.report_link(r["link"])
+        elif r["event"] == RingEvent.FRAME:
+            sent, plane = divmod(r["link"], FRAME_SENT)
+            self._model.slow_path.report(plane, sent=bool(sent))
         else:
             doorbells = self._model.completions.doorbells
             _need(doorbells, "a CQ doorbell")

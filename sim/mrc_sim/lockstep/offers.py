@@ -43,5 +43,6 @@ class Offers:
         if kind == "tx":
             since["dma_read"][plane] = r["cycle"]  # a read needs room in the buffer
 
-    def write_answered(self, r: Record) -> None:
+    def restart_writes(self, r: Record) -> None:
+        """Call for a write's response, and for a slow frame's write, which has no bound."""
         self._since["dma_write"][r["plane"]] = r["cycle"]

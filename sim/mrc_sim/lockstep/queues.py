@@ -29,6 +29,7 @@ _WQE = Kind("input", "a work request that was read has not been taken")
 _NOTE = Kind("input", "one engine has not taken the other's news")
 _READ_FAULT = Kind("input", "a read fault has not been taken")
 _LINK = Kind("input", "a change of link_up has not been reported")
+_SLOW = Kind("input", "the host has not been told of a frame of the slow path")
 _ENTRIES = {Entry.REPLY: _REPLY, Entry.RECEIVE: _RECEIVE, Entry.FLUSH: _RECEIVE}
 
 _Watched = tuple[Kind, deque[Any], Callable[[Any], int | None]]
@@ -110,6 +111,8 @@ class Queues:
             check(_DOORBELL, _DOORBELL, ring_events, most)
         if model.link != model.link_reported:
             check(_LINK, _LINK, (ring_events, model.link), most)
+        if model.slow_path.reportable():
+            check(_SLOW, _SLOW, ring_events, most)
         if requestor.ring_data:
             check(_WQE, _WQE, wqes_taken, most, requestor.fetches[0].context)
         for plane, faults in enumerate(requestor.read_faults):

@@ -32,6 +32,7 @@ class _Lane:
         self.stored: deque[_Stored] = deque(maxlen=4 * REQUESTS_STORED)
         self.waiting: deque[_Stored] = deque()
         self.writing: deque[_Stored] = deque()
+        self.slow: deque[_Stored] = deque()
         self.judged = 0
         """The cycle of its latest verdict."""
         self.crowded = -_NEVER
@@ -55,14 +56,22 @@ class Room:
         self._pins, self._model, self._config = pins, pins.model, pins.model.config
         self._bounds, self._beat = Bounds(self._config), self._config.data_bytes
         self._lanes = [_Lane() for _ in range(self._config.planes)]
+        self._slots_given = -_NEVER
+
+    def slots_given(self, cycle: int) -> None:
+        self._slots_given = cycle
 
     def frame_judged(self, plane: int, frame: Record, verdict: Verdict, cycle: int) -> None:
         """Call after the model has taken the frame."""
-        lane = self._lanes[plane]
+        lane, beats = self._lanes[plane], -(-len(frame["data"]) // self._beat)
         if verdict is Verdict.OVERFLOW:
             self._check_overflow(plane, frame, cycle)
+        elif verdict is Verdict.NO_SLOT:
+            self._check_slot(plane, frame, beats, cycle)
+        elif verdict is Verdict.SLOW:
+            lane.slow.append(_Stored(beats))
+            lane.stored.append(lane.slow[-1])
         elif verdict is Verdict.REQUEST or verdict is Verdict.NO_BUFFER:
-            beats = -(-len(frame["data"]) // self._beat)
             if verdict is Verdict.NO_BUFFER:
                 self._check_buffer(plane, frame, beats)
             stored = _Stored(beats if self._model.responder.requests[plane][-1].payload else 0)
@@ -79,9 +88,11 @@ class Room:
             stored.needed_until = cycle
 
     def burst_written(self, plane: int, cycle: int) -> None:
-        writing = self._lanes[plane].writing
-        if self._pins.unwritten(plane) < len(writing):
-            writing.popleft().needed_until = cycle
+        lane = self._lanes[plane]
+        if self._pins.unwritten(plane) < len(lane.writing):
+            lane.writing.popleft().needed_until = cycle
+        if self._pins.unwritten_frames(plane) < len(lane.slow):
+            lane.slow.popleft().needed_until = cycle
 
     def frame_leaving(self, plane: int, cycle: int) -> None:
         """Call before the frame is taken from the model's."""
@@ -113,7 +124,7 @@ class Room:
 
     def _check_overflow(self, plane: int, frame: Record, cycle: int) -> None:
         model, queued = self._model, self._bounds.queued
-        verdict, packet = decode(frame["data"], model.shared.settings)
+        verdict, packet = decode(frame["data"], model.shared.port_settings[plane])
         requests, responses = model.responder.requests[plane], model.requestor.responses[plane]
         if verdict is not Verdict.REQUEST and len(responses) >= queued:
             return
@@ -127,6 +138,20 @@ class Room:
             found = f"{len(requests)} and {stored}"
         what = f"the frame of cycle {frame['cycle']} is an OVERFLOW, but plane {plane} had room"
         raise _NoLack(what, full, found, packet.dest_qp if packet else None)
+
+    def _check_slot(self, plane: int, frame: Record, beats: int, cycle: int) -> None:
+        lane, model, half = self._lanes[plane], self._model, self._config.rx_buffer // 2
+        held = lane.held_at(lane.judged)
+        needed = (sum(request.beats for request in held) + beats + 2) * self._beat
+        if (
+            model.slow_path.has_slot(plane)
+            and cycle > self._slots_given + SLACK
+            and needed < half
+            and len(held) < REQUESTS_STORED
+            and len(model.responder.requests[plane]) < self._bounds.queued - 1
+        ):
+            what = f"the frame of cycle {frame['cycle']} has NO_SLOT, but plane {plane} had room"
+            raise _NoLack(what, f"a full ring or queue, or {half} bytes to hold", str(needed), None)
 
     def _check_buffer(self, plane: int, frame: Record, beats: int) -> None:
         """The trace has only a frame's end. It may have begun right after the one before."""

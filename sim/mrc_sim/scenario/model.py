@@ -166,6 +166,8 @@ class FabricSpec(_Table):
     link_delay_ns: _Delay = 1000
     routing: Annotated[Literal["ecmp", "structured", "srv6"], _Word] = "ecmp"
     srh: bool = False
+    routed: bool = False
+    vlan: Annotated[int, Field(ge=1, le=4094)] | None = None
     trimming: bool = False
     pfc: bool = False
     mark_last_hop: bool = True

@@ -59,6 +59,12 @@ def _fabric(scenario: Scenario) -> Problems:
         )
     if fabric.srh and fabric.routing != "srv6":
         yield "fabric.srh", 'needs routing = "srv6"'
+    if fabric.vlan and not fabric.routed:
+        yield "fabric.vlan", "needs routed = true"
+    if fabric.routed and scenario.nic.transport != "mrc":
+        yield "fabric.routed", 'needs transport = "mrc"'
+    if fabric.routed and not scenario.nic.config.slow_path:
+        yield "fabric.routed", "needs the NIC's slow path, to resolve the gateways"
 
 
 def _jobs(scenario: Scenario) -> Problems:

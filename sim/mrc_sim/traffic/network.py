@@ -10,7 +10,7 @@ from mrc_driver import EvProfile, MemoryRegion, Nic, QpOptions, QueuePair
 from mrc_sim.captures.writer import Capture
 from mrc_sim.engines.engine import Engine
 from mrc_sim.fabric import Fabric, addressing
-from mrc_sim.hosts.host import Card, Host
+from mrc_sim.hosts.host import Card, Host, resolution_ns
 from mrc_sim.hosts.memory import HostMemory
 from mrc_sim.kernel import NEVER, NS, US
 from mrc_sim.scenario import defaults
@@ -108,7 +108,15 @@ class Network:
     def start(self) -> None:
         """Let set-up end, and make that moment scenario time 0."""
         self.engine.run_until(lambda: not self.engine.writes_pending(), NEVER)
+        if self.scenario.fabric.routed:
+            # Not for long: a fault may keep a gateway from answering.
+            self.advance(self._resolved, resolution_ns(self.scenario) * NS / US)
+            self.engine.run_until(lambda: not self.engine.writes_pending(), NEVER)
         self.fabric.start()
+
+    def _resolved(self) -> bool:
+        planes = range(self.scenario.nic.config.planes)
+        return all(host.nic.ports.next_hop(n) for host in self.hosts.values() for n in planes)
 
     @property
     def now_us(self) -> float:

@@ -11,6 +11,7 @@ from mrc_sim.kernel import Kernel
 from mrc_sim.scenario.timing import WIRE_OVERHEAD
 
 _LANE_PACKETS = 32
+_RAW = -1  # in place of a length: a frame of the slow path, which is no part of the backlog
 _BYTES_PER_BANK = 2 * 4096 // 3  # four busy banks of the RTL keep two packets more in a lane
 
 
@@ -19,7 +20,7 @@ class _Lane:
 
     def __init__(self) -> None:
         self.data: deque[tuple[int, bytes | Unencoded, int]] = deque()
-        """Ready at, frame, payload bytes."""
+        """Ready at, frame, payload bytes or `_RAW`."""
         self.control: deque[bytes | Unencoded] = deque()
         self.backlog = self.packets = 0
         self.sending = False
@@ -42,6 +43,8 @@ class Lanes:
         """A bit for each lane that takes another write."""
         self.on_room: Callable[[], None] = lambda: None
         """Called when a write has left."""
+        self.on_frame_sent: Callable[[int], None] = lambda _: None
+        """Called with the plane when a frame of the slow path has left."""
 
     @property
     def empty(self) -> bool:
@@ -59,6 +62,10 @@ class Lanes:
 
     def add_control(self, plane: int, frame: bytes | Unencoded) -> None:
         self._lanes[plane].control.append(frame)
+        self._pump(plane)
+
+    def add_frame(self, plane: int, frame: bytes, read_at: int) -> None:
+        self._lanes[plane].data.append((read_at, frame, _RAW))
         self._pump(plane)
 
     def add_write(self, plane: int, frame: bytes | Unencoded, length: int, read_at: int) -> None:
@@ -102,7 +109,9 @@ class Lanes:
         self._transmit(plane, frame)
         if lane.data or lane.control:
             self._pump(plane)
-        if length is not None:
+        if length == _RAW:
+            self.on_frame_sent(plane)
+        elif length is not None:
             lane.backlog -= length
             lane.packets -= 1
             if not self._is_busy(lane):

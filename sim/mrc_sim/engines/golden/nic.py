@@ -6,8 +6,10 @@ The model's steps take no time. Ports, host latency and the lanes' backlog do, a
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from mrc_driver import registers
+from mrc_driver.commands import QpState
 from mrc_driver.config import NicConfig
 from mrc_driver.rings import WQE_BYTES
 from mrc_golden.congestion.nscc import Nscc
@@ -24,6 +26,8 @@ from mrc_sim.fabric.unencoded import Transmit, Unencoded, for_the_wire
 from mrc_sim.hosts.memory import BusError, HostMemory
 from mrc_sim.kernel import NEVER, Kernel
 
+_OF_A_LIFE = (Kind.REPLY, Kind.RECEIVE, Kind.FLUSH)
+
 
 class GoldenNic:
     def __init__(
@@ -37,11 +41,12 @@ class GoldenNic:
     ) -> None:
         self.model = model = Model(config, self, congestion)
         self._shared, self._memory = model.shared, memory
-        self._settings = dict(self._shared.settings)  # a copy, for frames that are made later
+        self._settings = self._shared.port_settings
         self._host = HostAccess(config, kernel, memory, host_latency_ps, model, self._settle)
         self._turns = turns = Turns(config)
-        self._lanes = Lanes(config, kernel, transmit, turns.waiting, self._settings["tx_backlog"])
+        self._lanes = Lanes(config, kernel, transmit, turns.waiting, registers.TX_BACKLOG.reset)
         self._scheduler = Scheduler(config, kernel, model, turns, self._lanes, self._settle)
+        self._lanes.on_frame_sent = self._frame_sent
         self._lanes.on_room = self._scheduler.send
         self._now, self._tend = self._scheduler.now, self._scheduler.tend
 
@@ -57,9 +62,8 @@ class GoldenNic:
         if offset == registers.TIME.offset:
             self._scheduler.set_time(value)
         model.write32(offset, value)
-        if self._settings != self._shared.settings:
-            self._settings = dict(self._shared.settings)
-            self._lanes.set_backlog(self._settings["tx_backlog"])
+        if offset == registers.TX_BACKLOG.offset:
+            self._lanes.set_backlog(self._shared.settings["tx_backlog"])
         if model.commands:
             self._run_command()
         elif model.requestor.doorbells:
@@ -69,6 +73,7 @@ class GoldenNic:
         elif model.completions.doorbells:
             model.completions.take_doorbell()
             self._scheduler.ring_has_room()
+            self._report_frames()
         self._settle()
 
     def receive(self, plane: int, frame: bytes, bad: bool = False) -> None:
@@ -76,7 +81,7 @@ class GoldenNic:
         self._received(plane)
 
     def receive_unencoded(self, plane: int, packet: Unencoded) -> None:
-        if value := packet.value_for(self._settings):
+        if value := packet.value_for(self._settings[plane]):
             self.model.receive_decoded(plane, value)
         else:
             self.model.receive(plane, packet.frame)
@@ -107,7 +112,7 @@ class GoldenNic:
         if packet.ack_req or packet.opcode is Opcode.PROBE:
             self._scheduler.asked_for_reply(packet)
         if packet.opcode not in WRITES:
-            return self._lanes.add_control(plane, for_the_wire(packet, self._settings))
+            return self._lanes.add_control(plane, for_the_wire(packet, self._settings[plane]))
         try:
             data = b""
             for address, length in payload:
@@ -115,7 +120,7 @@ class GoldenNic:
         except BusError:
             return self._host.after_access(self._read_fault, plane, packet)
         packet.payload, length = data, len(data)
-        frame = for_the_wire(packet, self._settings)
+        frame = for_the_wire(packet, self._settings[plane])
         return self._lanes.add_write(plane, frame, length, self._host.through_lane(length))
 
     def place(self, plane: int, address: int, payload: bytes) -> None:
@@ -127,14 +132,44 @@ class GoldenNic:
     def write_ring(self, address: int, entry: bytes) -> None:
         self._host.write_ring(address, entry)
 
+    def send_frame(self, plane: int, frame: Segment) -> None:
+        try:
+            data = self._memory.read(*frame)
+        except BusError:
+            return self._host.after_access(self._frame_sent, plane, True)
+        return self._lanes.add_frame(plane, data, self._host.through_lane(len(data)))
+
+    def place_frame(self, plane: int, address: int, frame: bytes) -> None:
+        self._host.after_access(self._place_frame, plane, address, frame)
+
     # The order of steps.
 
-    def _fetched(self, address: int) -> None:
+    def _frame_sent(self, plane: int, error: bool = False) -> None:
+        self.model.slow_path.sent(plane, error)
+        self._report_frames()
+
+    def _place_frame(self, plane: int, address: int, frame: bytes) -> None:
         try:
-            self.model.requestor.ring_data.append(self._memory.read(address, WQE_BYTES))
+            self._memory.write(address, frame)
+            error = False
         except BusError:
-            self.model.requestor.ring_data.append(None)
-        work = self.model.requestor.fetches[0].work
+            error = True
+        self.model.slow_path.written(plane, error)
+        self._report_frames()
+
+    def _report_frames(self) -> None:
+        slow_path = self.model.slow_path
+        while slow_path.unreported and (due := slow_path.reportable()):
+            slow_path.report(due[0][0], sent=due[0][1])
+
+    def _fetched(self, address: int) -> None:
+        qp, entry = self.model.requestor.fetches[0], None
+        # `drained` is always 1 here, so the ring of a QP that has been reset may be gone.
+        if qp.state is not QpState.RESET:
+            with suppress(BusError):
+                entry = self._memory.read(address, WQE_BYTES)
+        self.model.requestor.ring_data.append(entry)
+        work = qp.work
         idle = not work.unsent and (not work.sent or work.fetched == work.posted)
         self._tend(self.model.requestor.wqe(self._now()), woken=idle)
 
@@ -152,7 +187,7 @@ class GoldenNic:
             if queue[-1].kind is Kind.RESET:
                 self._host.flush_rings(NEVER)
                 for entry in queue:
-                    if entry.context == context and entry.kind in (Kind.REPLY, Kind.RECEIVE):
+                    if entry.context == context and entry.kind in _OF_A_LIFE:
                         entry.kind = Kind.FENCE
         if model.requestor.commands:
             self._tend(model.requestor.command(self._now()))
