@@ -14,6 +14,6 @@ with open_devices(2) as (a, b), a.alloc_pd() as a_pd, b.alloc_pd() as b_pd:
                 connect(sender, receiver)  # RESET > INIT > RTR > RTS, at both ends
                 sender.post_send(source, target_mr.remote())
                 [completion] = a_cq.wait()
-                target_mr.sync()  # an MR is a copy: this brings what arrived into `target`
+                target_mr.sync()  # needed only on a board that works on a copy
 
 print(completion.status.name, completion.length, "bytes; equal:", np.array_equal(source, target))

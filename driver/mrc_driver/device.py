@@ -137,7 +137,7 @@ class Numbers:
         index = self.take()
         try:
             yield index
-        except DriverError:
+        except BaseException:
             self.give_back(index)
             raise
 

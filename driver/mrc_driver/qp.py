@@ -199,6 +199,8 @@ class QueuePair:
 
     def set_retries(self, timeout_ns: float | None, linear: int, exponential: int) -> None:
         """For a connected QP that has sent nothing yet, as verbs do on the way to RTS."""
+        if not self._connection:
+            raise DriverError(f"QP {self.number} is in {self.state.value}; connect it first")
         options = replace(
             self.options, timeout_ns=timeout_ns, retry_linear=linear, retry_exponential=exponential
         )

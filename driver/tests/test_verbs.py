@@ -8,6 +8,7 @@ from mrc_driver.config import FIRST_QP
 from mrc_driver.verbs import Access, CompletionError, QpState, WaitTimeout, connect
 from mrc_sim.devices import open_devices
 from mrc_sim.errors import InputError
+from mrc_sim.hosts.host import CardDevice
 
 
 class End:
@@ -21,6 +22,18 @@ class End:
 def model_of(context):
     """The golden model behind a context, which has what no register shows."""
     return context.nic.device.read32.__self__.model
+
+
+@pytest.fixture
+def copies(monkeypatch):
+    """Devices that reach only their own memory, as a board on a serial line does."""
+    opened = CardDevice.__init__
+
+    def without_map(device, *parts):
+        opened(device, *parts)
+        del device.map
+
+    monkeypatch.setattr(CardDevice, "__init__", without_map)
 
 
 @pytest.fixture
@@ -140,7 +153,29 @@ def test_set_mpr_changes_the_window_that_the_peer_keeps_to():
             assert requestor.qp(sender.qp_num - FIRST_QP).window.mpr == packets // 128
 
 
-def test_a_region_is_a_copy_that_sync_and_flush_bring_up_to_date_part_by_part(pair):
+def test_a_region_is_the_array_itself_and_no_byte_beside_it_is_touched(pair):
+    a, b = pair
+    around = np.zeros(10_000, np.uint8)
+    whole = b.pd.reg_mr(around[3:-5], Access.REMOTE_WRITE)
+    part = b.pd.reg_mr(around[3203:-5], Access.REMOTE_WRITE)
+    a.array[:] = -1
+    a.qp.post_send(a.array, whole.remote(around[3:3203]))
+    a.qp.post_send(a.array, part.remote(around[-3205:-5]))
+    a.cq.wait(2)
+    assert list(np.flatnonzero(around)) == [*range(3, 3203), *range(6795, 9995)]
+
+
+def test_where_regions_are_copies_writable_ones_may_not_overlap(copies, pair):
+    b = pair[1]
+    with pytest.raises(DriverError, match="overlaps the MR with rkey"):
+        b.device.alloc_pd().reg_mr(b.array[7, 99:], Access.REMOTE_WRITE)
+    b.pd.reg_mr(b.array[7])
+    b.mr.close()
+    b.pd.reg_mr(b.array[:4], Access.REMOTE_WRITE)
+    b.pd.reg_mr(b.array[4:], Access.REMOTE_WRITE)
+
+
+def test_sync_and_flush_bring_a_copy_up_to_date_part_by_part(copies, pair):
     a, b = pair
     a.array[:], b.array[2:4] = 1, 2
     b.mr.flush(b.array[2])
@@ -212,7 +247,7 @@ def test_a_wrong_call_says_what_to_change(pair, call, message):
         call(*pair)
 
 
-def test_closed_objects_give_their_room_back(ends):
+def test_closed_objects_give_their_room_back(copies, ends):
     device = ends[0].device
     addresses = set()
     for _ in range(2 * device.query_device().mrs):

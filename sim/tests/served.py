@@ -9,6 +9,10 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+
+from mrc_driver.verbs import Access, open_device
+
 MRC = [sys.executable, "-m", "mrc_cli"]
 
 
@@ -55,3 +59,30 @@ def served(*arguments, command=MRC, env=None):
         finally:
             process.kill()
             process.wait()
+
+
+class End:
+    """A client with one QP and one writable array."""
+
+    def __init__(self, server, device, size=20_000, **options):
+        self.context = open_device(f"mrc{device}", server=server.socket)
+        self.pd, self.cq = self.context.alloc_pd(), self.context.create_cq()
+        self.array = np.zeros(size, np.uint8)
+        self.mr = self.pd.reg_mr(self.array, Access.REMOTE_WRITE)
+        self.qp = self.pd.create_qp(self.cq, max_recv_wr=4, **options)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.context.close()
+
+    def connect(self, address, profile=None):
+        self.qp.to_init(profile)
+        self.qp.to_rtr(address)
+        self.qp.to_rts()
+
+
+def join(a, b):
+    a.connect(b.qp.address())
+    b.connect(a.qp.address())

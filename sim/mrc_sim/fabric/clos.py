@@ -104,6 +104,8 @@ class Fabric:
         self._to_host: dict[tuple[int, int], Port] = {}
         self._to_t1: dict[tuple[int, int, int], Port] = {}
         self._from_t1: dict[tuple[int, int, int], Port] = {}
+        self.keeps_t1_times = True
+        """For `t1_packets`. They grow with the run."""
         self._t1_times: defaultdict[tuple[int, int], array[int]] = defaultdict(lambda: array("q"))
         self._route = self._route_by_usid if spec.routing == "srv6" else self._route_by_address
 
@@ -279,7 +281,7 @@ class Fabric:
             port = self._to_t1[key] = self._new_port(
                 self._shared, self._at_t1, t1, self._faults.to_t1(*key)
             )
-        if packet.opcode in ANY_WRITES:
+        if packet.opcode in ANY_WRITES and self.keeps_t1_times:
             self._t1_times[packet.plane, t1].append(self._kernel.now - self._shared.origin_ps)
         port.put(packet)
 

@@ -19,6 +19,7 @@ from mrc_driver import (
     ProbeAnswered,
     QpAddress,
     QpOptions,
+    QueuePair,
     Sge,
 )
 from mrc_driver.config import MTUS
@@ -62,6 +63,9 @@ class DriverCalls:
         for held in self._held.cqs.values():
             if not held.lent:
                 held.cq.read_ahead(held.cq.size)
+
+    def _qp(self, number: int) -> QueuePair:
+        return self._held.qp(number, lent=False).qp
 
     def _profile(self, number: int) -> EvProfile:
         return own(self._held.profiles, "EV profile", number)
@@ -146,20 +150,20 @@ class DriverCalls:
 
     @call()
     def options(self, qp: int) -> QpOptions:
-        return self._held.qp(qp).options
+        return self._qp(qp).options
 
     @call()
     def send_room(self, qp: int) -> int:
-        return self._held.qp(qp).send_room
+        return self._qp(qp).send_room
 
     @call()
     def address(self, qp: int, ip: int) -> QpAddress:
-        return self._held.qp(qp).address(ip)
+        return self._qp(qp).address(ip)
 
     @call()
     def connect(self, qp: int, peer: InstanceOf[QpAddress], profile: int | None) -> Later:
         held, chosen = self._held, None if profile is None else self._profile(profile)
-        ours = held.qp(qp)
+        ours = self._qp(qp)
         peer.check(self._nic.config)
 
         def connect(route: Route) -> Message:
@@ -171,15 +175,15 @@ class DriverCalls:
 
     @call()
     def set_retries(self, qp: int, timeout_ns: float | None, linear: int, exponential: int) -> None:
-        self._held.qp(qp).set_retries(timeout_ns, linear, exponential)
+        self._qp(qp).set_retries(timeout_ns, linear, exponential)
 
     @call()
     def set_mpr(self, qp: int, packets: int) -> None:
-        self._held.qp(qp).set_mpr(packets)
+        self._qp(qp).set_mpr(packets)
 
     @call()
     def ev_state(self, qp: int, ev: int) -> int:
-        return self._held.qp(qp).ev_state(ev).value
+        return self._qp(qp).ev_state(ev).value
 
     @call()
     def post_write(
@@ -192,7 +196,7 @@ class DriverCalls:
         immediate: int | None,
         signalled: bool,
     ) -> None:
-        ours, sges = self._held.qp(qp), [Sge(*entry) for entry in source]
+        ours, sges = self._qp(qp), [Sge(*entry) for entry in source]
         for sge in sges:
             # The NIC would refuse another's key too, but meanwhile the request would hold it.
             own(self._held.mrs, "region with the L_Key", sge.l_key)
@@ -201,19 +205,19 @@ class DriverCalls:
 
     @call()
     def post_receive(self, qp: int, wr_id: _Id) -> None:
-        self._held.qp(qp).post_receive(wr_id)
+        self._qp(qp).post_receive(wr_id)
 
     @call()
     def fail(self, qp: int) -> None:
-        self._held.qp(qp).fail()
+        self._qp(qp).fail()
 
     @call()
     def flush_unconnected(self, qp: int) -> None:
-        self._held.qp(qp).flush_unconnected()
+        self._qp(qp).flush_unconnected()
 
     @call()
     def reset(self, qp: int) -> None:
-        self._held.qp(qp).reset(AUTO_PSN)
+        self._qp(qp).reset(AUTO_PSN)
         self.forget(qp)
 
     @call()

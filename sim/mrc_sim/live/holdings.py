@@ -77,8 +77,11 @@ class Holdings:
             channel.close()
         os.close(self._memory)
 
-    def qp(self, number: int) -> QueuePair:
-        return own(self.qps, "QP", number).qp
+    def qp(self, number: int, *, lent: bool) -> HeldQp:
+        held = own(self.qps, "QP", number)
+        if bool(held.attributes) != lent:
+            raise DriverError(f"QP {number} was made for the other kind of client")
+        return held
 
     def cq(self, number: int, *, lent: bool) -> HeldCq:
         held = own(self.cqs, "CQ", number)
@@ -140,10 +143,10 @@ class Holdings:
             # Work that waits for room in its CQ needs the client, and not time.
             if held.posted_us is None or cq.unreleased >= cq.size:
                 continue
-            unfinished, timeout_ns = held.qp.send_queue.unfinished, 1024 << held.qp.options.timeout
+            unfinished = held.qp.send_queue.unfinished
             if any(posted.signalled for posted in unfinished):
                 return True
-            if unfinished and not self.world.settled(held.posted_us, timeout_ns):
+            if unfinished and not self.station.settled(held.qp, held.posted_us):
                 return True
             held.posted_us = None
         return False
@@ -203,7 +206,7 @@ class Holdings:
 
     @call()
     def destroy_qp(self, qp: int) -> None:
-        self.nic.destroy_qp(self.qp(qp))
+        self.nic.destroy_qp(own(self.qps, "QP", qp).qp)
         del self.qps[qp]
 
     def take_socket(self) -> socket.socket:

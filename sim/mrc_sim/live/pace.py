@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable
 from time import monotonic, process_time
 
+from mrc_driver import QueuePair
+from mrc_sim.fabric.packet import WRITES, Packet
 from mrc_sim.kernel import NS, US
 from mrc_sim.live.station import Demand
 from mrc_sim.traffic.network import Network
@@ -30,6 +32,8 @@ class Pace:
         self._ps_per_s = 1e12 / slowdown
         self._rtt_ps = round(network.options.base_rtt_ns * NS)
         self._stirred_ps = self._frame_ps = self._kernel.now
+        self._sent_ps: dict[tuple[int, int], int] = {}
+        """When a host last sent data to a QP of that number."""
         self._credit_ps = self._stood_ps = 0.0
         self._looked_s = self._creep_s = monotonic()
         self._running = False
@@ -38,8 +42,10 @@ class Pace:
         """A NIC has had input from outside the simulation."""
         self._stirred_ps = self._kernel.now
 
-    def saw_frame(self, _: object = None) -> None:
+    def saw_frame(self, packet: Packet) -> None:
         self._frame_ps = self._kernel.now
+        if packet.opcode in WRITES:
+            self._sent_ps[packet.src, packet.dest_qp] = packet.time_ps
 
     @property
     def now_us(self) -> float:
@@ -50,12 +56,12 @@ class Pace:
         standing_s = 0 if self._running else monotonic() - self._looked_s
         return self.now_us + (self._stood_ps + standing_s * self._ps_per_s) / US
 
-    def settled(self, posted_us: float, timeout_ns: int) -> bool:
+    def settled(self, host: int, qp: QueuePair, posted_us: float) -> bool:
         """Each wait of the retry timer is at most one timeout more than all those before it."""
-        posted_ps = self._kernel.now - round((self.now_us - posted_us) * US)
-        last_ps = max(posted_ps, self._frame_ps)
-        silence_ps = self._kernel.now - last_ps
-        return silence_ps > 1.25 * (last_ps - posted_ps) + 2 * timeout_ns * NS + 4 * self._rtt_ps
+        assert qp.peer
+        sent_us = max(posted_us, self._sent_ps.get((host, qp.peer.qp), 0) / US)
+        timeout_us = 1.024 * 2**qp.options.timeout + 2 * self._rtt_ps / US
+        return self.now_us - sent_us > 1.25 * (sent_us - posted_us) + 2 * timeout_us
 
     def step(self, demand: Demand) -> float | None:
         now_s, now_ps = monotonic(), self._kernel.now

@@ -67,10 +67,7 @@ class RingCalls:
                 ring.armed = not _offer(held.channels[ring.channel], {"cq": number})
 
     def _qp(self, number: int) -> HeldQp:
-        held = own(self._held.qps, "QP", number)
-        if not held.attributes:
-            raise DriverError(f"QP {number} was made for the other kind of client")
-        return held
+        return self._held.qp(number, lent=True)
 
     @call(errno.ENOMEM)
     def create_channel(self) -> Message:

@@ -39,6 +39,7 @@ class SimulatedWorld(Pace):
         self.network = network = Network(engine, capture)
         super().__init__(network, network.quiet)
         self._scenario = scenario = engine.scenario
+        network.fabric.keeps_t1_times = False
         self.ledger = Ledger(scenario)
         self.files: dict[int, Callable[[], None]] = {}
         self.stations: list[Station] = []
@@ -60,6 +61,7 @@ class SimulatedWorld(Pace):
                     partial(self._route, nic, host),
                     partial(self._connected, host),
                     partial(self._completed, host),
+                    partial(self.settled, host),
                 )
             )
         network.start()

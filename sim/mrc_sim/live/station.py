@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from mrc_driver import Completion, EvProfile, Nic, QpOptions
+from mrc_driver import Completion, EvProfile, Nic, QpOptions, QueuePair
 from mrc_driver.device import Numbers
 from mrc_driver.events import Ip
 
@@ -54,6 +54,8 @@ class Station:
     """None while the peer's MAC address is being resolved."""
     on_connect: Callable[[int, Ip], None] = lambda qp, peer: None
     on_completion: Callable[[Ip, Completion], None] = lambda peer, completion: None
+    settled: Callable[[QueuePair, float], bool] = lambda qp, posted_us: True
+    """Whether work that was posted at that time, and that has no completion, must have ended."""
     pds: Numbers = field(default_factory=lambda: Numbers("protection domains", range(1, 1 << 16)))
 
 
@@ -80,9 +82,6 @@ class World(Protocol):
     @property
     def waited_us(self) -> float:
         """The clock of waits: `now_us`, plus the real time in which that stood still."""
-
-    def settled(self, posted_us: float, timeout_ns: int) -> bool:
-        """Whether work that was posted then, and that has no completion, must have ended."""
 
     def step(self, demand: Demand) -> float | None:
         """Let a little time pass. Returns the seconds that the server may sleep, or None."""
