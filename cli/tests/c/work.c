@@ -145,6 +145,12 @@ CASE(a_reset_forgets_its_own_completions) {
     CHECK(is_empty(a.cq));
 }
 
+CASE(a_reset_forgets_completions_that_have_left_the_ring) {
+    open_ends((struct shape){0});
+    CHECK(!move(a.qp, IBV_QPS_INIT) && !post_receive(a.qp, 1) && !move(a.qp, IBV_QPS_ERR));
+    CHECK(!move(a.qp, IBV_QPS_RESET) && is_empty(a.cq));
+}
+
 CASE(a_reset_keeps_another_qps_completions_and_their_event) {
     open_connected((struct shape){0});
     struct mrc_qp *other = create_qp(&a, a.cq, (struct shape){.sends = 1, .receives = 1});
