@@ -16,6 +16,7 @@ from unittest.mock import patch
 
 from mrc_driver import Nic, NicConfig
 from mrc_driver.device import PAGE_BYTES, Numbers
+from mrc_driver.ports.link import GROUP
 from mrc_fpga.cache import cache_dir
 from mrc_fpga.export import cached_verilog
 from mrc_sim.engines.verilated.build import build
@@ -92,7 +93,7 @@ def disguised(rng: random.Random, hosts: int) -> Iterator[None]:
 
     The simulator's own are small and regular, which would leave most bits of the NIC at rest.
     """
-    macs = [rng.getrandbits(48) for _ in range(hosts)]
+    macs = [rng.getrandbits(48) & ~GROUP for _ in range(hosts)]
     ips = [
         {4: IPv4Address(rng.getrandbits(32)), 6: IPv6Address(rng.getrandbits(128))} for _ in macs
     ]
@@ -118,6 +119,8 @@ def disguised(rng: random.Random, hosts: int) -> Iterator[None]:
     replacements = {
         "mrc_sim.fabric.addressing.host_ip": lambda host, version: ips[host][version],
         "mrc_sim.hosts.host.host_ip": lambda host, version: ips[host][version],
+        "mrc_sim.fabric.addressing.host_mac": macs.__getitem__,
+        "mrc_sim.fabric.link_layer.host_mac": macs.__getitem__,
         "mrc_sim.hosts.host.host_mac": macs.__getitem__,
         "mrc_sim.hosts.host.Nic": open_nic,
         "mrc_sim.traffic.network.HostMemory": partial(_ScatteredMemory, rng),

@@ -29,6 +29,7 @@ ACTIONS = {
     "stall": 1,
     "bus_error": 1,
     "interrupt": 1,
+    "slow_frames": 2,
 }
 """The methods of `Exercise` that a case draws from, with their usual weights."""
 

@@ -24,6 +24,7 @@ from verification.bench import GuardedEngine, disguised, wide
 from verification.cases import Case
 from verification.hostile import Hostile, Target
 from verification.links import Link, Window, sound_options, wild_options
+from verification.slow_traffic import SlowTraffic
 
 _SANDBOX_BYTES = 1 << 16
 _RECEIVES = 64
@@ -51,6 +52,7 @@ class Exercise:
             host.nic.control.set(registers.TIME, wide(rng, 32))
             generations = {n: rng.getrandbits(7) for n in range(self._config.qps)}
             host.nic._resources.generations.update(generations)
+        self._slow = SlowTraffic(net, rng, engine.writable)
         self._links: list[Link] = []
         more = rng.choice([0, 1, 2, 3, 3, 14])
         for sound in [True, False, *(rng.random() < 0.7 for _ in range(more))]:
@@ -295,13 +297,14 @@ class Exercise:
             (registers.SQ_DOORBELL, config.qps),
             (registers.RQ_DOORBELL, config.qps),
             (registers.CQ_DOORBELL, config.cqs),
+            (registers.FRAME_DOORBELL, config.planes),
         ):
             beyond = 1 << rng.randrange(count.bit_length() - 1, 15) | rng.randrange(count)
             control.ring(doorbell, beyond, rng.getrandbits(16))
         op = rng.choice(list(Op))
         limit = index_limit(config, op)
         beyond = 1 << rng.randrange(limit.bit_length() - 1, 24) | rng.randrange(limit)
-        unknown = rng.choice([0, len(Op) + 1, op | 16 << rng.randrange(4)])
+        unknown = rng.choice([0, len(Op) + 1, op | 32 << rng.randrange(3)])
         for word in ({"op": op, "index": beyond}, {"op": unknown, "index": rng.randrange(limit)}):
             control.set(registers.COMMAND, registers.COMMAND_WORD.pack(**word))
 
@@ -343,6 +346,9 @@ class Exercise:
     def interrupt(self) -> None:
         host = self._rng.choice(self._rtl)
         self._rng.choice([host.cq.arm, host.nic.events.arm, host.nic.clear_irq])()
+
+    def slow_frames(self) -> None:
+        self._slow.step(self._rng.choice(self._rtl))
 
     # The closing checks, beyond lockstep's and the script's own.
 

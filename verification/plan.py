@@ -27,7 +27,7 @@ _NACKS_SENT = "TRIMMED, TRIMMED_LASTHOP, NO_PKT_BUFFER, PSN_OOR_WINDOW, UNEXP_EV
 PLAN: dict[str, list[str]] = {
     "Every opcode, both ways": _each("tx", _names(Opcode)) + _each("rx", _names(Opcode)),
     "Every encapsulation, both ways": [
-        *_each("tx", _ENCAPSULATIONS),
+        *_each("tx", [*_ENCAPSULATIONS, "VLAN"]),
         *_each("rx", [*_ENCAPSULATIONS, "VLAN", "write without TSETH"]),
     ],
     "Messages are cut at the PMTU, and padded": [
@@ -48,6 +48,7 @@ PLAN: dict[str, list[str]] = {
         *_each("counter", "drop_request_qp, drop_request_source, drop_response_qp"),
         *_each("counter", "drop_response_source, drop_response_psn"),
     ],
+    "The slow path": ["tx not MRC", *_each("counter", "rx_slow, drop_slow, tx_slow")],
     "Packets are placed out of order, once": [
         *_each("responder", "holds a gap, holds 64 or more, passes 32 or more at once"),
         *_each("counter", "drop_duplicate, drop_out_of_window"),

@@ -78,7 +78,10 @@ def _pins(r: Record) -> Iterator[str]:
 
 def _frame(frame: bytes) -> Iterator[str]:
     packet = Packet(0, 0, frame, 0)
-    opcode, body = packet.opcode or 0, frame[packet.udp + 20 :]
+    if packet.opcode is None:
+        yield "not MRC"
+        return
+    opcode, body = packet.opcode, frame[packet.udp + 20 :]
     yield _name(Opcode, opcode)
     outer = {0: "", 40: "SRv6 "}.get(packet.inner - packet.outer, "SRH ")
     yield f"{outer}IPv{frame[packet.inner] >> 4}"

@@ -84,7 +84,7 @@ class Shared:
         self._evs, self._ev_rows = self.tables[Op.SET_EV], self.tables[Op.SET_EV_ROW]
         self._regions = self.tables[Op.SET_MR]
         self._ports = self.tables[Op.SET_PORT]
-        self._rows = config.rows
+        self._rows, self._evs_per_plane = config.rows, config.evs_per_plane
         self.port_settings = [dict(self.settings)] * config.planes
         """By plane, the settings with its own `mac`. Each is replaced, and never changed."""
         self.routes: dict[tuple[Entry, int, int, int], Route] = {}
@@ -102,14 +102,13 @@ class Shared:
         )
         self.port_settings[:] = [settings | {"mac": mac} if mac else settings for mac in macs]
 
-    def on_link(self, plane: int, route: Route) -> Route:
-        """11.5: each port has its own MAC address, and may have its own next hop."""
+    def link(self, plane: int, dest_mac: int) -> tuple[int, int, int]:
+        """The destination, source and VLAN tag of a frame on that plane.
+
+        11.5: each port has its own MAC address, and may have its own next hop.
+        """
         port = self._ports[plane]
-        return route._replace(
-            dest_mac=port.next_hop or route.dest_mac,
-            source_mac=port.mac or self.settings["mac"],
-            vlan=port.vlan,
-        )
+        return port.next_hop or dest_mac, port.mac or self.settings["mac"], port.vlan
 
     def ev_row(self, profile: int, row: int) -> Entry:
         return self._ev_rows[profile % self.config.profiles * self._rows + row]
@@ -131,9 +130,10 @@ class Shared:
         peer = path.peer_sid if path.has_peer_sid else 0
         # 9.2: an SRH either holds further uSIDs or copies the outer destination.
         further = entry.encapsulation == Encapsulation.SRH_FURTHER
-        route = Route(
-            path.dest_mac,
-            self.settings["mac"],
+        dest_mac, source_mac, vlan = self.link(ev // self._evs_per_plane, path.dest_mac)
+        return Route(
+            dest_mac,
+            source_mac,
             path.ipv6,
             self.settings["ipv6" if path.ipv6 else "ipv4"],
             path.dest_ip,
@@ -143,8 +143,8 @@ class Shared:
             entry.encapsulation,
             entry.outer_dest | (0 if further else peer),
             entry.srh_segment | peer,
+            vlan,
         )
-        return self.on_link(ev // self.config.evs_per_plane, route)
 
     def region(self, key: int, key_bits: int, pd: int, address: int, length: int) -> Entry | None:
         """The memory region that `key` names, if the bytes lie within it."""

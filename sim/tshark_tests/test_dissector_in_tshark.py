@@ -5,11 +5,13 @@ import json
 import random
 import subprocess
 import sys
+from ipaddress import ip_address
 from pathlib import Path
 
 import pytest
 
 from mrc_driver.commands import Encapsulation
+from mrc_driver.ports.link import Link
 from mrc_golden.wire.decode import decode
 from mrc_golden.wire.encode import encode
 from mrc_golden.wire.packets import (
@@ -232,3 +234,14 @@ def test_plain_roce_and_bad_frames(tshark):
     roce, reserved, short = tshark([encode(packet, SETTINGS) for packet in (roce, reserved, short)])
     assert "infiniband" in roce and "mrc" not in roce
     assert "reserved" in reserved and "short" in short
+
+
+def test_tagged_frames_are_mrc_and_the_drivers_own_are_not(tshark):
+    packet = random_packet(random.Random(3), Opcode.SACK, 1, 0)
+    packet.route = packet.route._replace(vlan=7)
+    ips = [ip_address("10.0.0.1"), ip_address("fd00::1")]
+    link = Link(2, ips, vlan=7)
+    own = [make(ip) for make in (link.solicit, link.announce) for ip in ips]
+    tagged, *others = tshark([encode(packet, SETTINGS), *own])
+    assert "vlan" in tagged and "mrc" in tagged
+    assert [("arp" in f, "icmpv6" in f, "mrc" in f) for f in others] == [(1, 0, 0), (0, 1, 0)] * 2

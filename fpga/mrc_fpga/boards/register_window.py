@@ -33,8 +33,7 @@ WIDE_AXI = wiring.Signature(
 class RegisterWindow(Block):
     """INCR bursts to single words, in order. Only words with all four strobes are written.
 
-    A stock width converter would also pass on the words with no strobes, which the core takes
-    as writes.
+    A stock width converter would also pass on the words with no strobes, each for a few cycles.
     """
 
     def __init__(self) -> None:

@@ -66,8 +66,9 @@ class Endpoints:
             ranks = ((request.psn + n) % size for n in range(size))
             if (rank := next((r for r in ranks if present >> r & 1), None)) is not None:
                 return shared.route(path, row * size + rank, dscp, 0)
-        addresses = came.source_mac, came.dest_mac, came.ipv6, came.dest_ip, came.source_ip
-        return shared.on_link(plane, Route(*addresses, dscp, 0, came.entropy))
+        dest_mac, source_mac, vlan = shared.link(plane, came.source_mac)
+        addresses = dest_mac, source_mac, came.ipv6, came.dest_ip, came.source_ip
+        return Route(*addresses, dscp, 0, came.entropy, vlan=vlan)
 
     def _qp_to_source(self, request: Packet) -> int | None:
         shared, qps = self._shared, self._shared.config.qps

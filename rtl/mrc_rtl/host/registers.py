@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Module, Signal
+from amaranth.hdl import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -30,7 +30,9 @@ AXI_LITE = wiring.Signature(
 
 
 class Registers(Block):
-    """One write and one read at a time, of whole words: `wstrb` is ignored.
+    """One write and one read at a time, of whole words.
+
+    A write that lacks a strobe does nothing, and gets SLVERR unless it has none at all.
 
     The response to a doorbell or a command waits until it has been taken, so the host's writes
     take effect in order.
@@ -112,7 +114,9 @@ class Registers(Block):
                 m.d.sync += port.valid.eq(0)
         with m.FSM(name="write"):
             with m.State("IDLE"), m.If(axil.awvalid & axil.wvalid):
-                m.d.sync += [address.eq(axil.awaddr[2:]), word.eq(axil.wdata)]
+                whole = axil.wstrb.all()
+                m.d.sync += address.eq(Mux(whole, axil.awaddr[2:], reg.ID.offset // 4))  # read-only
+                m.d.sync += [word.eq(axil.wdata), axil.bresp[1].eq(~whole & axil.wstrb.any())]
                 m.next = "ACCEPT"
             with m.State("ACCEPT"):
                 m.d.comb += [axil.awready.eq(1), axil.wready.eq(1)]

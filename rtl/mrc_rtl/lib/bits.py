@@ -31,6 +31,12 @@ def select(one_hot: Value, values: Sequence[ValueLike]) -> Value:
     return tree(lambda a, b: a | b, [Mux(one_hot[n], v, 0) for n, v in enumerate(values)])
 
 
+def any_by_part(bits: Value, parts: int) -> Value:
+    """`bits.any()` but for its last gate, which can then follow a register."""
+    size = -(-len(bits) // parts)
+    return Cat(bits[n * size :][:size].any() for n in range(parts))
+
+
 def count_ones(bits: Value) -> Value:
     return tree(lambda a, b: a + b, [bits[n] for n in range(len(bits))])
 

@@ -22,9 +22,9 @@ def apart(read: Any, write: Any) -> Any:
 
 
 class Ram:
-    """Added to `m`. With `wipe`, it is zeroed in the first `depth` cycles after reset."""
+    """A RAM that is added to `m`."""
 
-    def __init__(self, m: Module, name: str, shape: Any, depth: int, *, wipe: bool = False) -> None:
+    def __init__(self, m: Module, name: str, shape: Any, depth: int) -> None:
         self._m, self._name, self._shape = m, name, shape
         self._memory: Any = Memory(shape=Shape.cast(shape).width, depth=depth, init=[])
         m.submodules[name] = self._memory
@@ -33,11 +33,9 @@ class Ram:
         self._resting = [Signal.like(port.addr, name=f"{name}_row")]
         self._resting += [Signal.like(port.data, name=f"{name}_entry")]
         m.d.comb += Cat(port.addr, port.data).eq(Cat(self._resting))
-        if wipe:
-            self.wipe(0)
 
-    def wipe(self, zero: Any) -> None:
-        """As the argument `wipe`, with a value that is zero for that long."""
+    def wipe(self, zero: Any = 0) -> None:
+        """Write `zero` to every row, in the first `depth` cycles after reset."""
         m, depth = self._m, self._memory.depth
         row = Signal(range(depth + 1), name=f"{self._name}_wipe")
         with m.If(row != depth):

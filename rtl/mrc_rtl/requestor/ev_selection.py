@@ -7,7 +7,7 @@ from amaranth.lib import data
 
 from mrc_driver.commands import Op
 from mrc_rtl.host.contract import Table
-from mrc_rtl.lib.bits import from_bit, index_of, lowest, named
+from mrc_rtl.lib.bits import any_by_part, from_bit, index_of, lowest, named
 from mrc_rtl.lib.block import assign, view
 from mrc_rtl.lib.ram import Ram
 from mrc_rtl.requestor.qp import Qp
@@ -88,8 +88,8 @@ class EvSelection:
         self._position = Signal(range(size), name="pick_position")
         self._skips = Signal(size, reset_less=True)
         self._avoids = Signal(size, reset_less=True)
-        self._skipped = Signal()
-        self._avoided = Signal()
+        self._skipped = Signal(2)
+        self._avoided = Signal(2)
         self._reusing = Signal(name="ev_reusing")
         self._reusable = Signal(name="ev_reusable")
         self._reused = Signal(name="ev_reused")
@@ -168,8 +168,8 @@ class EvSelection:
         position = named(m, index_of(first))
         rank = named(m, position ^ row.salt)
         m.d.sync += [self._position.eq(position), self.rank.eq(rank)]
-        m.d.sync += self._skipped.eq(self._may_skip & (first & self._skips).any())
-        m.d.sync += self._avoided.eq(self.avoiding & (first & self._avoids).any())
+        m.d.sync += self._skipped.eq(Mux(self._may_skip, any_by_part(first & self._skips, 2), 0))
+        m.d.sync += self._avoided.eq(Mux(self.avoiding, any_by_part(first & self._avoids, 2), 0))
         m.next = "TRANSMIT"
         m.d.sync += [self._reusing.eq(0), self._reused.eq(self._reusable)]
         with m.If(self._reusing):
@@ -195,7 +195,7 @@ class EvSelection:
     def accept(self) -> Signal:
         """In TRANSMIT: whether the candidate is taken. If not, the search goes on."""
         m, row = self._qp.m, self.row
-        skipped, avoided = self._skipped, self._avoided
+        skipped, avoided = self._skipped.any(), self._avoided.any()
         taken = named(m, ~skipped & ~avoided)
         m.d.comb += self.new_row.position.eq(self._position + 1)
         with m.If(~self._reused):

@@ -8,7 +8,7 @@ from amaranth.lib import enum
 
 from mrc_driver.commands import QpState
 from mrc_driver.config import PAGE
-from mrc_rtl.lib.bits import first_set, from_bit
+from mrc_rtl.lib.bits import any_by_part, first_set, from_bit
 from mrc_rtl.lib.block import Fields, assign, copy, view
 from mrc_rtl.requestor.qp import Qp, wait_ticks
 from mrc_rtl.requestor.record_pool import PAGE_BITS, SENT_BITS, Loss, RecordPool, record_layout
@@ -141,14 +141,16 @@ class RetransmissionQueue:
     def _walk_steps(self) -> None:
         m, pool, psn = self._qp.m, self.pool, self.psn
         candidates = Signal(PAGE, name="walk_candidates", reset_less=True)
+        met = Signal(4, name="walk_met", reset_less=True)
         self._wait_steps("WALK_TABLE", "WALK_PAGE", "WALK_MASK")
         with m.State("WALK_MASK"):
             wanted = Mux(self._walk == Walk.RESEND, pool.marks.queued, ~pool.marks.queued)
             missing = pool.sent & ~pool.marks.arrived & from_bit(psn[:PAGE_BITS], PAGE)
             m.d.sync += candidates.eq(missing & wanted)
-            m.d.sync += self.any_missing.eq(self.any_missing | missing.any())
+            m.d.sync += met.eq(any_by_part(missing, len(met)))
             m.next = "WALK_FIND"
         with m.State("WALK_FIND"):
+            m.d.sync += self.any_missing.eq(self.any_missing | met.any())
             with m.If(candidates.any()):
                 m.d.sync += psn[:PAGE_BITS].eq(first_set(m, candidates))
                 m.next = "FOUND_TABLE"

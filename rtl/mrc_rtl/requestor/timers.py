@@ -44,7 +44,8 @@ class AlarmClock(Block):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        ram = Ram(m, "deadlines", _DEADLINE, self._qps, wipe=True)
+        ram = Ram(m, "deadlines", _DEADLINE, self._qps)
+        ram.wipe()
 
         def sooner(a: Any, b: Any) -> Any:
             return Mux(a.armed & (~b.armed | before(a.at, b.at, 32)), a, b)
@@ -123,7 +124,7 @@ class Timers:
             m.next = "TIMER_EXPIRE"
         with m.State("TIMER_EXPIRE"):
             # An idle QP must stay out of line, or its next write would not count as waking it.
-            has_work = named(m, qp.any_unacked | (s.unsent != 0))
+            has_work = named(m, qp.any_unacked | (s.unsent != 0) | s.resend_pending)
             m.d.comb += qp.wake.send.eq(has_work & (x.timer | x.tail | x.pace))
             tail_due = named(m, qp.any_unacked & ~x.waiting)
             unanswered = named(m, Mux(x.tail, tail_due & s.unheard, s.unanswered))

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence, Sized
 
 from mrc_driver import NicConfig, registers
+from mrc_driver.commands import Op
 from mrc_driver.config import FIRST_QP, REVISION
 from mrc_driver.trace import FRAME_SENT, RequestorEvent, ResponderEvent, RingEvent
 from mrc_driver.verdict import Verdict
@@ -239,6 +240,8 @@ class Checker:
         command = self._model.command()
         expect("command and index", (int(command.op), command.context), (r["op"], r["index"]))
         self._progress.command_taken(command.context)
+        if command.op is Op.OPEN_FRAME_RING:
+            self._room.slots_given(r["cycle"])
         if self._fence:
             self._fence.command_taken(command.op)
 
