@@ -6,7 +6,7 @@ CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 PYTHON ?= python3
 RUN := PATH="$(CURDIR)/$(ENV)/bin:$$PATH"
 
-.PHONY: demo test test-long test-browser test-tshark lint env
+.PHONY: demo test test-long test-browser test-tshark test-namespaces test-vfio lint env
 
 demo: $(READY)
 	$(RUN) mrc cosim --out out/demo
@@ -25,6 +25,14 @@ test-browser: $(READY)
 
 test-tshark: $(READY)
 	$(RUN) pytest sim/tshark_tests
+
+# These need iproute2, nftables, tcpdump and ping, and the right to make user namespaces.
+test-namespaces: $(READY)
+	$(RUN) pytest sim/namespace_tests
+
+# This needs QEMU, a Debian kernel with its modules, a static busybox and cpio.
+test-vfio: $(READY)
+	$(RUN) pytest driver/qemu_tests
 
 lint: $(READY)
 	$(RUN) ruff check

@@ -5,7 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from mrc_driver.scalars import plain_arguments
+
+Bytes = NDArray[np.uint8]
 
 
 class Sge(NamedTuple):

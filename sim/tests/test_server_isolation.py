@@ -242,8 +242,7 @@ def test_a_thousand_killed_clients_leave_nothing_behind(server, bystanders):
         bystanders[0].context.sleep(1000)
         return tables, *footprint(server.process)
 
-    # The first few fill the caches that any client would.
-    tables, kib, files = kill_clients(range(100))
+    # The first fill the caches and the report's samples, as any clients would.
+    tables, kib, files = kill_clients(range(300))
     tables_after, kib_after, files_after = kill_clients(range(1000))
-    print(kib, kib_after)
     assert (tables_after, files_after) == (tables, files) and kib_after - kib < 2048

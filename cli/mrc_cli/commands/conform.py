@@ -22,6 +22,12 @@ def conform(
         Path | None,
         typer.Option(metavar="FILE", help="The Python file with your Adapter.", readable=False),
     ] = None,
+    attach: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PLANE=INTERFACE", help="Test the adapter's peer through Linux interfaces."
+        ),
+    ] = None,
     sim: Annotated[
         Simulator, typer.Option(case_sensitive=False, help="The simulator.")
     ] = Simulator.verilator,
@@ -53,7 +59,11 @@ def conform(
         if not hang_after > 0:
             stop(f"--hang-after must be above 0, not {hang_after:g}", BAD_INPUT)
         given = {"Verilog files": sources, "--top": top, "--adapter": adapter}
-        if sources and top and adapter:
+        if attach:
+            if sources or top or not adapter:
+                stop("--attach needs --adapter, and takes no Verilog files or --top", BAD_INPUT)
+            open_target = partial(targets.peer_on_interfaces, attach=attach, adapter=adapter)
+        elif sources and top and adapter:
             open_target = partial(
                 targets.users_design, sources=sources, top=top, adapter=adapter, hang_s=hang_after
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -36,6 +37,29 @@ def serve(
         Path | None,
         typer.Option(metavar="PATH", help="Left out: $MRC_SERVER, or else the user's default."),
     ] = None,
+    attach: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PLANE=INTERFACE", help="Serve one NIC, on Linux interfaces."),
+    ] = None,
+    vfio: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Serve the card at this PCI address.")
+    ] = None,
+    address: Annotated[
+        str | None, typer.Option(metavar="IP", help="The address of that one NIC.")
+    ] = None,
+    gateway: Annotated[
+        list[str] | None, typer.Option(metavar="PLANE=IP", help="A plane's router.")
+    ] = None,
+    mac: Annotated[
+        list[str] | None, typer.Option(metavar="PLANE=MAC", help="A plane's MAC address.")
+    ] = None,
+    vlan: Annotated[
+        list[str] | None, typer.Option(metavar="PLANE=ID", help="A plane's VLAN.")
+    ] = None,
+    tap: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PLANE=NAME", help="A TAP device for the frames that are not MRC."),
+    ] = None,
     pcap: Annotated[bool, typer.Option(help="Write wire.pcapng.")] = True,
     out: Out = Path("out/serve"),
     as_json: AsJson = False,
@@ -44,7 +68,12 @@ def serve(
     with one_message():
         from mrc_cli.display import show_result
         from mrc_driver.served.line import server_path
+        from mrc_driver.vfio.device import VfioDevice
         from mrc_sim.live import serving
+        from mrc_sim.live.attached import attached_world
+        from mrc_sim.live.card import serve_card
+        from mrc_sim.live.simulated import SimulatedWorld
+        from mrc_sim.live.site import Site
         from mrc_sim.scenario.load import load_served
 
         if check and engine is not Engine.rtl:
@@ -52,13 +81,25 @@ def serve(
         loaded = load_served(scenario and scenario_path(scenario), settings or ())
         if loaded.flow or loaded.job:
             _announce("The scenario's flows and jobs are not run: the clients make the traffic")
+        path, placing = socket or server_path(), (gateway or (), mac or (), vlan or (), tap or ())
+        read_site = partial(Site.read, loaded, address, *placing)
+        make_world: serving.MakeWorld = SimulatedWorld
+        if vfio and (attach or engine is Engine.rtl):
+            stop("--vfio serves a card, so it takes neither --attach nor --engine", BAD_INPUT)
+        if vfio:
+            return serve_card(partial(VfioDevice, vfio), loaded, read_site, path, _announce)
+        if attach:
+            make_world = attached_world(loaded, attach, read_site, rtl=engine is Engine.rtl)
+        elif address or any(placing):
+            stop("--address, --gateway, --mac, --vlan and --tap need --attach or --vfio", BAD_INPUT)
         result = serving.serve(
             loaded,
-            socket or server_path(),
+            path,
             out,
             rtl=engine is Engine.rtl,
             check=check,
             pcap=pcap,
+            make_world=make_world,
             announce=_announce,
         )
         print(result.to_json()) if as_json else show_result(result, out)

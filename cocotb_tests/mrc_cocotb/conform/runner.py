@@ -10,6 +10,7 @@ from pathlib import Path
 
 from mrc_cocotb.conform import report
 from mrc_cocotb.conform.case import Case, Outcome, Verdict
+from mrc_cocotb.conform.on_interfaces import InterfaceHarness
 from mrc_cocotb.conform.targets import Target
 from mrc_cocotb.conform.tester import Frame
 from mrc_cocotb.simulator import JobFailed, Process, SimulatorStopped
@@ -25,7 +26,7 @@ def run_suite(
     """Fills the folder `out`, which `report.prepare` has made."""
     results = []
     with ExitStack() as running:
-        process: Process | None = None
+        process: Process | InterfaceHarness | None = None
         for case in cases:
             frames: list[Frame | None] = []
             began = time.monotonic()

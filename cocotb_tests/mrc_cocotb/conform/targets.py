@@ -1,4 +1,4 @@
-"""The simulators that tests run in: of our own RTL, and of a user's design."""
+"""What tests run on: our own RTL, a user's design, or a peer on a network."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from mrc_cocotb.build import Design, QuotingVerilator, build
 from mrc_cocotb.conform import own_nic
 from mrc_cocotb.conform.adapter import Adapter
 from mrc_cocotb.conform.declaration import load_adapter
+from mrc_cocotb.conform.on_interfaces import InterfaceHarness
 from mrc_cocotb.jobs import Job
 from mrc_cocotb.simulator import Process, Program, Simulator
 from mrc_cocotb.wrapper import Wrapper
@@ -24,6 +25,7 @@ from mrc_fpga import tools
 from mrc_fpga.export import cached_verilog
 from mrc_sim import outputs
 from mrc_sim.errors import InputError
+from mrc_sim.live.site import by_plane
 
 Announce = Callable[[str], None]
 # The bench has two NICs, as in `mrc cosim`, so that one compiled program serves both commands.
@@ -35,7 +37,7 @@ _VERILATOR_ARGS = ("-Wno-fatal", "-Wno-lint", "-Wno-style", "--timing")
 class Target:
     name: str
     design: type[Adapter]
-    start: Callable[[], Process]
+    start: Callable[[], Process | InterfaceHarness]
     job: Callable[[str], object]
     """What has that process run the test of this name."""
     trace: Path | None = None
@@ -85,6 +87,20 @@ def users_design(
         program = Program(simulator, Path(built), top, "mrc_cocotb.conform.bench", greeting)
         start = partial(Process, program, out / outputs.SIMULATOR_LOG, limit_s=hang_s)
         yield Target(top, design, start, str)
+
+
+@contextmanager
+def peer_on_interfaces(
+    simulator: str, out: Path, announce: Announce, *, attach: Sequence[str], adapter: Path
+) -> Iterator[Target]:
+    """Only as a responder: the requestor's tests time the design more finely than software can."""
+    design = load_adapter(adapter)
+    names = by_plane("--attach", attach, planes := len(design.ports), str)
+    if len(names) < planes:
+        raise InputError(f"{design.__name__} declares {planes} ports; give --attach for each")
+    design.features = set(design.features) - {"requestor"}
+    start = partial(InterfaceHarness, design, [names[plane] for plane in range(planes)])
+    yield Target(f"{design.ipv6 or design.ipv4} on {names[0]}", design, start, str)
 
 
 def _compile(simulator: str, sources: Sequence[Path], top: str, built: Path, log: Path) -> None:

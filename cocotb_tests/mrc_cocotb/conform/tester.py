@@ -31,6 +31,11 @@ class Skipped(Exception):
     """The design lacks an optional feature."""
 
 
+def tester_address(designs: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
+    """A neighbour of the design's."""
+    return type(designs)(int(designs) ^ 0x40)
+
+
 def require(holds: object, otherwise: str) -> None:
     if not holds:
         raise Failure(otherwise)
@@ -95,9 +100,9 @@ class Tester:
         return self._harness.now_ns
 
     def addresses(self, version: int) -> tuple[IPv4Address | IPv6Address, int]:
-        """The tester's IP address, which is a neighbour of the design's, and the design's."""
+        """The tester's IP address, and the design's."""
         theirs = ip_address((self.design.ipv6 if version == 6 else self.design.ipv4) or 0)
-        return type(theirs)(int(theirs) ^ 0x40), int(theirs)
+        return tester_address(theirs), int(theirs)
 
     def call(self, method: str, *arguments: object, gives: type = object) -> Any:
         try:

@@ -21,7 +21,7 @@ from mrc_driver.rings import Status
 from mrc_driver.served import values
 from mrc_driver.served.line import VERSION, Line
 from mrc_driver.served.queues import ServedCq, ServedProfile, ServedQp
-from mrc_driver.vfio.iommu import pin
+from mrc_driver.vfio.iommu import Pin
 
 
 class _OwnMemory:
@@ -88,7 +88,7 @@ class ServedNic:
         if "file" in reply:
             pages = reply["pin_address"], reply["pin_length"], reply["pin_bus"]
             try:
-                pin(reply["file"], *pages, writable=remote_write)
+                Pin(reply["file"], *pages).make(writable=remote_write)
             except DriverError:
                 self.deregister_memory(region)
                 raise

@@ -10,15 +10,12 @@ from enum import Flag
 from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mrc_driver.device import DriverError
-from mrc_driver.memory import Sge
+from mrc_driver.memory import Bytes, Sge
 from mrc_driver.scalars import plain
 from mrc_driver.verbs.resource import Resource
 from mrc_driver.verbs.session import Session
-
-Bytes = NDArray[np.uint8]
 
 
 class Maps(Protocol):

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from mrc_driver.device import PAGE_BYTES, DriverError
-from mrc_driver.verbs.memory import Bytes
+from mrc_driver.memory import Bytes
 
 # Just below a multiple of 4 GiB, so that upper address bits and the carry into them matter.
 FIRST_ADDRESS = 0x0012_34AB_FFF0_0000

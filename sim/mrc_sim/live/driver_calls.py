@@ -33,7 +33,6 @@ from mrc_sim.live.station import Route
 
 _PER_REPLY = 64  # completions, and events: together they fit one message
 _EVENTS_KEPT = 4096
-_WAIT_US = 60e6
 
 _Time = Annotated[float, Field(ge=0)]
 _Id = Annotated[int, Field(ge=-(1 << 63), lt=1 << 64)]
@@ -54,6 +53,10 @@ class DriverCalls:
         self.due_us = math.inf
         """When its wait ends, on the clock of waits."""
 
+    @property
+    def waiting(self) -> bool:
+        return self.due_us < math.inf and not self.sleeping
+
     def hear(self, event: Event) -> None:
         if self.listening and (not isinstance(event, ProbeAnswered) or event.id in self._probes):
             self._events.append(event)
@@ -73,7 +76,7 @@ class DriverCalls:
     @call()
     def describe(self) -> object:
         self.listening, station = True, self._held.station
-        return astuple(self._nic.config), station.options, station.ip_version, _WAIT_US
+        return astuple(self._nic.config), station.options, station.ip_version, self._world.wait_us
 
     @call()
     def ip(self, version: int) -> Ip:

@@ -118,8 +118,10 @@ class Holdings:
     def connect(
         self, qp: QueuePair, peer: QpAddress, profile: EvProfile | None, receive_only: bool = False
     ) -> None:
+        if (mtu := min(qp.options.mtu, peer.mtu)) > self.station.largest_mtu:
+            raise DriverError(f"this device's MTU is {self.station.largest_mtu}, not {mtu}")
         qp.connect(peer, profile, receive_only=receive_only)
-        self.station.on_connect(qp.number, peer.ip)
+        self.station.on_connect(qp.number, peer)
 
     def posted(self, qp: QueuePair) -> None:
         self.qps[qp.number].posted_us = self.world.now_us

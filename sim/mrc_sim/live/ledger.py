@@ -12,7 +12,7 @@ from mrc_sim.scenario import Scenario
 from mrc_sim.scenario.timing import wire_limit_gbps
 from mrc_sim.traffic.meter import FlowMeter
 
-_MOST_POINTS = 1 << 15
+_MOST_POINTS = 1 << 13
 
 
 @dataclass

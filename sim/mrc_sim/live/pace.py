@@ -8,16 +8,31 @@ from time import monotonic, process_time
 
 from mrc_driver import QueuePair
 from mrc_sim.fabric.packet import WRITES, Packet
+from mrc_sim.hosts.host import Card
 from mrc_sim.kernel import NS, US
 from mrc_sim.live.station import Demand
 from mrc_sim.traffic.network import Network
 
 _SLICE_S = 0.002  # of CPU time, after which clients get their turn
 _NAP_S = 0.001
+_WAIT_S = 60
 _MOST_CREDIT_S = 0.02
 _CREEP_PS = US
 _CREEP_EVERY_S = 0.02
 _CREEP_SLEEPS = 100  # times as long as it ran
+
+
+class StirringCard:
+    """A card whose register writes tell the pace that there may be work."""
+
+    def __init__(self, card: Card, stir: Callable[[], None]) -> None:
+        self._card, self._stir = card, stir
+        self.read32, self.idle = card.read32, card.idle
+        self.receive, self.set_link = card.receive, card.set_link
+
+    def write32(self, offset: int, value: int) -> None:
+        self._stir()
+        self._card.write32(offset, value)
 
 
 class Pace:
@@ -27,8 +42,9 @@ class Pace:
     `slowdown` is the least real time for each unit of simulated time.
     """
 
-    def __init__(self, network: Network, quiet: Callable[[], bool], slowdown: float = 1) -> None:
-        self._network, self._kernel, self._quiet = network, network.kernel, quiet
+    def __init__(self, network: Network, slowdown: float = 1) -> None:
+        self._network, self._kernel = network, network.kernel
+        self.wait_us = _WAIT_S * 1e6 / slowdown
         self._ps_per_s = 1e12 / slowdown
         self._rtt_ps = round(network.options.base_rtt_ns * NS)
         self._stirred_ps = self._frame_ps = self._kernel.now
@@ -60,7 +76,7 @@ class Pace:
         """Each wait of the retry timer is at most one timeout more than all those before it."""
         assert qp.peer
         sent_us = max(posted_us, self._sent_ps.get((host, qp.peer.qp), 0) / US)
-        timeout_us = 1.024 * 2**qp.options.timeout + 2 * self._rtt_ps / US
+        timeout_us = 1.024 * (1 << qp.options.timeout) + 2 * self._rtt_ps / US
         return self.now_us - sent_us > 1.25 * (sent_us - posted_us) + 2 * timeout_us
 
     def step(self, demand: Demand) -> float | None:
@@ -70,7 +86,7 @@ class Pace:
         self._credit_ps = min(self._credit_ps + earned_ps, _MOST_CREDIT_S * self._ps_per_s)
         self._looked_s = now_s
         # Bounded, since probes of a dead path could keep frames in flight for ever.
-        echoing = now_ps - self._stirred_ps < 100 * self._rtt_ps and not self._quiet()
+        echoing = now_ps - self._stirred_ps < 100 * self._rtt_ps and not self._network.quiet()
         self._running = demand.working or echoing
         left_ps = (demand.due_us - self.waited_us) * US
         if self._running:

@@ -124,6 +124,13 @@ class Server:
             working=any(opened.driver.sleeping or opened.held.working for opened in everyone),
             connected=any(opened.held.connected for opened in everyone),
             due_us=min((opened.driver.due_us for opened in everyone), default=math.inf),
+            awaited=[
+                held.cq
+                for opened in everyone
+                for held in opened.held.cqs.values()
+                if (held.armed and not held.cq.unreleased)
+                or (not held.lent and opened.driver.waiting)
+            ],
         )
 
 

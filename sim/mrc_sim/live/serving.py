@@ -14,6 +14,7 @@ from mrc_sim.captures.writer import Capture
 from mrc_sim.engines.engine import Engine
 from mrc_sim.engines.verilated.engine import open_engine
 from mrc_sim.errors import InputError, Violation
+from mrc_sim.live.attached import AttachedWorld
 from mrc_sim.live.listener import claim
 from mrc_sim.live.server import Server
 from mrc_sim.live.simulated import SimulatedWorld
@@ -26,7 +27,7 @@ from mrc_sim.traffic.meter import bin_edges_us
 
 MOST_HOSTS = 1024
 
-MakeWorld = Callable[[Engine, Capture | None], SimulatedWorld]
+MakeWorld = Callable[[Engine, Capture | None], SimulatedWorld | AttachedWorld]
 
 
 def serve(
@@ -56,23 +57,27 @@ def serve(
         file = stack.enter_context(outputs.atomic(out / outputs.CAPTURE)) if pcap else None
         world = make_world(engine, Capture(file) if file else None)
         recorder = Recorder(world.network)
-        result, mismatch = _run(world, recorder, path, announce)
+        result, mismatch = _run(world, recorder, path, announce, stack)
     write_report(out / outputs.REPORT, scenario, result, recorder, (), mismatch)
     result.write(out / outputs.RESULT)
     return result
 
 
 def _run(
-    world: SimulatedWorld, recorder: Recorder, path: Path, announce: Callable[[str], None]
+    world: SimulatedWorld | AttachedWorld,
+    recorder: Recorder,
+    path: Path,
+    announce: Callable[[str], None],
+    stack: ExitStack,
 ) -> tuple[Result, Mismatch | None]:
     network, began_s = world.network, time.monotonic()
     hosts: list[HostResult] = []
     failure: Mismatch | Violation | None = None
     try:
         try:
-            world.open()
+            world.open(stack)
         except DriverError as error:
-            raise InputError(f"the driver refuses this scenario: {error}") from None
+            raise InputError(f"the driver refuses: {error}") from None
         recorder.start()
         Server(world, announce).serve(path)
         recorder.stop()

@@ -4,40 +4,28 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 
-from mrc_driver import Completion, Nic
+from mrc_driver import Completion, Nic, QpAddress
 from mrc_driver.events import Ip
 from mrc_sim.captures.writer import Capture
 from mrc_sim.engines.engine import Engine
 from mrc_sim.fabric import addressing
-from mrc_sim.hosts.host import Card, KernelTimer, open_card
+from mrc_sim.hosts.host import KernelTimer, open_card
 from mrc_sim.live.calls import Refusal
 from mrc_sim.live.ledger import Ledger
-from mrc_sim.live.pace import Pace
+from mrc_sim.live.pace import Pace, StirringCard
 from mrc_sim.live.shared_memory import SharedMemory
 from mrc_sim.live.station import Route, Station
 from mrc_sim.traffic.meter import QpMeter
 from mrc_sim.traffic.network import Network
 
 
-class StirringCard:
-    """A card whose register writes tell the pace that there may be work."""
-
-    def __init__(self, card: Card, stir: Callable[[], None]) -> None:
-        self._card, self._stir = card, stir
-        self.read32, self.idle = card.read32, card.idle
-        self.receive, self.set_link = card.receive, card.set_link
-
-    def write32(self, offset: int, value: int) -> None:
-        self._stir()
-        self._card.write32(offset, value)
-
-
 class SimulatedWorld(Pace):
     def __init__(self, engine: Engine, capture: Capture | None) -> None:
         self.network = network = Network(engine, capture)
-        super().__init__(network, network.quiet)
+        super().__init__(network)
         self._scenario = scenario = engine.scenario
         network.fabric.keeps_t1_times = False
         self.ledger = Ledger(scenario)
@@ -46,7 +34,7 @@ class SimulatedWorld(Pace):
         hosts = range(scenario.fabric.hosts)
         self._hosts = {addressing.host_ip(host, ip): host for host in hosts for ip in (4, 6)}
 
-    def open(self) -> None:
+    def open(self, stack: ExitStack) -> None:
         network, scenario = self.network, self._scenario
         for host, memory, card in network.plug_in(range(scenario.fabric.hosts), SharedMemory):
             assert isinstance(memory, SharedMemory)
@@ -74,8 +62,9 @@ class SimulatedWorld(Pace):
         peer_sid = addressing.peer_sid(self._scenario.fabric, src, dst)
         return Route(addressing.host_mac(dst), profile, peer_sid)
 
-    def _connected(self, host: int, qp: int, peer: Ip) -> None:
-        self.network.fabric.meter(host, qp, QpMeter(self.ledger.meter(self._hosts[peer], host)))
+    def _connected(self, host: int, qp: int, peer: QpAddress) -> None:
+        meter = QpMeter(self.ledger.meter(self._hosts[peer.ip], host))
+        self.network.fabric.meter(host, qp, meter)
 
     def _completed(self, host: int, peer: Ip, completion: Completion) -> None:
         self.ledger.completed(host, self._hosts[peer], completion)

@@ -6,18 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from mrc_driver import Completion, EvProfile, Nic, QpOptions, QueuePair
+from mrc_driver import Completion, CompletionQueue, EvProfile, Nic, QpAddress, QpOptions, QueuePair
+from mrc_driver.config import MAX_MTU
 from mrc_driver.device import Numbers
 from mrc_driver.events import Ip
-
-
-class Pin(NamedTuple):
-    """Pages that the client must map itself, since only their owner can."""
-
-    container: int
-    address: int
-    length: int
-    bus: int
+from mrc_driver.vfio.iommu import Pin
 
 
 class ClientMemory(Protocol):
@@ -52,10 +45,11 @@ class Station:
     ip_version: int
     route: Callable[[Ip], Route | None]
     """None while the peer's MAC address is being resolved."""
-    on_connect: Callable[[int, Ip], None] = lambda qp, peer: None
+    on_connect: Callable[[int, QpAddress], None] = lambda qp, peer: None
     on_completion: Callable[[Ip, Completion], None] = lambda peer, completion: None
     settled: Callable[[QueuePair, float], bool] = lambda qp, posted_us: True
     """Whether work that was posted at that time, and that has no completion, must have ended."""
+    largest_mtu: int = MAX_MTU
     pds: Numbers = field(default_factory=lambda: Numbers("protection domains", range(1, 1 << 16)))
 
 
@@ -67,6 +61,8 @@ class Demand(NamedTuple):
     connected: bool
     due_us: float
     """When the first wait ends, on the clock of waits."""
+    awaited: list[CompletionQueue]
+    """The rings on which a client waits for an entry."""
 
 
 class World(Protocol):
@@ -75,6 +71,8 @@ class World(Protocol):
     stations: list[Station]
     files: dict[int, Callable[[], None]]
     """Whom to call when each of these can be read."""
+    wait_us: float
+    """A Python client's default `timeout_us`."""
 
     @property
     def now_us(self) -> float: ...
