@@ -12,6 +12,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from contextlib import ExitStack
 from importlib.util import find_spec
 from operator import methodcaller
 from pathlib import Path
@@ -38,6 +39,7 @@ RUN = [
     "README.md",
     "docs/design/one-write.md",
     "docs/program/c.md",
+    "docs/program/serving.md",
     "docs/program/verbs.md",
     "docs/reference/commands.md",
     "docs/reference/scenarios.md",
@@ -71,6 +73,12 @@ ELSEWHERE = {
         "mrc examples conform",
         "mrc conform conform/responder.v --top responder --adapter conform/adapter.py --sim icarus",
     ],
+    "test_in_namespaces": [
+        "mrc serve --attach 0=p0 --attach 1=p1 --address fd00::a"
+        " --gateway 0=fe80::1 --gateway 1=fe80::1",
+        "mrc conform --attach 0=veth0 --adapter conform/served_peer.py",
+    ],
+    "test_vfio_in_a_guest": ["make test-vfio"],
     "test_a_block_runs_in_amaranths_simulator": [
         "mrc examples amaranth_block",
         "python amaranth_block.py",
@@ -87,6 +95,7 @@ NOT_RUN = {
         "make test",
         "make test-browser",
         "make test-long",
+        "make test-namespaces",
         "make test-tshark",
         ".env/bin/pytest driver/tests/test_verbs.py",
         "pytest rtl/tests/test_datapath_*.py",
@@ -107,6 +116,7 @@ NOT_RUN = {
         "mrc build --board u55c",
     ],
     "needs a board or Vivado": [
+        "mrc serve --vfio 0000:3b:00.0 --address fd00::a",
         "openFPGALoader -b ecpix5 out/build/mrc_ecpix5.bit",
         "vivado -mode batch -source out/build/mrc_u55c.tcl",
     ],
@@ -177,7 +187,15 @@ def run_page(tmp_path):
     def run_page(page, edit=str, **environment):
         assert page in RUN
         todo = [(command, status) for command, status in blocks(page) if command not in LISTED]
-        return [run(edit(command), tmp_path, status, **environment) for command, status in todo]
+        printed = []
+        with ExitStack() as second_terminal:
+            for command, status in todo:
+                if command.startswith("mrc serve"):
+                    server = second_terminal.enter_context(served(*command.split()[2:]))
+                    environment["MRC_SERVER"] = str(server.socket)
+                else:
+                    printed.append(run(edit(command), tmp_path, status, **environment))
+        return printed
 
     return run_page
 
@@ -238,6 +256,7 @@ def test_the_readme(run_page, tmp_path):
         (tmp_path / name).touch()
     printed = "".join(run_page("README.md"))
     assert " 0 mismatches" in printed and "equal: True" in printed
+    assert "Hello over MRC" in printed
     assert (tmp_path / "out/plane/report.html").exists()
     assert "module mrc_nic(" in (tmp_path / "out/verilog/mrc_nic.v").read_text()
 
@@ -307,6 +326,10 @@ def test_the_page_of_c(run_page):
         *_, example, benchmark = run_page("docs/program/c.md", ours, MRC_SERVER=str(server.socket))
     assert "Hello over MRC" in example
     assert len(re.findall(r"^ 65536 +20 ", benchmark, re.M)) == 2
+
+
+def test_the_page_of_serving(run_page):
+    assert "arrived with exact data" in run_page("docs/program/serving.md")[-1]
 
 
 def test_the_page_of_verbs(run_page, tmp_path):

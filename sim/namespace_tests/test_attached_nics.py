@@ -53,7 +53,7 @@ def raise_link(router, host, version):
     address = f"{GATEWAY[version]}/{64 if version == 6 else 32}"
     ip(
         router,
-        f"link set {host} mtu 4200 up",
+        f"link set dev {host} mtu 4200 up",
         f"address replace {address} dev {host}" + " nodad" * (version == 6),
         f"route replace {HOSTS[version][host]} dev {host}",
     )
@@ -68,7 +68,7 @@ def build_planes(version):
         for knob in ("ipv4/ip_forward", "ipv6/conf/all/forwarding"):
             run(router, "sh", "-c", f"echo 1 > /proc/sys/net/{knob}")
         for host in "ab":
-            ip(router, f"link add {host} type veth peer name p{plane} netns {host}")
+            ip(router, f"link add name {host} type veth peer name p{plane} netns {host}")
             ip(host, f"link set p{plane} mtu 4200 up")
             raise_link(router, host, version)
         rule = "type filter hook forward priority 0; numgen inc mod 50 == 7 counter drop;"
@@ -95,7 +95,7 @@ def through_routers(version, *engine):
     build_planes(version)
     with ExitStack() as stack:
         capture = Path(stack.enter_context(tempfile.TemporaryDirectory()), "a.pcap")
-        dump = ["tcpdump", "-Z", "root", "-B", "65536", "-U", "-i", "any", "-w", capture]
+        dump = ["tcpdump", "-B", "65536", "-U", "-i", "any", "-w", capture]
         tcpdump = subprocess.Popen(inside("a", *dump), stderr=subprocess.PIPE, text=True)
         stack.callback(tcpdump.kill)
         while "listening" not in (line := tcpdump.stderr.readline()):
@@ -116,7 +116,7 @@ def through_routers(version, *engine):
         with End(servers[0], 0, 1 << 20) as a, End(servers[1], 0, 1 << 20) as b:
             join(a, b)
             exchange(a, b, 0)
-            exchange(a, b, 1, lambda: ip("r1", "link set b down"))
+            exchange(a, b, 1, lambda: ip("r1", "link set dev b down"))
             heard = []
             wait_until(lambda: heard.extend(b.context.get_async_events()) or heard)
             exchange(a, b, 2)
@@ -161,7 +161,7 @@ def nics_on_one_cable_find_each_other_in_a_vlan():
             join(a, b)
             exchange(a, b, 0)
         one.stop()
-        read = ["tcpdump", "-Z", "root", "-nr", one.out / "wire.pcapng"]
+        read = ["tcpdump", "-nr", one.out / "wire.pcapng"]
         assert "fd00::2" in run(None, *read, "vlan 7 and udp and src fd00::2")
 
 
@@ -181,13 +181,16 @@ def the_conformance_suite_tests_a_responder_through_an_interface():
     with served("--attach", "0=x", "--mac", "0=02:00:00:00:00:01") as peer:
         conform = [*MRC, "conform", "--attach", "0=y", "--json", "--out", peer.out / "conform"]
         conform += ["--adapter", ROOT / "examples/conform/served_peer.py"]
-        tests = json.loads(run(None, "env", f"MRC_SERVER={peer.socket}", *conform))["tests"]
-        verdicts = [test["verdict"] for test in tests]
-        assert verdicts.count("pass") >= 35 and set(verdicts) == {"pass", "skipped"}, tests
+        conform = ["env", f"MRC_SERVER={peer.socket}", *conform]
+        tests = json.loads(subprocess.run(conform, capture_output=True).stdout)["tests"]
+        others = [test for test in tests if test["verdict"] not in ("pass", "skipped")]
+        assert all("may have been the network" in test["reason"] for test in others), others
+        tests = [test for test in tests if test["verdict"] == "pass"]
+        assert len(tests) >= 100
         # The same peer, unheard.
         ip(None, "link set x down")
         failed = subprocess.run(
-            ["env", f"MRC_SERVER={peer.socket}", *conform, "--only", tests[0]["name"]],
+            [*conform, "--only", tests[0]["name"]],
             capture_output=True,
         )
         assert failed.returncode == 1 and json.loads(failed.stdout)["tests"][0]["verdict"] == "fail"
@@ -230,7 +233,9 @@ def what_is_wrong_is_named():
 )
 def test_in_namespaces(body):
     # With its own process numbers too, so that nothing it started outlives it.
-    alone = ["unshare", "-Urnmpf", "--mount-proc", "--kill-child"]
+    alone = ["unshare", "-nmpf", "--mount-proc", "--kill-child"]
+    # Not as root, for then tcpdump would change to a user that the namespace does not have.
+    alone += ["--map-user=1", "--map-group=1", "--keep-caps"]
     command = [*alone, sys.executable, __file__, body.__name__]
     done = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stdout + done.stderr

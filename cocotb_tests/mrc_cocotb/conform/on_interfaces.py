@@ -28,6 +28,8 @@ _HEADERS = 160  # at most, with SRv6
 class InterfaceHarness:
     """A thread reads the interfaces, so that the peer can resolve us during an adapter's call."""
 
+    is_remote = True
+
     def __init__(self, design: type[Adapter], names: Sequence[str]) -> None:
         self._design, self._start_ns = design, monotonic_ns()
         self._frames: queue.Queue[Frame] = queue.Queue(_MOST_WAITING)

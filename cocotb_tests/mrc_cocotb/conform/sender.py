@@ -7,7 +7,7 @@ from typing import Any
 
 from mrc_cocotb.conform.adapter import Region
 from mrc_cocotb.conform.peer import Peer
-from mrc_cocotb.conform.tester import Failure, Tester, equal, require
+from mrc_cocotb.conform.tester import Failure, Inconclusive, Tester, equal, require
 from mrc_cocotb.conform.wire import PSNS, Packet, signed
 from mrc_driver import Status
 from mrc_golden.wire.packets import RESPONSES, Opcode
@@ -180,4 +180,6 @@ class Sender(Peer):
         added = (reply.stamp - sent_stamp) % (1 << 16)
         waited = (reply.time_ns - self.sent_ns) / _STAMP_NS
         told = f"the reply took {waited:.1f} ticks of 128 ns, and reports a service time of {added}"
+        if not added and self.tester.is_remote:
+            raise Inconclusive(f"{told}; all of that may have been the network's")
         require(added <= waited + 2 and (added or waited < _UNMISTAKABLE_TICKS), told)

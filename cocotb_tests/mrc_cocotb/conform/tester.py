@@ -89,6 +89,8 @@ class Tester:
         declared = design.dscp_trimmed
         self.dscp_trimmed = self.dialect.dscp_trimmed if declared is None else declared
         self.patience_ns = 1000 * design.patience_us
+        self.is_remote: bool = getattr(harness, "is_remote", False)
+        """A network lies between, so times say little of the design's own."""
         self.heard: list[Packet] = []
         self.other_frames = 0
         self.listeners: dict[int, Callable[[Packet], object]] = {ENDPOINT_QP: lambda _: None}
