@@ -13,8 +13,10 @@ import json
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import figures
@@ -68,6 +70,32 @@ def golden(run: Run) -> Iterator[Figure]:
     yield Figure("Time with 10 idle seconds in the middle", idle.cpu_s / once.cpu_s, "x", most=1.25)
 
 
+def served(run: Run) -> Iterator[Figure]:
+    """In real time, since the clients and the server wait for each other."""
+    alone = run(flow(count=320))
+    with TemporaryDirectory() as name:
+        folder, mrc = Path(name), [sys.executable, "-m", "mrc_cli"]
+        quiet: dict[str, Any] = {"cwd": folder, "env": os.environ | {"MRC_SERVER": f"{name}/s"}}
+        quiet |= {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        subprocess.run([*mrc, "libmrc", "--out", "."], check=True, **quiet)
+        bandwidth = ["./mrc_write_bw", "-s", str(MIB), "-n", "320"]
+        for what, flags in (("", []), (", no capture", ["--no-pcap"])):
+            with subprocess.Popen(
+                [*mrc, "serve", "--set=nic.preset=800g", *flags], **quiet
+            ) as server:
+                while server.poll() is None and not (folder / "s").exists():
+                    time.sleep(0.1)
+                began_s = time.monotonic()
+                receiver = [*bandwidth, "-d", "mrc1", "--bind_source_ip", "127.0.0.1"]
+                try:
+                    with subprocess.Popen(receiver, **quiet):
+                        subprocess.run([*bandwidth, "127.0.0.1"], check=True, **quiet)
+                    share = alone.result["wall_s"] / (time.monotonic() - began_s)
+                finally:
+                    server.terminate()
+            yield Figure(f"1 MiB messages from C{what}: rate against `mrc run`", share, "x", 0.5)
+
+
 def topology(run: Run) -> Iterator[Figure]:
     def spread(hosts: int) -> str:
         step = hosts // 128
@@ -113,7 +141,7 @@ def agreement(run: Run) -> Iterator[Figure]:
         yield Figure(what, 100 * abs(model / verilog - 1), "%", most=3)
 
 
-CASES = {case.__name__: case for case in (golden, topology, hosts, rtl, agreement)}
+CASES = {case.__name__: case for case in (golden, served, topology, hosts, rtl, agreement)}
 
 
 def main() -> int:
