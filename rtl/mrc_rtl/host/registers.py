@@ -8,6 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from mrc_driver import registers as reg
 from mrc_driver.config import REVISION, TICK_NS, NicConfig
+from mrc_rtl.datapath.words import registered
 from mrc_rtl.descriptors import RX_VERDICT
 from mrc_rtl.host.contract import COUNTS, DOORBELL, SETTINGS, struct
 from mrc_rtl.lib.bits import count_ones
@@ -79,13 +80,14 @@ class Registers(Block):
 
     def _counters(self, m: Module) -> dict[str, Signal]:
         counters = {}
+        verdicts = registered(m, self.verdicts, "lane_verdicts", reset=True)  # they come from afar
         for name in reg.COUNTERS:
             amount = self.counts[name]
             if name.endswith("_slow") and not self._config.slow_path:
                 continue
             if name in reg.VERDICT_COUNTERS:
                 n = reg.VERDICT_COUNTERS.index(name)
-                amount = count_ones(Cat(v.valid & (v.verdict == n) for v in self.verdicts))
+                amount = count_ones(Cat(v.valid & (v.verdict == n) for v in verdicts))
             step, counters[name] = (
                 Signal(amount.shape(), name=f"{name}_step"),
                 Signal(32, name=name),
