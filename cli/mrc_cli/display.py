@@ -81,17 +81,16 @@ class Activity:
         print(text, file=sys.stderr, flush=True)
 
 
-def _flow_ok(flow: FlowResult) -> bool:
-    return flow.status == SUCCESS and flow.data_ok is not False
-
-
 def _table(flows: list[FlowResult]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name in ("flow", "status", "data"):
         table.add_column(name, no_wrap=True)
     for name in ("done", "Gb/s", "steady", "packets", "resent", "lost"):
         table.add_column(name, justify="right", no_wrap=True)
+    table.add_column("limited by", no_wrap=True)
     for flow in flows:
+        shares = flow.limited_by or {}
+        cause = max(shares, key=shares.__getitem__, default=None)
         table.add_row(
             f"{flow.src} > {flow.dst}",
             Text(flow.status, "green" if flow.status == SUCCESS else "red"),
@@ -100,23 +99,24 @@ def _table(flows: list[FlowResult]) -> Table:
             f"{flow.goodput_gbps:.2f}",
             f"{flow.steady_gbps:.2f}",
             *(f"{count:,}" for count in (flow.packets, flow.retransmits, flow.data_lost)),
+            f"{cause} {shares[cause]:.0%}" if cause else "",
         )
     return table
 
 
 def show_result(result: Result, out: Path) -> None:
-    console, flows = _console(), result.all_flows
-    if len(flows) > _MOST_ROWS:
-        flows = sorted(flows, key=_flow_ok)[:_MOST_ROWS]
+    console, flows = _console(), [flow for _, flow in result.worst_first()[:_MOST_ROWS]]
     # Wrapped lines are better than digits cut off to fit a narrow window.
     console.width = max(console.width, _WIDEST_TABLE)
     console.print(_table(flows))
     if more := len(result.all_flows) - len(flows):
-        console.print(f"and {more:,} more flows")
+        console.print(f"and {more:,} more flows, none slower")
     for job in result.jobs:
         console.print(f"job {job.name}: {job.status} after {job.completion_us:,.1f} us")
     for error in result.errors[:_MOST_ROWS]:
         console.print(f"\n{error}", soft_wrap=True)
+    for finding in result.findings():
+        console.print(f"\n{finding}", soft_wrap=True)
 
     facts = [f"{result.sim_time_us:,.1f} us simulated in {result.wall_s:.1f} s"]
     facts += [f"{count:,} {what}" for what, count in result.fabric.items() if count]

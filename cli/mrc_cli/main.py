@@ -1,5 +1,7 @@
 """The `mrc` command."""
 
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -45,4 +47,7 @@ def _options(
 
 
 def main() -> None:
+    # Users' text may hold what the terminal's encoding cannot.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="mrc")

@@ -40,6 +40,7 @@ class RtlEngine(Engine):
         models.begin(memory, self.host_latency_ps, stalls)
         checker = Lockstep(pins.wrapper.config, job.out / trace_name(host), host, self.congestion)
         self._checkers[host], self.models[host] = checker, checker.model
+        self.limits[host] = checker.limits
         self._open.append(checker)
         self._nics.append(RtlNic(pins, index, host, models, checker, transmit, self.run_until))
         return self._nics[-1]

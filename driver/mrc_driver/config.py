@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields, replace
 
 from mrc_driver.scalars import plain_fields
@@ -36,6 +36,13 @@ PAGE = 32
 
 class ConfigError(ValueError):
     """A parameter that cannot be built."""
+
+
+def suggestion(name: str, known: Collection[str]) -> str:
+    """What to tell someone who wrote a name that does not exist."""
+    if near := difflib.get_close_matches(name.lower(), known, n=1):
+        return f"the nearest is {near[0]!r}"
+    return f"choose from {', '.join(known)}"
 
 
 # Inclusive ranges of the parameters that must be powers of two.
@@ -168,8 +175,7 @@ class NicConfig:
         for given, text in settings.items():
             name, value = given.strip().lower(), text.strip().lower()
             if name not in known:
-                nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
-                raise ConfigError(f"unknown parameter {given!r}; the nearest is {nearest!r}")
+                raise ConfigError(f"unknown parameter {given!r}; {suggestion(name, known)}")
             try:
                 changes[name] = _TRUTH[value] if name in SWITCHES else int(value, 0)
             except (KeyError, ValueError):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from mrc_sim.outputs import atomic
@@ -12,6 +12,7 @@ from mrc_sim.outputs import atomic
 VERSION = 1
 SUCCESS = "SUCCESS"
 UNFINISHED = "UNFINISHED"
+_MOST_FAILURES = 3
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,13 @@ class FlowResult:
     flushed: int
     gbps_by_bin: list[float]
     """New payload reaching the receiver's ports."""
+    limited_by: dict[str, float] | None = None
+    """None without a model of the sender."""
+    why: str = ""
+
+    @property
+    def ok(self) -> bool:
+        return self.status == SUCCESS and self.data_ok is not False
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,36 @@ class JobResult:
         start, finish = flows[0].start_us, max(flow.finish_us for flow in flows)
         data_ok = all(flow.data_ok for flow in flows)
         return cls(name, kind, first.status, data_ok, start, finish, finish - start, flows)
+
+
+@dataclass(frozen=True)
+class LinkResult:
+    """One direction of a link, and the port that feeds it."""
+
+    name: str
+    target: str
+    plane: int
+    gbps: float
+    load: float
+    peak_queue_bytes: int
+    marks: int
+    trims: int
+    drops: int
+
+
+@dataclass(frozen=True)
+class Expectation:
+    key: str
+    limit: float
+    measured: float
+    """Of the worst flow, or of all together."""
+    met: bool
+    where: str
+
+    def __str__(self) -> str:
+        verdict = "met" if self.met else "missed"
+        found = f"{self.measured:,.7g} for {self.where}"
+        return f"expect.{self.key} = {self.limit:,.10g} was {verdict}: {found}."
 
 
 @dataclass(frozen=True)
@@ -89,11 +127,38 @@ class Result:
     bin_us: float
     t1_packets: dict[str, list[int]]
     """For each T1 that a fault names: the data packets sent towards it, by bin."""
+    links: list[LinkResult] = field(default_factory=list)
+    """The hottest first."""
+    expect: list[Expectation] = field(default_factory=list)
 
     @property
     def all_flows(self) -> list[FlowResult]:
         """The `[[flow]]` tables in order, and then the jobs' flows."""
         return [*self.flows, *(flow for job in self.jobs for flow in job.flows)]
+
+    def worst_first(self) -> list[tuple[str, FlowResult]]:
+        """Every flow with its name: those that failed, and then the slowest."""
+        named = [(f"{f.src} > {f.dst}", f) for f in self.flows]
+        named += [(f"{job.name}: {f.src} > {f.dst}", f) for job in self.jobs for f in job.flows]
+        # One that failed by itself says more than those that it left unfinished.
+        return sorted(
+            named,
+            key=lambda pair: (pair[1].ok, pair[1].status == UNFINISHED, pair[1].goodput_gbps),
+        )
+
+    def findings(self) -> list[str]:
+        """What to read first: the expectations that were missed, and the worst flows' reasons."""
+        found = [str(expected) for expected in self.expect if not expected.met]
+        flows = self.worst_first()
+        failed = [(name, flow) for name, flow in flows if not flow.ok and flow.why]
+        for name, flow in failed[:_MOST_FAILURES]:
+            found.append(f"Flow {name} ended with {flow.status}: {flow.why}.")
+        for name, flow in [pair for pair in flows if pair[1].ok and pair[1].why][:1]:
+            slowest = f"The slowest flow{' to finish' * bool(failed)}, {name},"
+            which = slowest if flows[1:] else f"Flow {name}"
+            rates = f"{flow.goodput_gbps:,.1f} of {flow.wire_limit_gbps:,.0f} Gb/s"
+            found.append(f"{which} got {rates}. It was {flow.why}.")
+        return found
 
     def to_json(self) -> str:
         return json.dumps({"version": VERSION, **asdict(self)}, indent=2)

@@ -16,11 +16,15 @@ from mrc_sim.captures.writer import Capture
 from mrc_sim.engines.engine import Engine, rtl_hosts_of
 from mrc_sim.engines.verilated.engine import open_engine
 from mrc_sim.errors import InputError, Violation
+from mrc_sim.findings.causes import Explainer
+from mrc_sim.findings.expectations import with_expectations
+from mrc_sim.findings.links import hottest, link_results
 from mrc_sim.lockstep import Mismatch
 from mrc_sim.rc.network import RcNetwork
-from mrc_sim.report import Recorder, write_report
-from mrc_sim.result import SUCCESS, HostResult, OnProgress, Progress, Result
+from mrc_sim.report import Details, Recorder, Sender, slowest_qps, write_report
+from mrc_sim.result import SUCCESS, HostResult, LinkResult, OnProgress, Progress, Result
 from mrc_sim.scenario import Scenario, defaults
+from mrc_sim.scenario.links import LinkName
 from mrc_sim.traffic.flows import Traffic
 from mrc_sim.traffic.meter import bin_edges_us
 from mrc_sim.traffic.network import Network
@@ -78,11 +82,12 @@ class _Run:
         self._network, self._on_progress = network, on_progress
         self._traffic = Traffic(network)
         self._began_s = self._report_at_s = time.monotonic()
-        self._recorder = Recorder(network)
+        self._recorder = Recorder(network, self._traffic.tally.meters)
         self._mismatch: Mismatch | None = None
         self._started = False
         self._sim_time_us = 0.0
         self._hosts: list[HostResult] = []
+        self._links: dict[LinkName, LinkResult] = {}
 
     def result(self) -> Result:
         network, traffic = self._network, self._traffic
@@ -96,11 +101,12 @@ class _Run:
             network.engine.abandon()
             self._stop()
         traffic.check_memory()
-        errors += traffic.tally.errors
+        broken, errors = bool(errors), errors + traffic.tally.errors
         edges_us = bin_edges_us(self._sim_time_us)
-        flows, jobs = traffic.results(edges_us)
+        self._links = links = link_results(network.fabric, self._sim_time_us)
+        flows, jobs = traffic.results(edges_us, Explainer(network, links, broken=broken).why)
         statuses = {flow.status for flow in flows} | {job.status for job in jobs}
-        return Result(
+        result = Result(
             ok=not errors and statuses <= {SUCCESS},
             sim_time_us=self._sim_time_us,
             wall_s=round(time.monotonic() - self._began_s, 3),
@@ -113,11 +119,18 @@ class _Run:
             errors=errors,
             bin_us=edges_us[1],
             t1_packets=self._t1_packets(edges_us),
+            links=hottest(links),
         )
+        return with_expectations(result, network.scenario.expect)
 
     def report(self, path: Path, result: Result) -> None:
-        scenario, durations_us = self._network.scenario, self._traffic.tally.durations_us
-        write_report(path, scenario, result, self._recorder, durations_us, self._mismatch)
+        traffic = self._traffic
+        qps = slowest_qps(
+            Sender(f"{f.spec.src} > {f.spec.dst}", f.meter, f.start_us or 0, bool(f.failure))
+            for f in traffic.flows
+        )
+        details = Details(self._recorder, qps, self._links, traffic.tally.durations_us)
+        write_report(path, self._network.scenario, result, details, self._mismatch)
 
     def _t1_packets(self, edges_us: list[float]) -> dict[str, list[int]]:
         fabric, counts = self._network.fabric, {}

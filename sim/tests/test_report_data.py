@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from mrc_sim.report.recorder import Thinned
 from mrc_sim.runner import simulate
 from mrc_sim.scenario import parse_scenario
+from mrc_sim.traffic.meter import Thinned
 
 
 def plots(out):
@@ -51,3 +51,27 @@ def test_thinning_keeps_evenly_spaced_items():
     for n in range(1000):
         kept.add(n)
     assert kept.items == list(range(0, 1000, 128))
+
+
+def test_goodput_and_load_agree_on_long_links(tmp_path):
+    flows = [{"src": 0, "dst": 1, "bytes": 1 << 20, "count": 16}]
+    simulate(parse_scenario({"fabric": {"link_delay_ns": 50_000}, "flow": flows}), tmp_path)
+    (goodput,), planes = (plots(tmp_path)[name] for name in ("plot0", "plot1"))
+    load = [sum(column) for column in zip(*(plane["y"] for plane in planes), strict=True)]
+    assert planes[0]["x"] == goodput["x"] and sum(load) == pytest.approx(
+        sum(goodput["y"]), rel=1e-3
+    )
+    assert max(load) == pytest.approx(max(goodput["y"]), rel=0.02) and max(load) < 777
+
+
+def test_the_slowest_qps_can_be_chosen_with_their_mpr_limit(tmp_path):
+    flows = [{"src": n, "dst": n + 40, "bytes": 200_000} for n in range(40)]
+    links = [{"target": "port:37:0", "gbps": 5}]
+    simulate(parse_scenario({"nic": {"preset": "100g"}, "flow": flows, "link": links}), tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    options = re.findall(r"<option>(.*?)</option>", page.partition("</select>")[0])
+    assert len(options) == 32 and options[0].startswith("1. 37 &gt; 77: ")
+    window, limit = plots(tmp_path)["plot4"]
+    assert set(limit["y"]) == {4096} and window["x"][-1] > 300
+    (heat,) = plots(tmp_path)["plot8"]
+    assert len(heat["y"]) <= 32 and len(heat["z"][0]) == len(heat["x"])

@@ -13,6 +13,7 @@ from mrc_sim.fabric.unencoded import Transmit
 from mrc_sim.hosts.host import Card
 from mrc_sim.hosts.memory import HostMemory
 from mrc_sim.kernel import NS, Kernel
+from mrc_sim.limits import Limits
 from mrc_sim.scenario import Scenario
 
 
@@ -38,6 +39,8 @@ class Engine:
         self.host_latency_ps = round(scenario.nic.host_latency_ns * NS)
         self.models: dict[int, Model] = {}
         """By host: its golden NIC, or the model that its RTL is in lockstep with."""
+        self.limits: dict[int, Limits] = {}
+        """For the same hosts."""
 
     def make_card(self, host: int, memory: HostMemory, transmit: Transmit) -> Card:
         """Call this for every host before time moves."""
@@ -45,7 +48,7 @@ class Engine:
         nic = GoldenNic(
             config, self.kernel, memory, transmit, self.host_latency_ps, self.congestion
         )
-        self.models[host] = nic.model
+        self.models[host], self.limits[host] = nic.model, nic.limits
         return nic
 
     def run_until(self, done: Callable[[], object], limit_ps: int) -> bool:

@@ -24,6 +24,7 @@ from mrc_sim.fabric.port import Port, Switching
 from mrc_sim.fabric.unencoded import Unencoded
 from mrc_sim.kernel import NEVER, NS, US, Kernel
 from mrc_sim.scenario import Scenario
+from mrc_sim.scenario.links import LinkName, Wire, Wires
 from mrc_sim.scenario.thresholds import thresholds
 
 _BLOCK = addressing.USID_BLOCK.to_bytes(4)
@@ -75,17 +76,18 @@ class Fabric:
         self._noise = random.Random(f"noise {scenario.seed}")
         self._salt = self._noise.getrandbits(32)
         self._jitter_ps = round(spec.jitter_ns * NS)
+        self._wires = Wires(scenario)
         self._shared = Switching(
             kernel,
-            link_gbps=scenario.nic.config.link_gbps,
-            delay_ps=round(spec.link_delay_ns * NS),
+            shortest_delay_ps=round(self._wires.shortest_delay_ns * NS),
             levels=thresholds(scenario),
             trimming=spec.trimming,
             trimmed_dscp=DIALECTS[scenario.nic.dialect].dscp_trimmed,
             rng=random.Random(f"queues {scenario.seed}"),
             lost=self._lost,
         )
-        self.counts = self._shared.counts
+        self.counts, self._hops = self._shared.counts, self._shared.hops
+        self._first_delay_ps = self._into_switch(self._wires.host_tier)[1]
         self._new_port = LosslessPort if spec.pfc else Port
         self._ingresses: dict[tuple[int, int], Ingress] = {}
         self._faults = FaultMap(scenario.fault)
@@ -125,15 +127,30 @@ class Fabric:
         if isinstance(self._links, Bridges):
             self._links.attach(host)
         for plane in range(planes):
+            wire = self._wires.host(host, plane)
             if pause and self._spec.pfc:
-                self._ingresses[host, plane] = Ingress(self._shared, partial(pause, plane))
-            if faults := self._faults.from_host(host, plane):
-                # The NIC serialises its own frames, so this port is there for its faults alone.
+                timing = self._into_switch(wire)
+                tell = partial(self._pause_nic, pause, plane)
+                self._ingresses[host, plane] = Ingress(self._shared, *timing, tell)
+            if (faults := self._faults.from_host(host, plane)) or wire != self._wires.host_tier:
+                # The NIC serialises its own frames, so this port is for what sets its link apart.
+                ps_per_byte, delay_ps = self._into_switch(wire)
+                ps_per_byte *= wire.gbps < self._wires.host_tier.gbps
                 t0 = host // self._hosts_per_t0
-                port = self._new_port(self._shared, self._route, t0, faults, transparent=True)
-                self._from_host[host, plane] = port
+                self._from_host[host, plane] = self._new_port(
+                    self._shared, self._route, t0, faults, ps_per_byte, delay_ps
+                )
         if self._capture:
             self._capture.add_host(host, planes)
+
+    def _into_switch(self, wire: Wire) -> tuple[float, int]:
+        """A port's time per byte, and its delay."""
+        return 8000 / wire.gbps, round((wire.delay_ns + self._spec.switch_latency_ns) * NS)
+
+    def _pause_nic(
+        self, pause: Callable[[int, bool], None], plane: int, time_ps: int, paused: bool
+    ) -> None:
+        self._kernel.at2(time_ps, pause, plane, paused)
 
     def start(self) -> None:
         """Make now scenario time 0."""
@@ -154,6 +171,23 @@ class Fabric:
 
     def meter(self, host: int, qpn: int, meter: Meter) -> None:
         self._meters[addressing.host_ip(host, self._scenario.nic.ip).packed, qpn] = meter
+
+    def meter_to(self, destination: bytes, qpn: int) -> Meter | None:
+        return self._meters.get((destination, qpn))
+
+    def ports(self) -> Iterator[tuple[LinkName, Wire, Port]]:
+        """Those that a frame may have reached."""
+        per_t0 = self._hosts_per_t0
+        for kind, ports in (("from_host", self._from_host), ("to_host", self._to_host)):
+            for (host, plane), port in ports.items():
+                yield (
+                    LinkName(kind, plane, host // per_t0, host),
+                    self._wires.host(host, plane),
+                    port,
+                )
+        for kind, between in (("to_t1", self._to_t1), ("from_t1", self._from_t1)):
+            for key, port in between.items():
+                yield LinkName(kind, *key), self._wires.t1(*key), port
 
     def deepest_queues(self) -> tuple[int, int]:
         """Bytes in the fullest data queue between switches, and in the fullest towards a host."""
@@ -179,7 +213,9 @@ class Fabric:
         self._entered += 1
         if self._capture:
             self._capture.write(host, plane, "tx", now_ps * self._started, packet.frame)
-        if meter := self._meter_of(packet):
+        if packet.opcode in ANY_WRITES and (
+            meter := self._meters.get((packet.destination, packet.dest_qp))
+        ):
             meter.sent(packet)
         for hook in self.hooks:
             hook(packet)
@@ -214,18 +250,19 @@ class Fabric:
         if packet.opcode is None:
             self._arrive(packet, host)
         else:
-            self._down_to_host(packet, host)
+            self._hops.at2(self._kernel.now, self._down_to_host, packet, host)
 
     def _launch(self, packet: Packet) -> None:
-        time_ps = self._kernel.now + self._shared.delay_ps + packet.delay_ps
+        time_ps = self._kernel.now + packet.delay_ps
         if self._ingresses and (ingress := self._ingresses.get((packet.src, packet.plane))):
             packet.held = ingress.add
         if self._jitter_ps:
             time_ps += int(self._noise.random() * self._jitter_ps)
         if self._from_host and (port := self._from_host.get((packet.src, packet.plane))):
-            self._kernel.at(time_ps, port.put, packet)
+            self._hops.at2(time_ps, port.put, packet, None)
         else:
-            self._kernel.at2(time_ps, self._route, packet, packet.src // self._hosts_per_t0)
+            t0 = packet.src // self._hosts_per_t0
+            self._hops.at2(time_ps + self._first_delay_ps, self._route, packet, t0)
 
     def _route_by_address(self, packet: Packet, t0: int) -> None:
         host = self._hosts_by_ip.get(packet.destination)
@@ -271,18 +308,19 @@ class Fabric:
             t0 = self._hosts_by_ip[packet.destination] // self._hosts_per_t0
         key = packet.plane, t0, t1
         if (port := self._from_t1.get(key)) is None:
-            faults = self._faults.from_t1(*key)
-            port = self._from_t1[key] = self._new_port(self._shared, self._route, t0, faults)
+            faults, timing = self._faults.from_t1(*key), self._into_switch(self._wires.t1(*key))
+            port = self._from_t1[key] = self._new_port(
+                self._shared, self._route, t0, faults, *timing
+            )
         port.put(packet)
 
     def _up_to_t1(self, packet: Packet, t0: int, t1: int) -> None:
         key = packet.plane, t0, t1
         if (port := self._to_t1.get(key)) is None:
-            port = self._to_t1[key] = self._new_port(
-                self._shared, self._at_t1, t1, self._faults.to_t1(*key)
-            )
+            faults, timing = self._faults.to_t1(*key), self._into_switch(self._wires.t1(*key))
+            port = self._to_t1[key] = self._new_port(self._shared, self._at_t1, t1, faults, *timing)
         if packet.opcode in ANY_WRITES and self.keeps_t1_times:
-            self._t1_times[packet.plane, t1].append(self._kernel.now - self._shared.origin_ps)
+            self._t1_times[packet.plane, t1].append(self._hops.now - self._shared.origin_ps)
         port.put(packet)
 
     def _down_to_host(self, packet: Packet, host: int) -> None:
@@ -290,7 +328,11 @@ class Fabric:
         if (port := self._to_host.get(key)) is None:
             faults, marks = self._faults.to_host(*key), self._spec.mark_last_hop
             arrive = self._arrive_routed if self._spec.routed else self._arrive
-            port = self._new_port(self._shared, arrive, host, faults, last_hop=True, marks=marks)
+            wire = self._wires.host(*key)
+            timing = 8000 / wire.gbps, round(wire.delay_ns * NS)
+            port = self._new_port(
+                self._shared, arrive, host, faults, *timing, last_hop=True, marks=marks
+            )
             self._to_host[key] = port
         port.put(packet)
 
@@ -313,7 +355,9 @@ class Fabric:
             self.counts.corrupted += 1
             self._lost(packet)
             packet.flip_covered_bit(self._noise)
-        elif meter := self._meter_of(packet):
+        elif packet.opcode in ANY_WRITES and (
+            meter := self._meters.get((packet.destination, packet.dest_qp))
+        ):
             meter.arrived(packet, now_ps)
         if self._capture:
             self._capture.write(host, packet.plane, "rx", now_ps * self._started, packet.frame)
@@ -322,13 +366,10 @@ class Fabric:
         else:
             self._endpoints[host].receive(packet.plane, packet.frame)
 
-    def _meter_of(self, packet: Packet) -> Meter | None:
-        if packet.opcode in ANY_WRITES:
-            return self._meters.get((packet.destination, packet.dest_qp))
-        return None
-
     def _lost(self, packet: Packet) -> None:
-        if meter := self._meter_of(packet):
+        if packet.opcode in ANY_WRITES and (
+            meter := self.meter_to(packet.destination, packet.dest_qp)
+        ):
             meter.lost(packet)
 
     def _plan_outage(

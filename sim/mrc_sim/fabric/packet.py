@@ -75,7 +75,7 @@ class Packet:
         """When it left the sender, in scenario time."""
         self.delay_ps = 0
         self.dropped = self.corrupt = self.trimmed = False
-        self.held: Callable[[int], None] | None = None
+        self.held: Callable[[int, int], None] | None = None
         """Under PFC, counts its bytes against the link that it last crossed."""
         self.replace(frame)
 

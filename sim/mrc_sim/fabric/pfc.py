@@ -17,12 +17,20 @@ class Ingress:
     What is in flight when it pauses is kept too: the headroom is taken to be enough.
     """
 
-    def __init__(self, shared: Switching, pause: Callable[[bool], None]) -> None:
+    def __init__(
+        self,
+        shared: Switching,
+        ps_per_byte: float,
+        delay_ps: int,
+        pause: Callable[[int, bool], None],
+    ) -> None:
+        """`pause(time_ps, paused)` is told when the news will reach the sender."""
         self._shared, self._pause = shared, pause
-        self._held = 0
+        self._travel_ps = delay_ps + round(wire_bytes(MIN_FRAME) * ps_per_byte)
+        self._held = self._told_at = 0
         self._paused = False
 
-    def add(self, length: int) -> None:
+    def add(self, length: int, now: int) -> None:
         """Negative when a frame leaves."""
         shared = self._shared
         self._held += length
@@ -30,46 +38,44 @@ class Ingress:
         if paused != self._paused:
             self._paused = paused
             shared.counts.pauses += paused
-            travel_ps = shared.delay_ps + round(wire_bytes(MIN_FRAME) * shared.ps_per_byte)
-            shared.kernel.at(shared.kernel.now + travel_ps, self._pause, paused)
+            # Ports catch up one by one, so a later change may be counted first.
+            self._told_at = max(self._told_at, now + self._travel_ps)
+            self._pause(self._told_at, paused)
 
 
 class LosslessPort(Port):
     """Never drops data, and holds it while the far end asks. Control frames still pass."""
 
-    _paused = False
-
     @cached_property
     def _far_ingress(self) -> Ingress:
-        return Ingress(self._shared, self._pause)
+        def pause(time_ps: int, paused: bool) -> None:
+            self._hops.at2(time_ps, self._pause, paused, None)
 
-    def put(self, packet: Packet) -> None:
+        return Ingress(self._shared, self.ps_per_byte, self.delay_ps, pause)
+
+    def put(self, packet: Packet, _: object = None) -> None:
         if packet.traffic_class >> 2 in self._shared.high_priority:
             super().put(packet)
             return
+        self._resume()
         if packet.held:
-            packet.held(packet.length)
-        self._data.append(packet)
-        self._data_bytes += packet.length
-        self._wake()
+            packet.held(packet.length, self._hops.now)
+        self._queue_data(packet)
+        self._drain(self._hops.now)
 
-    def _pause(self, paused: bool) -> None:
+    def _pause(self, paused: bool, _: object) -> None:
+        self._resume()
         self._paused = paused
+
+    def _resume(self) -> None:
+        """Bring the port to the present, since what comes next must not leave any sooner."""
+        self._drain(self._hops.now)
+        self._free_at = max(self._free_at, self._hops.now)
         self._wake()
 
-    def _wake(self) -> None:
-        if self._data and not self._paused and not self._waiting:
-            self._waiting = True
-            kernel = self._shared.kernel
-            kernel.at(max(kernel.now, self._free_at), self._dequeue)
-
-    def _dequeue(self) -> None:
-        if not self._high:
-            if self._paused:
-                self._waiting = False
-                return
-            packet = self._data[0]
-            if packet.held:
-                packet.held(-packet.length)
-            packet.held = self._far_ingress.add
-        super()._dequeue()
+    def _take_data(self) -> Packet:
+        packet = self._data[0]
+        if packet.held:
+            packet.held(-packet.length, self._free_at)
+        packet.held = self._far_ingress.add
+        return super()._take_data()

@@ -6,14 +6,15 @@ import random
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 from mrc_driver import registers
+from mrc_driver.config import MIN_FRAME
+from mrc_sim.fabric.hops import Hops
 from mrc_sim.fabric.packet import ECN_CE, Packet
 from mrc_sim.kernel import NEVER, US, Kernel
 from mrc_sim.scenario import Fault
-from mrc_sim.scenario.thresholds import CONTROL_DROP_AT, TRIM_AT, TRIM_RESEND_AT, Thresholds
-from mrc_sim.scenario.timing import wire_bytes
+from mrc_sim.scenario.thresholds import Thresholds
+from mrc_sim.scenario.timing import WIRE_OVERHEAD
 
 # The switches are set up for the code points that a NIC has after reset, or that its dialect has.
 _TRIMMABLE, _TRIMMABLE_RETX = registers.DSCP_TRIMMABLE.reset, registers.DSCP_TRIMMABLE_RETX.reset
@@ -40,8 +41,7 @@ class Switching:
         self,
         kernel: Kernel,
         *,
-        link_gbps: int,
-        delay_ps: int,
+        shortest_delay_ps: int,
         levels: Thresholds,
         trimming: bool,
         trimmed_dscp: int,
@@ -49,8 +49,7 @@ class Switching:
         lost: Callable[[Packet], None],
     ) -> None:
         self.kernel = kernel
-        self.ps_per_byte = 8000 / link_gbps
-        self.delay_ps = delay_ps
+        self.hops = Hops(kernel, shortest_delay_ps)
         self.rng = rng
         self.lost = lost
         self.counts = Counts()
@@ -59,11 +58,11 @@ class Switching:
         self.mark_from, self.mark_all = levels.mark_from, levels.mark_all
         self.ramp_end = self.mark_from + (self.mark_all - self.mark_from) / levels.mark_chance
         """Where the chance of a mark would reach 1, if it did not jump there at `mark_all`."""
-        self.drop_at, self.control_drop_at = levels.full, CONTROL_DROP_AT * levels.bdp
+        self.drop_at, self.control_drop_at = levels.full, levels.control_full
         self.trimmed_dscp = trimmed_dscp
         self.high_priority = frozenset((_CONTROL, trimmed_dscp, _TRIMMED_LASTHOP))
-        trim_at = {_TRIMMABLE: TRIM_AT, _TRIMMABLE_RETX: TRIM_RESEND_AT}
-        self.trim_at = {dscp: at * levels.bdp for dscp, at in trim_at.items() if trimming}
+        trim_at = {_TRIMMABLE: levels.trim, _TRIMMABLE_RETX: levels.trim_resend}
+        self.trim_at = trim_at if trimming else {}
 
     def drop(self, packet: Packet) -> None:
         self.counts.dropped += 1
@@ -81,32 +80,35 @@ def _timing_ps(fault: Fault) -> tuple[int, int, int, int]:
     return start, start + (fault.count - 1) * period + length, period, length
 
 
-@cache
-def _duration_ps(length: int, ps_per_byte: float) -> int:
-    return round(wire_bytes(length) * ps_per_byte)
-
-
 class Port:
     """Sends each packet whole, then calls `arrive(packet, far_end)` when its last bit is there.
 
-    A packet that finds the port idle costs one event, and one that has to queue costs two.
+    It costs no event to leave a queue: the port works out who has left whenever it is next asked.
     """
 
     __slots__ = (
         "_arrive",
         "_data",
-        "_data_bytes",
-        "_delay_ps",
         "_far_end",
         "_faults",
+        "_forward",
         "_free_at",
         "_high",
         "_high_bytes",
+        "_hops",
         "_marks",
-        "_ps_per_byte",
+        "_paused",
         "_shared",
         "_trim_dscp",
-        "_waiting",
+        "_wake_at",
+        "busy_ps",
+        "data_bytes",
+        "delay_ps",
+        "drops",
+        "marks",
+        "peak_bytes",
+        "ps_per_byte",
+        "trims",
     )
 
     def __init__(
@@ -115,90 +117,111 @@ class Port:
         arrive: Callable[[Packet, int], None],
         far_end: int,
         faults: Sequence[Fault],
+        ps_per_byte: float,
+        delay_ps: int,
         *,
         last_hop: bool = False,
         marks: bool = True,
-        transparent: bool = False,
     ) -> None:
-        """A `transparent` port takes no time unless a fault slows it."""
-        self._shared = shared
-        self._arrive = arrive
-        self._far_end = far_end
+        """With a `ps_per_byte` of 0, sending takes no time unless a fault slows it."""
+        self._shared, self._hops = shared, shared.hops
+        self._forward = shared.kernel.at2 if last_hop else shared.hops.at2
+        self._arrive, self._far_end = arrive, far_end
         self._faults = [(*_timing_ps(fault), fault) for fault in faults]
         self._marks = marks
         self._trim_dscp = _TRIMMED_LASTHOP if last_hop else shared.trimmed_dscp
-        self._ps_per_byte = 0 if transparent else shared.ps_per_byte
-        self._delay_ps = 0 if transparent else shared.delay_ps
+        self.ps_per_byte, self.delay_ps = ps_per_byte, delay_ps
         self._high: deque[Packet] = deque()
         self._data: deque[Packet] = deque()
-        self._high_bytes = self._data_bytes = self._free_at = 0
-        self._waiting = False
+        self._high_bytes = self.data_bytes = self._free_at = self._wake_at = 0
+        self._paused = False
+        self.busy_ps = self.peak_bytes = self.marks = self.trims = self.drops = 0
 
-    @property
-    def data_bytes(self) -> int:
-        return self._data_bytes
-
-    def put(self, packet: Packet) -> None:
-        shared = self._shared
-        if not self._waiting and shared.kernel.now >= self._free_at:
-            self._send(packet)
-            return
-        dscp = packet.traffic_class >> 2
-        if self._data_bytes >= shared.trim_at.get(dscp, NEVER) and packet.kind == "data":
+    def put(self, packet: Packet, _: object = None) -> None:
+        now = self._hops.now
+        if self._free_at <= now:
+            if self._data or self._high:
+                self._drain(now)
+            if self._free_at <= now:
+                return self._send(packet, now)
+        shared, dscp = self._shared, packet.traffic_class >> 2
+        if self.data_bytes >= shared.trim_at.get(dscp, NEVER) and packet.kind == "data":
             shared.counts.trimmed += 1
+            self.trims += 1
             shared.lost(packet)
             packet.trim(dscp := self._trim_dscp)
         if dscp in shared.high_priority:
             if self._high_bytes >= shared.control_drop_at:
-                shared.drop(packet)
-                return
+                return self._drop(packet)
             self._high.append(packet)
             self._high_bytes += packet.length
+        elif self.data_bytes >= shared.drop_at:
+            return self._drop(packet)
         else:
-            if self._data_bytes >= shared.drop_at:
-                shared.drop(packet)
+            self._queue_data(packet)
+        self._hops.backlogged[self] = None
+        return None
+
+    def _queue_data(self, packet: Packet) -> None:
+        self._data.append(packet)
+        self.data_bytes += packet.length
+        if self.data_bytes > self.peak_bytes:
+            self.peak_bytes = self.data_bytes
+
+    def catch_up(self) -> None:
+        self._drain(self._hops.now)
+        if (self._high or (self._data and not self._paused)) and self._wake_at != self._free_at:
+            self._wake_at = self._free_at
+            self._hops.at2(self._free_at, self._wake, None, None)
+
+    def _wake(self, *_: object) -> None:
+        self._hops.backlogged[self] = None
+
+    def _drain(self, now: int) -> None:
+        """Send the queued packets whose turn has come by now."""
+        while self._free_at <= now:
+            if self._high:
+                packet = self._high.popleft()
+                self._high_bytes -= packet.length
+            elif self._data and not self._paused:
+                packet = self._take_data()
+            else:
                 return
-            self._data.append(packet)
-            self._data_bytes += packet.length
-        if not self._waiting:
-            self._waiting = True
-            shared.kernel.at(self._free_at, self._dequeue)
+            self._send(packet, self._free_at)
 
-    def _dequeue(self) -> None:
-        shared = self._shared
-        if self._high:
-            packet = self._high.popleft()
-            self._high_bytes -= packet.length
-        else:
-            packet = self._data.popleft()
-            self._data_bytes -= packet.length
-            if (
-                self._marks
-                and self._data_bytes > shared.mark_from
-                and self._data_bytes
-                > min(shared.rng.uniform(shared.mark_from, shared.ramp_end), shared.mark_all)
-                and 0 < packet.traffic_class & 3 < ECN_CE
-            ):
-                shared.counts.marked += 1
-                packet.mark()
-        self._send(packet)
-        if self._high or self._data:
-            shared.kernel.at(self._free_at, self._dequeue)
-        else:
-            self._waiting = False
+    def _take_data(self) -> Packet:
+        shared, packet = self._shared, self._data.popleft()
+        self.data_bytes = left = self.data_bytes - packet.length
+        if (
+            left > shared.mark_from
+            and self._marks
+            and left > min(shared.rng.uniform(shared.mark_from, shared.ramp_end), shared.mark_all)
+            and 0 < packet.traffic_class & 3 < ECN_CE
+        ):
+            shared.counts.marked += 1
+            self.marks += 1
+            packet.mark()
+        return packet
 
-    def _send(self, packet: Packet) -> None:
-        shared = self._shared
-        now, ps_per_byte, lost = shared.kernel.now, self._ps_per_byte, False
-        for start, end, period, length, fault in self._faults:
-            time_ps = now - shared.origin_ps
-            if start <= time_ps < end and (time_ps - start) % period < length:
+    def _send(self, packet: Packet, now: int) -> None:
+        ps_per_byte, lost, length = self.ps_per_byte, False, packet.length
+        for start, end, period, lasts, fault in self._faults:
+            time_ps = now - self._shared.origin_ps
+            if start <= time_ps < end and (time_ps - start) % period < lasts:
                 if fault.gbps is not None:
                     ps_per_byte = max(ps_per_byte, 8000 / fault.gbps)
-                elif fault.loss is None or shared.rng.random() < fault.loss:
+                elif fault.loss is None or self._shared.rng.random() < fault.loss:
                     lost = True
-        self._free_at = free_at = now + _duration_ps(packet.length, ps_per_byte)
+        duration = round(
+            ((length if length > MIN_FRAME else MIN_FRAME) + WIRE_OVERHEAD) * ps_per_byte
+        )
+        self._free_at = now + duration
+        self.busy_ps += duration
         if lost:
-            shared.drop(packet)
+            self._drop(packet)
         else:
-            shared.kernel.at2(free_at + self._delay_ps, self._arrive, packet, self._far_end)
+            self._forward(now + duration + self.delay_ps, self._arrive, packet, self._far_end)
+
+    def _drop(self, packet: Packet) -> None:
+        self.drops += 1
+        self._shared.drop(packet)

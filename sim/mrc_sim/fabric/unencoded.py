@@ -6,6 +6,7 @@ Only the common packets do: Writes, SACKs and ACKs, without encapsulation or a V
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from operator import itemgetter
 
@@ -13,7 +14,7 @@ from mrc_driver.config import MAX_FRAME
 from mrc_golden.wire import formats as f
 from mrc_golden.wire import packets
 from mrc_golden.wire.encode import encode
-from mrc_sim.fabric.packet import Packet
+from mrc_sim.fabric.packet import ECN_CE, Packet
 
 _ETHERNET, _ICRC = 14, 4
 _WRITE_HEADERS = f.METH.size + f.TSETH.size + f.RETH.size
@@ -54,6 +55,14 @@ class Unencoded(Packet):
         if self.value and not self._frame:
             self._frame = encode(self.value, self._settings)
         return self._frame
+
+    def mark(self) -> None:
+        if not (value := self.value):
+            return super().mark()
+        # A copy, since the fabric may have duplicated the packet.
+        self.value, self._frame = replace(value, route=value.route._replace(ecn=ECN_CE)), b""
+        self.traffic_class |= ECN_CE
+        return None
 
     def value_for(self, settings: Mapping[str, int]) -> packets.Packet | None:
         """The packet, if it is unchanged and a NIC with these registers would take it as it is."""

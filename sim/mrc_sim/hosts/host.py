@@ -16,6 +16,7 @@ from mrc_sim.fabric.clos import Endpoint
 from mrc_sim.hosts.memory import HostMemory
 from mrc_sim.kernel import NEVER, NS, Kernel
 from mrc_sim.scenario import Scenario
+from mrc_sim.scenario.links import Wires
 
 T = TypeVar("T")
 
@@ -83,7 +84,8 @@ def open_nic(device: Device, index: int, **arguments: Any) -> Nic:
 def resolution_ns(scenario: Scenario) -> float:
     """Ample time for a gateway's answer, with the announcements that go before the question."""
     fabric = scenario.fabric
-    return 2 * (fabric.link_delay_ns + fabric.jitter_ns) + 12 * scenario.nic.host_latency_ns + 4000
+    link_ns = Wires(scenario).longest()[0].delay_ns + fabric.switch_latency_ns
+    return 2 * (link_ns + fabric.jitter_ns) + 12 * scenario.nic.host_latency_ns + 4000
 
 
 def open_card(

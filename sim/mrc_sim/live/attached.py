@@ -53,6 +53,9 @@ class _Wires(Fabric):
     def in_flight(self) -> int:
         return self._waiting
 
+    def meter_to(self, destination: bytes, qpn: int) -> QpMeter | None:
+        return self.meters.get((destination, qpn))
+
     def send(self, host: int, plane: int, frame: bytes | Unencoded) -> None:
         data = frame.frame if isinstance(frame, Unencoded) else frame
         packet = self._note(Packet(host, plane, data, max(0, self.now_ps)), "tx")

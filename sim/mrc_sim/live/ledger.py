@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 from mrc_driver import Completion, CompletionOp, Status
 from mrc_sim.kernel import US
+from mrc_sim.report import Sender
 from mrc_sim.result import SUCCESS, FlowResult
 from mrc_sim.scenario import Scenario
 from mrc_sim.scenario.timing import wire_limit_gbps
-from mrc_sim.traffic.meter import FlowMeter
+from mrc_sim.traffic.meter import FlowMeter, Meters
 
 _MOST_POINTS = 1 << 13
+_QPS_KEPT = 16  # the newest of each flow, for the report
 
 
 @dataclass
@@ -28,8 +30,9 @@ class Ledger:
 
     def __init__(self, scenario: Scenario) -> None:
         self._scenario = scenario
+        self.meters = Meters(scenario, _QPS_KEPT * scenario.fabric.hosts**2)
         self._flows: defaultdict[tuple[int, int], _Flow] = defaultdict(
-            lambda: _Flow(FlowMeter(scenario.nic.config.planes))
+            lambda: _Flow(FlowMeter(self.meters, _QPS_KEPT))
         )
 
     def meter(self, src: int, dst: int) -> FlowMeter:
@@ -48,6 +51,12 @@ class Ledger:
             # The totals are running sums, so a half of them still gives the rates.
             del meter.times_ps[1:-1:2], meter.totals[1:-1:2]
 
+    def senders(self) -> list[Sender]:
+        return [
+            Sender(f"{src} > {dst}", flow.meter, min(flow.meter.times_ps, default=0) / US)
+            for (src, dst), flow in self._flows.items()
+        ]
+
     def results(self, edges_us: list[float]) -> list[FlowResult]:
         return [
             self._result(*hosts, flow, edges_us)
@@ -57,9 +66,6 @@ class Ledger:
 
     def _result(self, src: int, dst: int, flow: _Flow, edges_us: list[float]) -> FlowResult:
         meter, times_ps = flow.meter, flow.meter.times_ps or [0]
-        # From the first arrival to the last, so the first packet's bytes do not count.
-        elapsed_ps = times_ps[-1] - times_ps[0]
-        bits = 8 * (meter.totals[-1] - meter.totals[0]) if elapsed_ps else 0
         return FlowResult(
             src=src,
             dst=dst,
@@ -68,7 +74,7 @@ class Ledger:
             data_ok=None,
             start_us=times_ps[0] / US,
             finish_us=times_ps[-1] / US,
-            goodput_gbps=1000 * bits / (elapsed_ps or 1),
+            goodput_gbps=meter.gbps_between(times_ps[0], times_ps[-1]),
             packets=meter.packets,
             retransmits=meter.retransmits,
             steady_gbps=meter.steady_gbps(),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from mrc_driver import DriverError
@@ -14,12 +14,13 @@ from mrc_sim.captures.writer import Capture
 from mrc_sim.engines.engine import Engine
 from mrc_sim.engines.verilated.engine import open_engine
 from mrc_sim.errors import InputError, Violation
+from mrc_sim.findings.links import hottest, link_results
 from mrc_sim.live.attached import AttachedWorld
 from mrc_sim.live.listener import claim
 from mrc_sim.live.server import Server
 from mrc_sim.live.simulated import SimulatedWorld
 from mrc_sim.lockstep import Mismatch
-from mrc_sim.report import Recorder, write_report
+from mrc_sim.report import Details, Recorder, slowest_qps, write_report
 from mrc_sim.result import HostResult, Result
 from mrc_sim.runner import rare_collections
 from mrc_sim.scenario import Scenario
@@ -56,9 +57,12 @@ def serve(
             engine = stack.enter_context(closing(open_engine(scenario, out, check, announce)))
         file = stack.enter_context(outputs.atomic(out / outputs.CAPTURE)) if pcap else None
         world = make_world(engine, Capture(file) if file else None)
-        recorder = Recorder(world.network)
+        recorder = Recorder(world.network, world.ledger.meters)
         result, mismatch = _run(world, recorder, path, announce, stack)
-    write_report(out / outputs.REPORT, scenario, result, recorder, (), mismatch)
+    links = link_results(world.network.fabric, result.sim_time_us)
+    result = replace(result, links=hottest(links))
+    details = Details(recorder, slowest_qps(world.ledger.senders()), links)
+    write_report(out / outputs.REPORT, scenario, result, details, mismatch)
     result.write(out / outputs.RESULT)
     return result
 

@@ -15,6 +15,7 @@ from mrc_golden.requestor import sending, timers
 from mrc_golden.responder.commit import Kind
 from mrc_golden.serial import due
 from mrc_golden.shared import IllegalStep
+from mrc_sim.limits import Limits
 from mrc_sim.lockstep.banks import bring_forward
 from mrc_sim.lockstep.bounds import Overdue
 from mrc_sim.lockstep.fence import Fence
@@ -73,6 +74,11 @@ class Checker:
         self._committed: dict[tuple[str, int], int] = {}
         self._irq = self._irq_rises = 0
         self.events = 0
+
+    def account(self) -> Limits:
+        """From now on, keep track of what holds each QP back."""
+        self._progress.limits = limits = Limits(lambda: self._cycle, self._config.tx_buffer)
+        return limits
 
     def feed(self, record: Record, where: str) -> None:
         try:

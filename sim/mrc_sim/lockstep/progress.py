@@ -12,6 +12,7 @@ from mrc_driver.rings import INDEX_MODULUS
 from mrc_driver.trace import RequestorEvent
 from mrc_golden.requestor.qp import RequestorQp
 from mrc_golden.requestor.timers import next_deadline
+from mrc_sim.limits import Limits
 from mrc_sim.lockstep.bounds import ROUND, WALK, Bounds, Overdue
 from mrc_sim.lockstep.inputs import Clock
 from mrc_sim.lockstep.pins import Pins
@@ -52,6 +53,7 @@ class Progress:
         self._committed = [0] * self._banks
         self._events = [[0] * len(RequestorEvent) for _ in range(self._banks)]
         self._ring_events = 0
+        self.limits: Limits | None = None
         self._unblocked: Counter[int] = Counter()
         """How often each completion ring has ceased to be full."""
         self._unfetched: dict[int, tuple[int, int, int]] = {}
@@ -118,6 +120,8 @@ class Progress:
             elif event == RequestorEvent.WQE:
                 self.turns.work_arrived(qp)
             self.turns.changed(qp)
+            if self.limits:
+                self.limits.note(qp)
 
     def undone(self, for_cycles: int = 0) -> dict[str, int]:
         """What the NIC could do now by itself, for QPs that have had no event for so long."""

@@ -29,7 +29,7 @@ class Lockstep:
     ) -> None:
         self._writer = TraceWriter(path, config, host)
         self._checker = Checker(config, congestion, _replay(path))
-        self.model = self._checker.model
+        self.model, self.limits = self._checker.model, self._checker.account()
         self._ports = trace_ports(config)
         self._where = f"host {host}"
         self._open = self._checking = True

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from html import escape
-from itertools import pairwise
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from mrc_sim.report.recorder import Recorder, Thinned
+from mrc_sim.kernel import US
+from mrc_sim.report.heat_map import heat_maps
+from mrc_sim.report.recorder import Details
 from mrc_sim.result import FlowResult, Result
 from mrc_sim.scenario import Scenario
+from mrc_sim.traffic.meter import Meters, QpMeter, Thinned
 
 Trace = dict[str, Any]
 
@@ -25,6 +28,9 @@ class Figure(NamedTuple):
     note: str
     data: list[Trace]
     layout: dict[str, Any]
+    menu: str = ""
+    """The menu whose choice replaces `data`, if any."""
+    choices: Mapping[str, list[Trace]] = MappingProxyType({})
 
 
 def _line(name: str, x: Sequence[float], y: Sequence[float | None], **more: Any) -> Trace:
@@ -68,6 +74,9 @@ def _goodput(result: Result) -> list[Trace]:
     if len(groups) > _MOST_LINES:
         groups = [(f"all {len(groups)} flows", result.flows)]
     groups += [(job.name, job.flows) for job in result.jobs]
+    if any(len(flows) > 1 for _, flows in groups):
+        name, slowest = result.worst_first()[0]
+        groups.insert(min(len(groups), 2 * _MOST_LINES - 1), (f"slowest, {name}", [slowest]))
     lines = []
     for name, flows in groups[: 2 * _MOST_LINES]:
         rates = [sum(column) for column in zip(*(flow.gbps_by_bin for flow in flows), strict=True)]
@@ -75,52 +84,51 @@ def _goodput(result: Result) -> list[Trace]:
     return lines
 
 
-def _planes(recorder: Recorder, planes: int) -> list[Trace]:
-    # Wider steps, or a sample would hold so few frames that their number is all that shows.
-    samples = recorder.samples[:: max(len(recorder.samples) // 50, 1)]
-    steps = [(a, b) for a, b in pairwise(samples) if b.time_us > a.time_us]
-    times = [(a.time_us + b.time_us) / 2 for a, b in steps]
+def _planes(meters: Meters, result: Result) -> list[Trace]:
+    bin_us, planes = meters.plane_gbps(result.bin_us)
+    count = int(result.sim_time_us // bin_us) + 1
+    times = [(n + 0.5) * bin_us for n in range(count)]
     return [
-        _line(
-            str(plane),
-            times,
-            [
-                (b.plane_bytes[plane] - a.plane_bytes[plane]) / (b.time_us - a.time_us) / 125
-                for a, b in steps
-            ],
-            stackgroup="planes",
-            line={"width": 0.5},
-        )
-        for plane in range(planes)
+        _line(str(plane), times, rates[:count], stackgroup="planes", line={"width": 0.5})
+        for plane, rates in enumerate(planes)
     ]
 
 
-def _points(name: str, points: Thinned[tuple[float, int]], **marker: Any) -> Trace:
-    name += f" (1 in {points.stride})" * (points.stride > 1)
-    times, psns = [round(time, 3) for time, _ in points.items], [psn for _, psn in points.items]
-    return _line(name, times, psns, mode="markers", marker=marker)
+def _psns(qp: QpMeter) -> list[Trace]:
+    def points(name: str, kept: Thinned[tuple[int, int]], **marker: Any) -> Trace:
+        name += f" (1 in {kept.stride})" * (kept.stride > 1)
+        times = [round(time_ps / US, 3) for time_ps, _ in kept.items]
+        return _line(name, times, [psn for _, psn in kept.items], mode="markers", marker=marker)
+
+    return [
+        points("first transmission", qp.first_sends, size=3, color=_COLOURS[0]),
+        points("resend", qp.resends, size=5, color=_RED, symbol="x"),
+    ]
 
 
-def _per_qp(recorder: Recorder, field: str, scale: float = 1) -> list[Trace]:
-    lines = []
-    for n, name in enumerate(recorder.qp_names):
-        samples = [sample for sample in recorder.samples if n < len(sample.qps)]
-        values = [getattr(sample.qps[n], field) for sample in samples]
-        scaled = [None if value is None else value * scale for value in values]
-        lines.append(_line(name, [sample.time_us for sample in samples], scaled))
-    return lines
+def _sampled(qp: QpMeter, name: str, field: str, scale: float = 1, **more: Any) -> Trace:
+    samples = qp.samples.items
+    values = [(value := getattr(sample, field)) and value * scale for sample in samples]
+    return _line(name, [sample.time_us for sample in samples], values, **more)
 
 
-def _ev_states(recorder: Recorder) -> list[Trace]:
+def _ev_states(qp: QpMeter) -> list[Trace]:
     states = (
         ("good", "GOOD", "#2e9e6b"),
         ("skip", "SKIP", "#e8871a"),
         ("bad", "ASSUMED_BAD", _RED),
     )
     return [
-        line | {"name": name, "stackgroup": "evs", "line": {"color": colour, "width": 0.5}}
+        _sampled(qp, name, field, stackgroup="evs", line={"color": colour, "width": 0.5})
         for field, name, colour in states
-        for line in _per_qp(recorder, field)[:1]
+    ]
+
+
+def _windows(qp: QpMeter) -> list[Trace]:
+    dashed = {"color": _RED, "dash": "dash"}
+    return [
+        _sampled(qp, "congestion window", "cwnd", 1 / 1024),
+        _sampled(qp, "MPR limit", "mpr_bytes", 1 / 1024, line=dashed),
     ]
 
 
@@ -137,9 +145,7 @@ def _completion_times(durations_us: Sequence[float]) -> list[Trace]:
     )
 
 
-def figures(
-    scenario: Scenario, result: Result, recorder: Recorder, durations_us: Sequence[float]
-) -> Iterator[Figure]:
+def figures(scenario: Scenario, result: Result, details: Details) -> Iterator[Figure]:
     def over_time(
         title: str, note: str, data: list[Trace], unit: str, labelled: bool = False
     ) -> Figure:
@@ -148,19 +154,16 @@ def figures(
         layout["xaxis"]["range"] = [0, max(result.sim_time_us, 1)]
         return Figure(title, note, data, layout)
 
-    times = [sample.time_us for sample in recorder.samples]
+    def of_qp(title: str, note: str, draw: Callable[[QpMeter], list[Trace]], unit: str) -> Figure:
+        choices = {name: draw(qp) for name, qp in details.qps.items()}
+        first = next(iter(choices.values()), [])
+        return over_time(title, note, first, unit)._replace(menu="qp", choices=choices)
+
+    samples = details.recorder.samples
     queues = [
-        _line(name, times, [sample.queues[n] / 1024 for sample in recorder.samples])
+        _line(name, [s.time_us for s in samples], [s.queues[n] / 1024 for s in samples])
         for n, name in enumerate(("between switches", "towards a host"))
     ]
-    psns = [
-        _points("first transmission", recorder.first_sends, size=3, color=_COLOURS[0]),
-        _points("resend", recorder.resends, size=5, color=_RED, symbol="x"),
-    ]
-    planes, watched = (
-        _planes(recorder, scenario.nic.config.planes),
-        "The first QPs to send, up to eight.",
-    )
     yield over_time(
         "Goodput",
         "New payload reaching the receivers' ports. Faults are shaded.",
@@ -168,24 +171,29 @@ def figures(
         "Gb/s",
         True,
     )
-    yield over_time("Load per plane", "Data frames leaving all NICs, stacked.", planes, "Gb/s")
-    yield over_time(
-        "PSN against time", "The first QP to send, counted from its first PSN.", psns, "PSN"
-    )
-    yield over_time(
-        "EV states",
-        "One QP's EVs, stacked. Idle backups are left out.",
-        _ev_states(recorder),
-        "EVs",
-    )
-    yield over_time("Congestion window", watched, _per_qp(recorder, "cwnd", 1 / 1024), "KiB")
-    yield over_time(
-        "RTT", "The slowest recent sample of the same QPs.", _per_qp(recorder, "rtt_us"), "us"
-    )
+    planes = _planes(details.recorder.meters, result)
+    yield over_time("Load per plane", "Payload leaving all NICs, stacked.", planes, "Gb/s")
+    yield of_qp("PSN against time", "Counted from the QP's first PSN.", _psns, "PSN")
+    yield of_qp("EV states", "Stacked. Idle backups are left out.", _ev_states, "EVs")
+    lower = "The lower one limits the QP. The MPR limit is for packets of one MTU."
+    yield of_qp("Windows", lower, _windows, "KiB")
+    recent = "The slowest recent sample."
+    yield of_qp("RTT", recent, lambda qp: [_sampled(qp, "RTT", "rtt_us")], "us")
     yield over_time("Queue depth", "The deepest data queue of any switch.", queues, "KiB")
     yield Figure(
         "Completion time",
         "From posting a message to its successful completion.",
-        _completion_times(durations_us),
+        _completion_times(details.durations_us),
         _layout("us", "% of messages within"),
+    )
+    maps = heat_maps(scenario, details.links)
+    hottest = f"plane {result.links[0].plane if result.links else 0}"
+    axes = {"automargin": True, "showgrid": False, "type": "category"}
+    yield Figure(
+        "Load of each link",
+        "The share of the run for which it was sending. Point at a cell for its counts.",
+        maps[hottest],
+        {"xaxis": axes, "yaxis": axes | {"autorange": "reversed"}, "margin": {"t": 10, "r": 15}},
+        "plane",
+        {hottest: maps.pop(hottest), **maps},
     )

@@ -11,12 +11,13 @@ from plotly.offline import get_plotlyjs
 
 from mrc_sim.lockstep import Mismatch
 from mrc_sim.outputs import atomic
-from mrc_sim.report.figures import figures
-from mrc_sim.report.recorder import Recorder
-from mrc_sim.result import Result
+from mrc_sim.report.figures import Figure, figures
+from mrc_sim.report.recorder import Details
+from mrc_sim.result import FlowResult, Result
 from mrc_sim.scenario import Scenario
 
-_MOST_ROWS = 32
+_MOST_ROWS, _MOST_LINKS = 32, 12
+_MENUS = {"qp": "QP, slowest first:", "plane": "Show:"}
 _STYLE = """
 body { font: 14px/1.45 system-ui, sans-serif; color: #1d232b; margin: 24px auto; max-width: 1400px;
        padding: 0 20px; background: #fff }
@@ -29,11 +30,22 @@ tr.failed { font-weight: 600; background: #fdf0ef }
 pre { background: #f5f6f8; padding: 10px; overflow-x: auto; font-size: 12px }
 main { display: grid; gap: 0 24px;
        grid-template-columns: repeat(auto-fit, minmax(min(560px, 100%), 1fr)) }
-.plot { height: 290px }
+.plot { height: 290px } select { font: inherit; max-width: 100% }
+p.finding { color: #1d232b; font-size: 15px; margin: 8px 0 0; padding: 6px 10px;
+            background: #f3f6fa; border-left: 3px solid #2a6fdb; overflow-wrap: anywhere }
+.flows td { white-space: nowrap; vertical-align: top }
+.flows :is(td, th):nth-last-child(-n+2) { text-align: left; white-space: normal }
 """
 _SCRIPT = """
-JSON.parse(document.getElementById("figures").textContent).forEach(([id, data, layout]) =>
+const read = id => JSON.parse(document.getElementById(id).textContent), choices = read("choices");
+read("figures").forEach(([id, data, layout]) =>
   Plotly.newPlot(id, data, layout, {responsive: true, displaylogo: false, showSendToCloud: false}));
+for (const menu of document.querySelectorAll("select")) menu.onchange = () => {
+  const chosen = menu.selectedIndex;
+  for (const twin of document.getElementsByClassName(menu.className)) twin.selectedIndex = chosen;
+  for (const [id, name, data] of choices)
+    if (name == menu.className) Plotly.react(id, data[chosen], document.getElementById(id).layout);
+};
 """
 _NO_DATA = "Nothing to show: it needs MRC traffic from a golden NIC, or from RTL in lockstep."
 
@@ -47,27 +59,19 @@ def _table(head: Sequence[str], rows: Iterable[tuple[bool, Sequence[object]]]) -
     return f"<table>{''.join(lines)}</table>"
 
 
+def _shares(flow: FlowResult) -> str:
+    shares = sorted((flow.limited_by or {}).items(), key=lambda item: -item[1])
+    return ", ".join(f"{cause} {share:.0%}" for cause, share in shares if share >= 0.005)
+
+
 def _flows(result: Result) -> str:
-    flows = [(f"{f.src} > {f.dst}", f) for f in result.flows]
-    flows += [(f"{job.name}: {f.src} > {f.dst}", f) for job in result.jobs for f in job.flows]
-    note = ""
+    flows, note = result.worst_first(), ""
     if len(flows) > _MOST_ROWS:
         note = f"<p>The {_MOST_ROWS} slowest of {len(flows):,} flows; result.json has all.</p>"
-        flows = sorted(flows, key=lambda named: named[1].goodput_gbps)[:_MOST_ROWS]
-    head = (
-        "flow",
-        "status",
-        "data",
-        "messages",
-        "finish, us",
-        "Gb/s",
-        "steady",
-        "packets",
-        "resent",
-    )
+    head = ("flow", "status", "data", "messages", "finish, us", "Gb/s", "steady", "packets")
     rows = (
         (
-            f.status != "SUCCESS" or f.data_ok is False,
+            not f.ok,
             (
                 name,
                 f.status,
@@ -76,11 +80,31 @@ def _flows(result: Result) -> str:
                 *(f"{value:,.1f}" for value in (f.finish_us, f.goodput_gbps, f.steady_gbps)),
                 f"{f.packets:,}",
                 f"{f.retransmits:,}",
+                _shares(f),
+                f.why,
             ),
         )
-        for name, f in flows
+        for name, f in flows[:_MOST_ROWS]
     )
-    return note + _table(head, rows)
+    table = _table((*head, "resent", "limited by", "why"), rows)
+    return f'<h2>Flows, worst first</h2>{note}<div class="flows">{table}</div>'
+
+
+def _links(result: Result) -> str:
+    head = ("link", "as a target", "Gb/s", "load", "deepest queue, KiB", "marks", "trims", "drops")
+    rows = (
+        (
+            bool(link.drops),
+            (
+                *(link.name, link.target, f"{link.gbps:g}", f"{link.load:.0%}"),
+                f"{link.peak_queue_bytes / 1024:,.0f}",
+                *(f"{count:,}" for count in (link.marks, link.trims, link.drops)),
+            ),
+        )
+        for link in result.links[:_MOST_LINKS]
+    )
+    note = "<p>Those that lost packets, and then the busiest. result.json has more.</p>"
+    return f"<section><h2>Hottest links</h2>{note}{_table(head, rows)}</section>"
 
 
 def _summary(scenario: Scenario, result: Result) -> str:
@@ -95,7 +119,8 @@ def _summary(scenario: Scenario, result: Result) -> str:
         facts.append(
             f"{result.events_checked:,} RTL events checked, {result.mismatches} mismatches"
         )
-    return f"<h1>MRC simulation: {verdict}</h1><p>{escape('; '.join(facts))}</p>"
+    findings = "".join(f'<p class="finding">{escape(text)}</p>' for text in result.findings())
+    return f"<h1>MRC simulation: {verdict}</h1><p>{escape('; '.join(facts))}</p>{findings}"
 
 
 def _errors(result: Result, mismatch: Mismatch | None) -> str:
@@ -106,30 +131,37 @@ def _errors(result: Result, mismatch: Mismatch | None) -> str:
     return "".join(parts + [f"<pre>{escape(error)}</pre>" for error in result.errors[:_MOST_ROWS]])
 
 
-def write_report(
-    path: Path,
-    scenario: Scenario,
-    result: Result,
-    recorder: Recorder,
-    durations_us: Sequence[float],
-    mismatch: Mismatch | None,
-) -> None:
-    sections, plots = [], []
-    for n, figure in enumerate(figures(scenario, result, recorder, durations_us)):
-        body = f"<p>{_NO_DATA}</p>"
-        if any(trace["x"] for trace in figure.data):
-            body = f'<p>{figure.note}</p><div class="plot" id="plot{n}"></div>'
-            plots.append((f"plot{n}", figure.data, figure.layout))
-        sections.append(f"<section><h2>{figure.title}</h2>{body}</section>")
+def _data(name: str, value: object) -> str:
     # So that no name can end the script element.
-    data = json.dumps(plots, separators=(",", ":")).replace("<", "\\u003c")
+    text = json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
+    return f'<script id="{name}" type="application/json">{text}</script>'
+
+
+def _menu(figure: Figure) -> str:
+    options = "".join(f"<option>{escape(name)}</option>" for name in figure.choices)
+    label = _MENUS[figure.menu]
+    return f'<label>{label} <select class="{figure.menu}">{options}</select></label>'
+
+
+def write_report(
+    path: Path, scenario: Scenario, result: Result, details: Details, mismatch: Mismatch | None
+) -> None:
+    sections, plots, choices = [], [], []
+    for n, figure in enumerate(figures(scenario, result, details)):
+        body = f"<p>{_NO_DATA}</p>"
+        if any(trace["x"] for data in (figure.data, *figure.choices.values()) for trace in data):
+            menu = _menu(figure) if figure.menu else ""
+            body = f'<p>{figure.note}</p>{menu}<div class="plot" id="plot{n}"></div>'
+            plots.append((f"plot{n}", figure.data, figure.layout))
+            choices.append((f"plot{n}", figure.menu, list(figure.choices.values())))
+        sections.append(f"<section><h2>{figure.title}</h2>{body}</section>")
     page = (
         '<!DOCTYPE html><html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<link rel="icon" href="data:,"><title>MRC simulation</title><style>{_STYLE}</style>'
         f"</head><body>{_summary(scenario, result)}{_errors(result, mismatch)}"
-        f"<main>{''.join(sections)}</main><h2>Flows</h2>{_flows(result)}"
-        f'<script id="figures" type="application/json">{data}</script>'
+        f"<main>{''.join(sections)}{_links(result)}</main>{_flows(result)}"
+        f"{_data('figures', plots)}{_data('choices', choices)}"
         f"<script>{get_plotlyjs()}</script><script>{_SCRIPT}</script></body></html>\n"
     )
     with atomic(path) as file:

@@ -10,7 +10,7 @@ from mrc_driver.config import MAX_MTU
 from mrc_driver.congestion import MAX_WINDOW, CongestionProfile
 from mrc_sim.scenario import timing
 from mrc_sim.scenario.model import Scenario
-from mrc_sim.scenario.thresholds import TRIM_RESEND_AT, thresholds
+from mrc_sim.scenario.thresholds import thresholds
 from mrc_sim.scenario.workloads import transfers
 
 _OVERHEAD = 128  # headers, FCS, preamble and gap of a frame, roughly
@@ -77,12 +77,9 @@ def qp_options(scenario: Scenario) -> QpOptions:
 def _base_rtt_ns(scenario: Scenario) -> float:
     """From the requestor's decision to send a full packet to its SACK, with no queue anywhere."""
     config, mtu = scenario.nic.config, scenario.nic.mtu
-    frame_ns = (mtu + _OVERHEAD) * 8 / config.link_gbps
-    reply_ns = 1.5 * _OVERHEAD * 8 / config.link_gbps
     cycles = _PIPELINE_CYCLES + 2 * mtu / config.data_bytes  # a payload is buffered at each end
-    link_ns = 2 * scenario.fabric.link_delay_ns + frame_ns + reply_ns
     return (
-        timing.links_on_longest_path(scenario) * link_ns
+        timing.round_trip_ns(scenario, mtu + 2.5 * _OVERHEAD)
         + 2 * scenario.nic.host_latency_ns
         + cycles * 1000 / config.clock_mhz
     )
@@ -95,12 +92,20 @@ def _queue_ns(scenario: Scenario) -> float:
     for flow, *_ in transfers(scenario):
         senders["into", flow.dst // fabric.hosts_per_t0].add(flow.src)
         senders["out of", flow.src // fabric.hosts_per_t0].add(flow.src)
-    slowed = any(fault.kind == "slow" for fault in scenario.fault)
+    host_gbps = scenario.nic.config.link_gbps
+    slowest = min([host_gbps, *_link_rates(scenario)])
+    slowed = slowest < host_gbps or any(fault.kind == "slow" for fault in scenario.fault)
     if not slowed and all(len(hosts) == 1 for hosts in senders.values()):
         return 0
     levels, trims = thresholds(scenario), fabric.trimming and scenario.nic.transport == "mrc"
-    depth = TRIM_RESEND_AT * levels.bdp if trims else levels.full
-    return depth * 8 / scenario.nic.config.link_gbps
+    depth = levels.trim_resend if trims else levels.full
+    return depth * 8 / slowest
+
+
+def _link_rates(scenario: Scenario) -> list[float]:
+    """Those that the scenario names."""
+    rates = scenario.fabric.t1_link_gbps, *(link.gbps for link in scenario.link)
+    return [gbps for gbps in rates if gbps]
 
 
 def rc_timeout_ns(scenario: Scenario) -> int:
@@ -129,7 +134,8 @@ def limit_us(scenario: Scenario) -> float:
         return scenario.limit_us
     nic, fabric, config = scenario.nic, scenario.fabric, scenario.nic.config
     options = qp_options(scenario)
-    gbps = min([config.link_gbps * config.planes, *(f.gbps for f in scenario.fault if f.gbps)])
+    slowed = [f.gbps for f in scenario.fault if f.gbps]
+    gbps = min([config.link_gbps * config.planes, *slowed, *_link_rates(scenario)])
     gbps *= min(1, fabric.t1_per_plane / fabric.hosts_per_t0)
     delivered = (1 - fabric.loss) * (1 - fabric.corrupt)
     lossy = delivered < 1 or bool(scenario.fault)
@@ -143,7 +149,8 @@ def limit_us(scenario: Scenario) -> float:
         frame = timing.wire_bytes(min(flow.bytes, nic.mtu) + timing.header_bytes(scenario))
         packet_ns = max(8 * frame / gbps, _SLOWEST_PACKET_NS, round_ns / window)
         rounds = 1 if follows is None else flow.count
-        for host in (flow.src, flow.dst):
+        # Flows that wait for triggers may all come one after the other.
+        for host in (-1,) if scenario.trigger else (flow.src, flow.dst):
             busy_ns[host] += round(packets * packet_ns + rounds * round_ns)
     # Past one half, retries run out long before the traffic would have ended.
     traffic_ns = _PATIENCE * max(busy_ns.values(), default=0) / max(delivered, 0.5) ** 2

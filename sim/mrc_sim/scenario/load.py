@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,21 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from mrc_driver.config import ConfigError, suggestion
 from mrc_sim.errors import InputError
-from mrc_sim.scenario.model import SWITCH_PORTS, FabricSpec, Fault, Flow, Job, NicSpec, Scenario
+from mrc_sim.scenario.matrix import MatrixError, read_matrix
+from mrc_sim.scenario.model import (
+    SWITCH_PORTS,
+    Expect,
+    FabricSpec,
+    Fault,
+    Flow,
+    Job,
+    Link,
+    NicSpec,
+    Scenario,
+    Trigger,
+)
 from mrc_sim.scenario.overrides import put, split_setting, toml_value
 from mrc_sim.scenario.rules import problems
 
@@ -25,9 +38,12 @@ TABLES: dict[str, type[BaseModel]] = {
     "": Scenario,
     "nic": NicSpec,
     "fabric": FabricSpec,
+    "link": Link,
     "flow": Flow,
+    "trigger": Trigger,
     "job": Job,
     "fault": Fault,
+    "expect": Expect,
 }
 
 
@@ -36,22 +52,51 @@ class ScenarioError(InputError):
 
 
 def read_tables(path: Path) -> dict[str, Any]:
-    """The file's TOML, not yet checked as a scenario."""
+    """The file's TOML, not yet checked as a scenario. A `.cm` file stands for one that names it."""
+    if path.suffix.lower() == ".cm":
+        return _with_matrix({"matrix": str(path)}, Path())
+    raw = _read(path, "scenario")
     try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise ScenarioError(f"cannot read scenario {path}: {error.strerror}") from None
-    try:
-        if len(raw) > MAX_FILE_BYTES:
-            raise ScenarioError(f"a scenario is at most {MAX_FILE_BYTES >> 20} MiB")
-        return tomllib.loads(_decode(raw))
+        return _with_matrix(tomllib.loads(_decode(raw)), path.parent)
     except RecursionError:
         raise ScenarioError(f"{path}: not valid TOML: nested too deeply") from None
     except ValueError as error:  # also a number with thousands of digits
         raise ScenarioError(f"{path}: not valid TOML: {error}{_hint(raw)}") from None
     except ScenarioError as error:
         raise ScenarioError(f"{path}: {error}") from None
+
+
+def _read(path: Path, what: str) -> bytes:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_FILE_BYTES + 1)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise ScenarioError(f"cannot read {what} {path}: {reason}") from None
+    if len(raw) > MAX_FILE_BYTES:
+        raise ScenarioError(f"{path}: a {what} is at most {MAX_FILE_BYTES >> 20} MiB")
+    return raw
+
+
+def _with_matrix(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """With the flows and triggers of its `matrix` in that key's place."""
+    tables = dict(given)
+    shapes = {"matrix": str, "flow": list, "trigger": list, "fabric": dict}
+    # What has the wrong shape is left for the model to explain.
+    if "matrix" not in tables or any(
+        not isinstance(tables[key], shape) for key, shape in shapes.items() if key in tables
+    ):
+        return tables
+    raw = _read(path := folder / tables.pop("matrix"), "matrix")
+    try:
+        matrix = read_matrix(_decode(raw))
+    except (MatrixError, ScenarioError) as error:
+        raise ScenarioError(f"{path}: {error}") from None
+    for key, more in (("flow", matrix.flows), ("trigger", matrix.triggers)):
+        tables[key] = [*tables.get(key, ()), *more]
+    if matrix.hosts:
+        tables["fabric"] = {"hosts": matrix.hosts, **tables.get("fabric", {})}
+    return tables
 
 
 def load_scenario(path: Path, settings: Sequence[str] = ()) -> Scenario:
@@ -94,11 +139,12 @@ def parse_runnable(tables: Mapping[str, Any]) -> Scenario:
 def parse_scenario(tables: Mapping[str, Any]) -> Scenario:
     """A checked scenario from what `tomllib` gives, or the same written in Python."""
     try:
-        scenario = _size_fabric(Scenario.model_validate(dict(tables)))
+        scenario = _size_fabric(Scenario.model_validate(_with_matrix(tables, Path())))
     except ValidationError as error:
         # A misspelt key also shows as a missing one, and the misspelling is the better news.
         first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
         raise ScenarioError(_explain(first)) from None
+    scenario = _with_host_rate(scenario)
     for key, reason in problems(scenario):
         raise ScenarioError(f"{key}: {reason}")
     return scenario
@@ -131,6 +177,21 @@ def _size_fabric(scenario: Scenario) -> Scenario:
     return scenario.model_copy(update={"fabric": fabric.model_copy(update=sizes)})
 
 
+def _with_host_rate(scenario: Scenario) -> Scenario:
+    """A host's link runs at the rate of its NIC's port."""
+    if (gbps := scenario.fabric.host_link_gbps) is None:
+        return scenario
+    parameters = dict(scenario.nic.parameters)
+    if parameters.setdefault("link_gbps", gbps) != gbps:
+        raise ScenarioError("fabric.host_link_gbps: differs from nic.parameters.link_gbps")
+    try:
+        replace(scenario.nic.config, link_gbps=gbps)
+    except ConfigError as error:
+        raise ScenarioError(f"fabric.host_link_gbps: {error}") from None
+    nic = scenario.nic.model_copy(update={"parameters": tuple(parameters.items())})
+    return scenario.model_copy(update={"nic": nic})
+
+
 def _explain(error: ErrorDetails) -> str:
     path, value = error["loc"], error["input"]
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)[1:]
@@ -155,10 +216,8 @@ def _explain(error: ErrorDetails) -> str:
 
 
 def _unknown(table: str, key: str) -> str:
-    known = list(TABLES[table].model_fields)
-    nearest = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0)[0]
     homes = [name for name, model in TABLES.items() if key in model.model_fields]
     if not homes:
-        return f"unknown key; the nearest is {nearest!r}"
+        return f"unknown key; {suggestion(key, TABLES[table].model_fields)}"
     home = f"the {homes[0]} table" if homes[0] else "the top of the file, before any table"
     return f"unknown key here; it belongs in {home}"

@@ -117,6 +117,10 @@ _Instant = Annotated[float, Field(ge=0, le=MAX_TIME_US)]
 _Duration = Annotated[float, Field(gt=0, le=MAX_TIME_US)]
 _Delay = Annotated[float, Field(ge=0, le=1_000_000)]
 _Host = Annotated[int, Field(ge=0, lt=MAX_HOSTS)]
+_Rate = Annotated[float, Field(ge=0.001, le=100_000)]
+_Queue = Annotated[int, Field(ge=1, le=1 << 40)]
+_TriggerId = Annotated[int, Field(ge=1)]
+_Target = Annotated[str, _Word, AfterValidator(_known_target)]
 _Offset = Annotated[int, Field(ge=0, lt=4096)]
 
 
@@ -164,6 +168,16 @@ class FabricSpec(_Table):
     hosts_per_t0: Annotated[int, Field(ge=1, lt=SWITCH_PORTS)] = 1
     t1_per_plane: Annotated[int, Field(ge=1, lt=SWITCH_PORTS)] = 4
     link_delay_ns: _Delay = 1000
+    host_link_gbps: Annotated[int, Field(ge=1, le=400)] | None = None
+    host_link_delay_ns: _Delay | None = None
+    t1_link_gbps: _Rate | None = None
+    t1_link_delay_ns: _Delay | None = None
+    switch_latency_ns: _Delay = 0
+    buffer_bytes: _Queue | None = None
+    control_buffer_bytes: _Queue | None = None
+    ecn_min_bytes: Annotated[int, Field(ge=0, le=1 << 40)] | None = None
+    ecn_max_bytes: _Queue | None = None
+    trim_bytes: _Queue | None = None
     routing: Annotated[Literal["ecmp", "structured", "srv6"], _Word] = "ecmp"
     srh: bool = False
     routed: bool = False
@@ -193,6 +207,17 @@ class Flow(_Table):
     start_us: _Instant = 0
     src_offset: _Offset = 0
     dst_offset: _Offset = 0
+    trigger: _TriggerId | None = None
+    send_done_trigger: _TriggerId | None = None
+    recv_done_trigger: _TriggerId | None = None
+
+
+class Trigger(_Table):
+    """One `[[trigger]]`."""
+
+    id: _TriggerId
+    kind: Annotated[Literal["oneshot", "multishot", "barrier"], _Word] = "oneshot"
+    count: Annotated[int, Field(ge=1)] | None = None
 
 
 class Job(_Table):
@@ -209,11 +234,38 @@ class Job(_Table):
     start_us: _Instant = 0
 
 
+def _where(target: str) -> tuple[str, tuple[int, ...]]:
+    kind, *numbers = target.split(":")
+    return kind, tuple(map(int, numbers))
+
+
+class Link(_Table):
+    """One `[[link]]`."""
+
+    target: _Target
+    gbps: _Rate | None = None
+    delay_ns: _Delay | None = None
+
+    @property
+    def where(self) -> tuple[str, tuple[int, ...]]:
+        return _where(self.target)
+
+
+class Expect(_Table):
+    """The `[expect]` table."""
+
+    min_goodput_gbps: Annotated[float, Field(ge=0)] | None = None
+    min_steady_gbps: Annotated[float, Field(ge=0)] | None = None
+    max_finish_us: _Instant | None = None
+    max_retransmits: Annotated[int, Field(ge=0)] | None = None
+    max_total_retransmits: Annotated[int, Field(ge=0)] | None = None
+
+
 class Fault(_Table):
     """One `[[fault]]`."""
 
     kind: Annotated[Literal["down", "gray", "slow"], _Word] = "down"
-    target: Annotated[str, _Word, AfterValidator(_known_target)]
+    target: _Target
     at_us: _Instant = 0
     for_us: _Duration | None = None
     period_us: Annotated[float, Field(ge=1, le=MAX_TIME_US)] | None = None
@@ -224,8 +276,7 @@ class Fault(_Table):
     @property
     def where(self) -> tuple[str, tuple[int, ...]]:
         """The target's kind and numbers, such as `("t1", (0, 2))`."""
-        kind, *numbers = self.target.split(":")
-        return kind, tuple(map(int, numbers))
+        return _where(self.target)
 
     def spans_us(self) -> Iterator[tuple[float, float | None]]:
         """Each time that the fault begins, and ends if it does."""
@@ -239,11 +290,15 @@ class Scenario(_Table):
 
     seed: Annotated[int, Field(ge=0)] = 1
     limit_us: _Duration | None = None
+    matrix: str | None = None
     nic: NicSpec = NicSpec()
     fabric: FabricSpec = FabricSpec()
     flow: Annotated[tuple[Flow, ...], _List] = ()
     job: Annotated[tuple[Job, ...], _List] = ()
     fault: Annotated[tuple[Fault, ...], _List] = ()
+    trigger: Annotated[tuple[Trigger, ...], _List] = ()
+    link: Annotated[tuple[Link, ...], _List] = ()
+    expect: Expect = Expect()
 
     @property
     def flow_hosts(self) -> list[int]:

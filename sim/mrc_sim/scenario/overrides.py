@@ -9,14 +9,14 @@ from typing import Any
 
 from mrc_sim.errors import InputError
 
-_LISTS = ("flow", "job", "fault")
+_LISTS = ("flow", "job", "fault", "link", "trigger")
 
 
 def split_setting(setting: str, form: str) -> tuple[str, str]:
     """The key and the text of its value. `form` is what to ask for if there are none."""
     key, _, text = (part.strip() for part in setting.partition("="))
     key = re.sub(r"\[([0-9]+)\]", r".\1", key)
-    if not re.fullmatch(r"\w+((\.[0-9]{1,9})?\.\w+)?", key) or not text:
+    if not re.fullmatch(r"\w+(\.\w{1,64}){0,2}", key) or not text:
         raise InputError(f"--set takes {form}, not {setting!r}")
     return key, text
 
@@ -36,7 +36,9 @@ def put(tables: dict[str, Any], key: str, value: object) -> None:
     if path and path[0] in _LISTS:
         targets = tables.get(path[0])
         if isinstance(targets, list) and len(path) > 1:
-            targets = targets[int(path[1]) : int(path[1]) + 1]
+            targets = targets[int(path[1]) : int(path[1]) + 1] if path[1].isdecimal() else []
+    elif path == ["nic", "parameters"] and isinstance(nic := tables.setdefault("nic", {}), dict):
+        targets = [nic.setdefault("parameters", {})]
     elif path:
         targets = [tables.setdefault(path[0], {})] if len(path) == 1 else []
     if not (isinstance(targets, list) and targets and all(isinstance(t, dict) for t in targets)):

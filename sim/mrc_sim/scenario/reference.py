@@ -33,7 +33,10 @@ _SHAPES: dict[tuple[str, str], dict[str, Any]] = {
     ("nic", "mtu"): {"enum": list(MTUS)},
     ("nic", "parameters"): {"type": "object", "additionalProperties": _WHOLE},
     ("job", "hosts"): {"anyOf": [_WHOLE, {"type": "array", "items": _WHOLE}, _HOST_TABLE]},
-    ("fault", "target"): {"type": "string", "pattern": f"^({_TARGETS})$"},
+    **{
+        (table, "target"): {"type": "string", "pattern": f"^({_TARGETS})$"}
+        for table in ("fault", "link")
+    },
 }
 
 

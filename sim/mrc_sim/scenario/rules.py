@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from mrc_driver.config import MAX_MESSAGE
+from mrc_driver.config import MAX_FRAME, MAX_MESSAGE
 from mrc_sim.scenario import workloads
-from mrc_sim.scenario.model import MAX_COUNT, SWITCH_PORTS, TARGET_FORMS, Scenario
+from mrc_sim.scenario.model import MAX_COUNT, SWITCH_PORTS, TARGET_FORMS, Fault, Link, Scenario
 from mrc_sim.scenario.places import MEMORY_LIMIT, place_bytes
+from mrc_sim.scenario.thresholds import thresholds
 
 MAX_ACTIVE_HOSTS = 8192
 MAX_CONNECTIONS = 65_536
@@ -21,6 +22,8 @@ def problems(scenario: Scenario) -> Problems:
     yield from _fabric(scenario)
     yield from _jobs(scenario)
     yield from _flows(scenario)
+    yield from _triggers(scenario)
+    yield from _links(scenario)
     yield from _faults(scenario)
 
 
@@ -34,7 +37,8 @@ def _nic(scenario: Scenario) -> Problems:
         yield "fabric.pfc", 'needs transport = "rc"; an MRC NIC does not pause'
     for key, value, most in (("mpr", nic.mpr, config.mpr), ("evs", nic.evs, config.evs)):
         if value is not None and value > most:
-            yield f"nic.{key}", f"preset {nic.preset} has at most {most}, not {value}"
+            reason = f"preset {nic.preset} has at most {most}, not {value}"
+            yield f"nic.{key}", f"{reason}; nic.parameters.{key} changes the preset's"
     if nic.evs is not None and nic.evs % config.planes:
         yield "nic.evs", f"must be a multiple of the {config.planes} planes, not {nic.evs}"
     if nic.cwnd is not None and nic.cwnd < nic.mtu:
@@ -59,6 +63,15 @@ def _fabric(scenario: Scenario) -> Problems:
         )
     if fabric.srh and fabric.routing != "srv6":
         yield "fabric.srh", 'needs routing = "srv6"'
+    levels = thresholds(scenario)
+    if fabric.trim_bytes is not None and not fabric.trimming:
+        yield "fabric.trim_bytes", "needs trimming = true"
+    if fabric.trimming and levels.trim > levels.full:
+        yield "fabric.trim_bytes", f"must not exceed buffer_bytes ({levels.full:.0f})"
+    if levels.mark_from > levels.mark_all:
+        yield "fabric.ecn_min_bytes", f"must not exceed ecn_max_bytes ({levels.mark_all:.0f})"
+    if fabric.pfc and levels.full <= 2 * MAX_FRAME:
+        yield "fabric.buffer_bytes", f"with pfc, must be above {2 * MAX_FRAME}: two frames"
     if fabric.vlan and not fabric.routed:
         yield "fabric.vlan", "needs routed = true"
     if fabric.routed and scenario.nic.transport != "mrc":
@@ -117,7 +130,43 @@ def _flows(scenario: Scenario) -> Problems:
             )
 
 
-def _faults(scenario: Scenario) -> Problems:
+def _triggers(scenario: Scenario) -> Problems:
+    fired = Counter(t for f in scenario.flow for t in (f.send_done_trigger, f.recv_done_trigger))
+    known: set[int] = set()
+    for index, trigger in enumerate(scenario.trigger):
+        name, barrier = f"trigger[{index}]", trigger.kind == "barrier"
+        if trigger.id in known:
+            yield f"{name}.id", f"an earlier trigger also has the id {trigger.id}"
+        known.add(trigger.id)
+        if barrier == (trigger.count is None):
+            yield f"{name}.count", 'goes with kind = "barrier", which needs it'
+        if barrier and (trigger.count or 0) > fired[trigger.id]:
+            yield f"{name}.count", f"only {fired[trigger.id]} flows fire trigger {trigger.id}"
+    for index, flow in enumerate(scenario.flow):
+        name = f"flow[{index}]"
+        for key in ("trigger", "send_done_trigger", "recv_done_trigger"):
+            if (number := getattr(flow, key)) and number not in known:
+                yield f"{name}.{key}", f"there is no trigger with the id {number}"
+        if flow.trigger and not fired[flow.trigger]:
+            yield f"{name}.trigger", f"no flow fires trigger {flow.trigger}"
+        if flow.trigger and flow.start_us:
+            yield f"{name}.start_us", "does not go with a trigger"
+        if flow.recv_done_trigger and flow.op != "write_imm":
+            yield f"{name}.recv_done_trigger", 'needs op = "write_imm", or the receiver cannot tell'
+
+
+def _links(scenario: Scenario) -> Problems:
+    host_gbps = scenario.nic.config.link_gbps
+    for index, link in enumerate(scenario.link):
+        name = f"link[{index}]"
+        yield from _target(scenario, name, link)
+        if link.gbps is None and link.delay_ns is None:
+            yield name, "needs gbps or delay_ns"
+        if link.where[0] in ("port", "plane") and (link.gbps or 0) > host_gbps:
+            yield f"{name}.gbps", f"must not exceed the {host_gbps} Gb/s of the NIC's ports"
+
+
+def _target(scenario: Scenario, name: str, table: Fault | Link) -> Problems:
     fabric, config = scenario.fabric, scenario.nic.config
     counts = {
         "PLANE": ("plane", config.planes),
@@ -125,13 +174,20 @@ def _faults(scenario: Scenario) -> Problems:
         "T1": ("T1", fabric.t1_per_plane),
         "HOST": ("host", fabric.hosts),
     }
+    kind, numbers = table.where
+    for part, number in zip(TARGET_FORMS[kind], numbers, strict=True):
+        what, count = counts[part]
+        if number >= count:
+            yield f"{name}.target", _no_such(what, number, count)
+
+
+def _faults(scenario: Scenario) -> Problems:
+    rates = scenario.fabric.t1_link_gbps, *(link.gbps for link in scenario.link)
     for index, fault in enumerate(scenario.fault):
-        name = f"fault[{index}]"
-        kind, numbers = fault.where
-        for part, number in zip(TARGET_FORMS[kind], numbers, strict=True):
-            what, count = counts[part]
-            if number >= count:
-                yield f"{name}.target", _no_such(what, number, count)
+        name, fastest = f"fault[{index}]", float(scenario.nic.config.link_gbps)
+        if fault.where[0] != "port":
+            fastest = max([fastest, *filter(None, rates)])
+        yield from _target(scenario, name, fault)
         for key, value, owner in (("loss", fault.loss, "gray"), ("gbps", fault.gbps, "slow")):
             if fault.kind == owner and value is None:
                 yield f"{name}.{key}", f'is needed with kind = "{owner}"'
@@ -147,5 +203,5 @@ def _faults(scenario: Scenario) -> Problems:
                 f"{name}.for_us",
                 f"must be given, and be less than period_us ({fault.period_us:g})",
             )
-        if fault.gbps is not None and fault.gbps > config.link_gbps:
-            yield f"{name}.gbps", f"must not exceed the link's {config.link_gbps} Gb/s"
+        if fault.gbps is not None and fault.gbps > fastest:
+            yield f"{name}.gbps", f"must not exceed the link's {fastest:g} Gb/s"

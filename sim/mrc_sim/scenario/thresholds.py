@@ -27,13 +27,28 @@ class Thresholds(NamedTuple):
     """Just below `mark_all`."""
     full: float
     """Where a port drops data or, with PFC, an input pauses its sender."""
+    control_full: float
+    trim: float
+
+    @property
+    def trim_resend(self) -> float:
+        return min(self.trim * TRIM_RESEND_AT, self.full)
 
 
 def thresholds(scenario: Scenario) -> Thresholds:
-    bdp = plane_bdp_bytes(scenario)
-    if scenario.nic.transport == "mrc":
-        return Thresholds(bdp, MARK_FROM * bdp, MARK_ALL * bdp, 1, DROP_AT * bdp)
-    scale = scenario.nic.config.link_gbps / DCQCN_GBPS
-    # DCQCN needs marking to act well before the buffer is full.
-    full = max(DROP_AT * bdp, 2 * _K_MAX * scale)
-    return Thresholds(bdp, _K_MIN * scale, _K_MAX * scale, _P_MAX, full)
+    """What the scenario leaves out follows from the BDP, but keeps in order with what it gives."""
+    fabric, bdp = scenario.fabric, plane_bdp_bytes(scenario)
+    first, last, chance, full = MARK_FROM * bdp, MARK_ALL * bdp, 1.0, DROP_AT * bdp
+    if scenario.nic.transport == "rc":
+        scale = scenario.nic.config.link_gbps / DCQCN_GBPS
+        first, last, chance = _K_MIN * scale, _K_MAX * scale, _P_MAX
+        # DCQCN needs marking to act well before the buffer is full.
+        full = max(full, 2 * last)
+    full = fabric.buffer_bytes or max(full, TRIM_RESEND_AT * (fabric.trim_bytes or 0))
+    trim = fabric.trim_bytes or min(TRIM_AT * bdp, full / TRIM_RESEND_AT)
+    ratio = first / last
+    room = MARK_ALL * (trim if fabric.trimming and scenario.nic.transport == "mrc" else full)
+    last = fabric.ecn_max_bytes or max(min(last, room), fabric.ecn_min_bytes or 0)
+    first = ratio * last if fabric.ecn_min_bytes is None else fabric.ecn_min_bytes
+    control_full = fabric.control_buffer_bytes or CONTROL_DROP_AT * bdp
+    return Thresholds(bdp, first, last, chance, full, control_full, trim)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from mrc_driver.config import MIN_FRAME
+from mrc_sim.scenario.links import Wires
 from mrc_sim.scenario.model import Scenario
 
 WIRE_OVERHEAD = 24
 """Bytes of link time that a frame takes beyond its own: FCS, preamble and gap."""
+LANE_PACKETS = 32
 _ETHERNET, _IPV4, _IPV6, _SRH = 14, 20, 40, 24
 _UDP_BTH_ICRC, _METH_TSETH_RETH = 24, 24
 # A SACK has 36 bytes after its BTH where a Write has 24.
@@ -33,16 +35,27 @@ def wire_limit_gbps(scenario: Scenario) -> float:
     return config.planes * config.link_gbps * mtu / wire_bytes(mtu + header_bytes(scenario))
 
 
-def links_on_longest_path(scenario: Scenario) -> int:
-    return 4 if scenario.fabric.t0_per_plane > 1 else 2
+def lanes_wait_for_host(scenario: Scenario, lane_bytes: int) -> bool:
+    """Whether a lane holds too little to keep its port busy while it reads host memory."""
+    nic, config = scenario.nic, scenario.nic.config
+    held = min(lane_bytes, LANE_PACKETS * nic.mtu)
+    frame_ns = wire_bytes(nic.mtu + header_bytes(scenario)) * 8 / config.link_gbps
+    return nic.host_latency_ns > held // nic.mtu * frame_ns
+
+
+def round_trip_ns(scenario: Scenario, size: float) -> float:
+    """Out and back on the longest path, for a frame and its answer of `size` bytes together."""
+    host, t1 = Wires(scenario).longest()
+    wires = [host, t1, t1, host] if scenario.fabric.t0_per_plane > 1 else [host, host]
+    switches_ns = 2 * (len(wires) - 1) * scenario.fabric.switch_latency_ns
+    return switches_ns + sum(2 * wire.delay_ns + size * 8 / wire.gbps for wire in wires)
 
 
 def network_rtt_ns(scenario: Scenario) -> float:
     """An MTU-sized packet out and its SACK back on the longest path, port to port."""
     headers = header_bytes(scenario)
     sizes = wire_bytes(scenario.nic.mtu + headers) + wire_bytes(headers + _SACK_EXTRA_BYTES)
-    per_link = 2 * scenario.fabric.link_delay_ns + sizes * 8 / scenario.nic.config.link_gbps
-    return links_on_longest_path(scenario) * per_link
+    return round_trip_ns(scenario, sizes)
 
 
 def plane_bdp_bytes(scenario: Scenario) -> int:

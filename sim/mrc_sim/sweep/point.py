@@ -15,6 +15,8 @@ Row = dict[str, Any]
 
 ERROR = "ERROR"
 """The status of a point that gave no result."""
+MISSED = "MISSED"
+"""That of one whose flows all ended well, but not as `[expect]` asks."""
 COLUMNS = (
     *("status", "goodput_gbps", "slowest_gbps", "steady_gbps", "sim_time_us"),
     *("packets", "retransmits", "dropped", "trimmed", "marked", "wall_s", "error"),
@@ -36,7 +38,7 @@ def run_point(scenario: Scenario) -> Row:
     flows = result.all_flows
     failures = [flow.status for flow in flows if flow.status != SUCCESS]
     return {
-        "status": SUCCESS if result.ok else failures[0] if failures else "FAILED",
+        "status": SUCCESS if result.ok else [*failures, "FAILED" if result.errors else MISSED][0],
         "goodput_gbps": round(fmean(flow.goodput_gbps for flow in flows), 4),
         "slowest_gbps": round(min(flow.goodput_gbps for flow in flows), 4),
         "steady_gbps": round(fmean(flow.steady_gbps for flow in flows), 4),
@@ -45,5 +47,5 @@ def run_point(scenario: Scenario) -> Row:
         "retransmits": sum(flow.retransmits for flow in flows),
         **{name: result.fabric[name] for name in ("dropped", "trimmed", "marked")},
         "wall_s": result.wall_s,
-        "error": result.errors[0] if result.errors else "",
+        "error": "" if result.ok else [*result.errors, *result.findings(), ""][0],
     }

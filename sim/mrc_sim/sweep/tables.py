@@ -15,7 +15,7 @@ from plotly.offline import get_plotlyjs
 
 from mrc_sim.result import SUCCESS
 from mrc_sim.sweep.grid import Grid, shown
-from mrc_sim.sweep.point import COLUMNS, Row
+from mrc_sim.sweep.point import COLUMNS, MISSED, Row
 
 _PLOTS = {
     "goodput_gbps": "Mean goodput of the flows, Gb/s",
@@ -61,7 +61,7 @@ def _figure(grid: Grid, rows: Sequence[Row], column: str) -> dict[str, Any]:
         # Plotly reads a few HTML tags in names and labels.
         name = escape(", ".join(f"{key} = {shown(value)}" for key, value in others), quote=False)
         samples = lines[name][x if numeric else escape(shown(x), quote=False)]
-        if row["status"] == SUCCESS:
+        if row["status"] in (SUCCESS, MISSED):
             samples.append(row[column])
     data = []
     for name, line in lines.items():
@@ -87,7 +87,7 @@ def _figure(grid: Grid, rows: Sequence[Row], column: str) -> dict[str, Any]:
 
 def page_text(grid: Grid, rows: Sequence[Row]) -> str:
     figures = json.dumps([_figure(grid, rows, column) for column in _PLOTS]).replace("<", "\\u003c")
-    failed = sum(row["status"] != SUCCESS for row in rows)
+    failed = sum(row["status"] not in (SUCCESS, MISSED) for row in rows)
     title = f"Sweep of {escape(grid.name)}"
     return (
         f'<!doctype html><html lang="en"><head><meta charset="utf-8"><title>{title}</title></head>'

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from mrc_driver import Completion, QpOptions, Sge, Status
+from mrc_driver import Completion, NicConfig, QpOptions, Sge, Status
 from mrc_driver.config import MAX_WIMM
 from mrc_sim.hosts.host import Host
 from mrc_sim.scenario import Flow
@@ -26,6 +26,11 @@ class Request:
     meter: FlowMeter
     sent: Callable[[Completion], None]
     received: Callable[[Completion], None]
+
+
+def wimm_share(config: NicConfig, sharers: int) -> int:
+    """The `max_wimm` of each of that many QPs."""
+    return min(MAX_WIMM, 1 << (config.stash // sharers).bit_length() - 1)
 
 
 class Connection(Protocol):
@@ -57,10 +62,9 @@ class MrcConnection:
         self.qp = sender.nic.create_qp(sender.cq, options, send_depth=request.depth)
         self.number = self.qp.number
         if self._immediate:
-            stash_share = 1 << (receiver.nic.config.stash // request.sharers).bit_length() - 1
             self.peer = receiver.nic.create_qp(
                 receiver.cq,
-                replace(options, max_wimm=min(MAX_WIMM, stash_share)),
+                replace(options, max_wimm=wimm_share(receiver.nic.config, request.sharers)),
                 send_depth=1,
                 recv_depth=2 * request.depth,
                 recv_cq=receiver.receive_cq,

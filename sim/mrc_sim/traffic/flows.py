@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
 
 from mrc_sim.kernel import US
 from mrc_sim.result import UNFINISHED, FlowResult, JobResult
@@ -12,6 +14,7 @@ from mrc_sim.traffic.buffers import Pattern
 from mrc_sim.traffic.network import Network
 from mrc_sim.traffic.stream import Stream
 from mrc_sim.traffic.tally import FlowTally, Tally
+from mrc_sim.traffic.triggers import Triggers
 
 
 class Traffic:
@@ -49,10 +52,20 @@ class Traffic:
                     ours.follow(theirs)
 
     def start(self) -> None:
+        self.tally.fire = Triggers(self._network.scenario, self._triggered).fire
+        for number, spec in enumerate(self._specs):
+            if not spec.trigger:
+                self._post(number, spec.start_us)
+
+    def _triggered(self, number: int) -> None:
+        self.flows[number].start_us = self._network.now_us
+        self._post(number, 0)
+
+    def _post(self, number: int, after_us: float) -> None:
         kernel = self._network.kernel
-        for spec, streams in zip(self._specs, self._streams, strict=True):
-            for stream in streams:
-                kernel.at(kernel.now + round(spec.start_us * US), stream.post)
+        self.tally.running += len(self._streams[number])
+        for stream in self._streams[number]:
+            kernel.at(kernel.now + round(after_us * US), stream.post)
 
     def share_done(self) -> float:
         if self._total_bytes:
@@ -74,9 +87,12 @@ class Traffic:
             for stream in streams:
                 stream.check_places()
 
-    def results(self, edges_us: list[float]) -> tuple[list[FlowResult], list[JobResult]]:
+    def results(
+        self, edges_us: list[float], explain: Callable[[FlowTally, FlowResult], str]
+    ) -> tuple[list[FlowResult], list[JobResult]]:
         jobs = self._network.scenario.job
         by_job: dict[int | None, list[FlowResult]] = {n: [] for n in (None, *range(len(jobs)))}
         for flow in self.flows:
-            by_job[flow.transfer.job].append(flow.result(edges_us))
+            result = flow.result(edges_us)
+            by_job[flow.transfer.job].append(replace(result, why=explain(flow, result)))
         return by_job[None], [JobResult.of(j.name, j.kind, by_job[n]) for n, j in enumerate(jobs)]

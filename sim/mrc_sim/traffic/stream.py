@@ -47,6 +47,7 @@ class Stream:
         self._connection = flow.run.network.open_connection(
             Request(spec, self._depth, sharers, flow.meter, self._sent, self._receive_completed)
         )
+        flow.qp_numbers.append(self._connection.number)
 
     def follow(self, before: Stream) -> None:
         """Send message N + 1 only when that stream's message N has arrived."""
@@ -106,6 +107,8 @@ class Stream:
         if number >= self._answered:
             self._check(number)
         self._received += 1
+        if self._received == spec.count:
+            self._flow.stream_received()
         if self._after:
             self._after.post()
         self._end_if_done()

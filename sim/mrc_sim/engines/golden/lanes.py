@@ -8,9 +8,8 @@ from collections.abc import Callable, Sized
 from mrc_driver.config import NicConfig
 from mrc_sim.fabric.unencoded import Transmit, Unencoded
 from mrc_sim.kernel import Kernel
-from mrc_sim.scenario.timing import WIRE_OVERHEAD
+from mrc_sim.scenario.timing import LANE_PACKETS, WIRE_OVERHEAD
 
-_LANE_PACKETS = 32
 _RAW = -1  # in place of a length: a frame of the slow path, which is no part of the backlog
 _BYTES_PER_BANK = 2 * 4096 // 3  # four busy banks of the RTL keep two packets more in a lane
 
@@ -56,7 +55,7 @@ class Lanes:
     def below(self, backlog: int) -> int:
         mask = 0
         for plane, lane in enumerate(self._lanes):
-            if lane.backlog < backlog and lane.packets < _LANE_PACKETS:
+            if lane.backlog < backlog and lane.packets < LANE_PACKETS:
                 mask |= 1 << plane
         return mask
 
@@ -82,7 +81,7 @@ class Lanes:
         """Banks that send side by side all see a lane as idle, and so fill it further."""
         banks = min(self._banks, len(self._senders) or 1)
         most = self.backlog + (banks - 1) * _BYTES_PER_BANK
-        return lane.backlog >= most or lane.packets >= _LANE_PACKETS
+        return lane.backlog >= most or lane.packets >= LANE_PACKETS
 
     def _pump(self, plane: int) -> None:
         """Start the port's next frame, or come back when one has been read."""

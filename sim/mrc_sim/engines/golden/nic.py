@@ -49,6 +49,7 @@ class GoldenNic:
         self._lanes.on_frame_sent = self._frame_sent
         self._lanes.on_room = self._scheduler.send
         self._now, self._tend = self._scheduler.now, self._scheduler.tend
+        self.limits = self._scheduler.limits
 
     @property
     def irq(self) -> bool:

@@ -15,9 +15,11 @@ from mrc_golden.wire.packets import Packet, Probe
 from mrc_sim.engines.golden.lanes import Lanes
 from mrc_sim.engines.golden.turns import ReplyBudget, Turns
 from mrc_sim.kernel import NEVER, NS, Kernel
+from mrc_sim.limits import Limits
 
 _TICK = TICK_NS * NS
 _PREFETCH = 32
+_LARGEST_BACKLOG = 1 << 17  # that the driver sets; a golden lane has no buffer to limit it further
 _PROBE_CYCLES = 64  # between path probes
 
 
@@ -35,6 +37,7 @@ class Scheduler:
     ) -> None:
         self._kernel, self._model, self._settle = kernel, model, settle
         self._turns, self._lanes = turns, lanes
+        self.limits = Limits(lambda: kernel.now, _LARGEST_BACKLOG)
         self._cycle, self._banks = 1_000_000 // config.clock_mhz, config.bank_count
         self._most_held = config.wqes // config.bank_count // 2
         self._replies = ReplyBudget(self._cycle)
@@ -73,6 +76,7 @@ class Scheduler:
         else:
             self._blocked[qp] = None
         self._prefetch(qp)
+        self.limits.note(qp)
         if qp not in self._turns.waiting and sending.wanted(qp):
             self._turns.join(qp, woken)
         if qp.rounds.next_ev is not None and qp not in self._probing:
@@ -133,6 +137,7 @@ class Scheduler:
             want = sending.wanted(qp)
             if want is Want.RESEND:
                 if (psn := qp.queue.next_resend()) is None:
+                    self.limits.note(qp)
                     continue
                 want = want if qp.window.allows(psn) else None
             if want is None:
@@ -168,6 +173,7 @@ class Scheduler:
         yielded = turns.is_last(self._model.shared.settings["burst"], self._kernel.now)
         sent, timer_at, tail_at = len(qp.work.sent), qp.timer_at, qp.tail_at or NEVER
         sending.send(qp, self.now(), ports, self._last_plane, yielded)
+        self.limits.note(qp)
         if yielded and sending.wanted(qp):
             turns.pass_on()
         elif yielded:

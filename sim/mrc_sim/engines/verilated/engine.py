@@ -67,7 +67,7 @@ class VerilatedEngine(Engine):
         self._traces.append(Lockstep(config, self._out / outputs.trace_name(host), host))
         self._records[index] = 0
         if self._check:
-            self.models[host] = self._traces[-1].model
+            self.models[host], self.limits[host] = self._traces[-1].model, self._traces[-1].limits
         return nic
 
     def run_until(self, done: Callable[[], object], limit_ps: int) -> bool:
