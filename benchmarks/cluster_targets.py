@@ -5,29 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from figures import Figure, Figures
-from runs import Run, Runner
+from runs import Run, Runner, expected
 
 Case = Callable[[Run, Runner], Figures]
 
 
-def _failed(run: Run) -> Figure:
-    return Figure("Flows that fail", sum(flow["status"] != "SUCCESS" for flow in run.flows), most=0)
-
-
-def ends_by(us: float | None = None, resends: int | None = None) -> Case:
-    def figures(run: Run, _: Runner) -> Figures:
-        yield Figure("Last flow ends", max(flow["finish_us"] for flow in run.flows), " us", most=us)
-        yield Figure("Resends", run.counter("tx_retransmits"), most=resends)
-        yield _failed(run)
-
-    return figures
-
-
-def of_what_is_left(planes: float, least: float) -> Case:
-    def figures(run: Run, _: Runner) -> Figures:
-        yield Figure("Of what is left", 100 * run.steady / (run.limit * planes / 8), "%", least)
-
-    return figures
+def ends(run: Run, _: Runner) -> Figures:
+    yield Figure("Last flow ends", max(flow["finish_us"] for flow in run.flows), " us")
 
 
 def seven_planes_die(run: Run, _: Runner) -> Figures:
@@ -60,20 +44,20 @@ def probe_storm(run: Run, _: Runner) -> Figures:
 
 
 CLUSTER: dict[str, Case] = {
-    "incast_128": ends_by(2926, 9000),
-    "incast_512": ends_by(6500, 40_000),
-    "incast_128_drop": ends_by(3200, 9000),
-    "incast_many_qps": ends_by(),
-    "all_to_all_4to1": ends_by(),
-    "all_to_all_srv6": ends_by(),
-    "permutation_ecmp": ends_by(400, 300),
-    "permutation_4to1": ends_by(800, 1850),
-    "slow_plane": of_what_is_left(7.5, 95),
-    "slow_port": of_what_is_left(7.1, 92),
+    "incast_128": expected,
+    "incast_512": expected,
+    "incast_128_drop": expected,
+    "incast_many_qps": ends,
+    "all_to_all_4to1": ends,
+    "all_to_all_srv6": ends,
+    "permutation_ecmp": expected,
+    "permutation_4to1": expected,
+    "slow_plane": expected,
+    "slow_port": expected,
     "seven_planes_die": seven_planes_die,
     "dead_peer": dead_peer,
     "mouse": mouse,
-    "long_link": ends_by(resends=0),
+    "long_link": expected,
     "probe_storm": probe_storm,
 }
 

@@ -11,8 +11,15 @@ from functools import cache
 from pathlib import Path
 from statistics import mean
 
+from figures import Figure, Figures
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
 _MEANT_TO_FAIL = ("blackout", "dead_peer", "probe_storm")
+_EXPECTED = {
+    "min_steady_gbps": ("Rate, {share:.1%} of the wire limit", " Gb/s"),
+    "max_finish_us": ("Last flow ends", " us"),
+    **dict.fromkeys(("max_retransmits", "max_total_retransmits"), ("Resends", "")),
+}
 
 
 class Run:
@@ -51,6 +58,15 @@ Runner = Callable[..., Run]
 """Takes an example's name, and then any `KEY=VALUE` to set in it."""
 
 
+def expected(run: Run, _: Runner) -> Figures:
+    """The targets that the scenario itself holds."""
+    for found in run.result["expect"]:
+        what, unit = _EXPECTED[found["key"]]
+        side = "least" if found["key"].startswith("min") else "most"
+        what = what.format(share=found["measured"] / run.limit)
+        yield Figure(what, found["measured"], unit, **{side: found["limit"]})
+
+
 def make_runner(verb: list[str], folder: Path) -> Runner:
     @cache
     def runner(name: str, *changes: str) -> Run:
@@ -58,9 +74,10 @@ def make_runner(verb: list[str], folder: Path) -> Runner:
         command = [sys.executable, "-m", "mrc_cli", *verb, scenario, "--out", out]
         command += [f"--set={change}" for change in changes]
         done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode != (name in _MEANT_TO_FAIL):
+        # Status 1 may only be a missed expectation, which `expected` shows.
+        run = Run(name, out) if done.returncode in (0, 1) else None
+        if not run or any(f["status"] != "SUCCESS" for f in run.flows) != (name in _MEANT_TO_FAIL):
             sys.exit(f"{name} ended with status {done.returncode}:\n{done.stdout}{done.stderr}")
-        run = Run(name, out)
         if run.result["errors"]:
             sys.exit(f"{name}: {run.result['errors'][0]}")
         return run

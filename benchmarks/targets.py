@@ -15,21 +15,16 @@ from statistics import mean
 
 from cluster_targets import CLUSTER, beside_golden
 from figures import Figure, Figures, parse_cases, print_head, print_rows
-from runs import Run, Runner, make_runner
-
-
-def at_wire_limit(run: Run, _: Runner) -> Figures:
-    yield Figure(f"{run.steady:.1f} Gb/s, of the wire limit", 100 * run.steady / run.limit, "%", 97)
+from runs import Run, Runner, expected, make_runner
 
 
 def line_rate(run: Run, runner: Runner) -> Figures:
-    yield from at_wire_limit(run, runner)
+    yield from expected(run, runner)
     planes = run.flow["plane_packets"]
     yield Figure(
         "Busiest plane over the idlest", 100 * (max(planes) / min(planes) - 1), "%", most=2
     )
     yield Figure("EVs used", run.flow["evs_used"], "", 128)
-    yield Figure("Resends", run.flow["retransmits"], "", most=0)
 
 
 def share_of(baseline: str, least: float) -> Callable[[Run, Runner], Figures]:
@@ -45,12 +40,6 @@ def loss_fixed(run: Run, runner: Runner) -> Figures:
     yield from share_of("line_rate", 85)(run, runner)
     ratio = run.flow["retransmits"] / run.flow["data_lost"]
     yield Figure("Resends per data packet lost", ratio, "", most=1.3)
-
-
-def jitter(run: Run, _: Runner) -> Figures:
-    yield Figure(
-        "Packets resent", 100 * run.flow["retransmits"] / run.flow["packets"], "%", most=0.5
-    )
 
 
 def hostile(run: Run, _: Runner) -> Figures:
@@ -119,19 +108,13 @@ def each_flow(least: float | None = None) -> Callable[[Run, Runner], Figures]:
     return figures
 
 
-def t1_slow(run: Run, _: Runner) -> Figures:
-    yield Figure("Of the wire limit", 100 * run.steady / run.limit, "%", 90)
-
-
 CASES: dict[str, Callable[[Run, Runner], Figures]] = {
     "line_rate": line_rate,
     "loss_fixed": loss_fixed,
-    "jitter": jitter,
+    "jitter": expected,
     "hostile": hostile,
     "blackout": blackout,
-    "ecmp": at_wire_limit,
-    "structured": at_wire_limit,
-    "srv6": at_wire_limit,
+    **dict.fromkeys(("ecmp", "structured", "srv6"), expected),
     "loss_0.1": share_of("ecmp", 97),
     "loss_1": share_of("ecmp", 90),
     "t1_down": t1_down,
@@ -141,7 +124,7 @@ CASES: dict[str, Callable[[Run, Runner], Figures]] = {
     "plane_down": port_down,
     "incast_trimming": incast_trimming,
     "incast": incast,
-    "t1_slow": t1_slow,
+    "t1_slow": expected,
     **dict.fromkeys(("many_qps", "mtu_1024"), each_flow()),
 }
 

@@ -34,7 +34,10 @@ CASES = [
     (
         "host",
         0.9,
-        {"nic": {"host_latency_ns": 30_000, "mtu": 256}, "flow": [LONG | {"count": 1}]},
+        {
+            "nic": {"host_latency_ns": 30_000, "mtu": 256},
+            "flow": [LONG | {"count": 1, "bytes": 1 << 15}],
+        },
         "takes 30,000 ns, more than a lane covers",
     ),
     (

@@ -163,7 +163,7 @@ class Explainer:
         if flow.packets < 100:
             return f"fetching its few requests counts, and {latency}: see nic.host_latency_ns"
         if tally.spec.count > (held := self._scenario.nic.config.per_bank.wqes // 2):
-            return f"the NIC holds {held:,} of a QP's requests: raise nic.parameters.wqes or flow.bytes"
+            return f"the NIC holds {held:,} of its requests: raise nic.parameters.wqes"
         return "too few of its messages are under way at a time: raise flow.bytes or flow.qps"
 
     def _recovery(self, tally: FlowTally, flow: FlowResult) -> str:

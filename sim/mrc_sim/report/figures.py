@@ -176,7 +176,9 @@ def figures(scenario: Scenario, result: Result, details: Details) -> Iterator[Fi
     yield of_qp("PSN against time", "Counted from the QP's first PSN.", _psns, "PSN")
     yield of_qp("EV states", "Stacked. Idle backups are left out.", _ev_states, "EVs")
     lower = "The lower one limits the QP. The MPR limit is for packets of one MTU."
-    yield of_qp("Windows", lower, _windows, "KiB")
+    windows = of_qp("Windows", lower, _windows, "KiB")
+    windows.layout["yaxis"]["type"] = "log"  # one is often a hundred times the other
+    yield windows
     recent = "The slowest recent sample."
     yield of_qp("RTT", recent, lambda qp: [_sampled(qp, "RTT", "rtt_us")], "us")
     yield over_time("Queue depth", "The deepest data queue of any switch.", queues, "KiB")
@@ -193,7 +195,7 @@ def figures(scenario: Scenario, result: Result, details: Details) -> Iterator[Fi
         "Load of each link",
         "The share of the run for which it was sending. Point at a cell for its counts.",
         maps[hottest],
-        {"xaxis": axes, "yaxis": axes | {"autorange": "reversed"}, "margin": {"t": 10, "r": 15}},
+        {"xaxis": axes, "yaxis": axes | {"autorange": "reversed"}, "margin": {"t": 30, "r": 15}},
         "plane",
         {hottest: maps.pop(hottest), **maps},
     )

@@ -33,6 +33,8 @@ main { display: grid; gap: 0 24px;
 .plot { height: 290px } select { font: inherit; max-width: 100% }
 p.finding { color: #1d232b; font-size: 15px; margin: 8px 0 0; padding: 6px 10px;
             background: #f3f6fa; border-left: 3px solid #2a6fdb; overflow-wrap: anywhere }
+.links { overflow-x: auto } .links :is(td, th) { white-space: nowrap; padding-right: 9px }
+#plot8 { height: 380px }
 .flows td { white-space: nowrap; vertical-align: top }
 .flows :is(td, th):nth-last-child(-n+2) { text-align: left; white-space: normal }
 """
@@ -91,7 +93,7 @@ def _flows(result: Result) -> str:
 
 
 def _links(result: Result) -> str:
-    head = ("link", "as a target", "Gb/s", "load", "deepest queue, KiB", "marks", "trims", "drops")
+    head = ("link", "target", "Gb/s", "load", "queue, KiB", "marks", "trims", "drops")
     rows = (
         (
             bool(link.drops),
@@ -103,8 +105,8 @@ def _links(result: Result) -> str:
         )
         for link in result.links[:_MOST_LINKS]
     )
-    note = "<p>Those that lost packets, and then the busiest. result.json has more.</p>"
-    return f"<section><h2>Hottest links</h2>{note}{_table(head, rows)}</section>"
+    note = "<p>Those that lost packets, and then the busiest, with their deepest queues.</p>"
+    return f"<section class="links"><h2>Hottest links</h2>{note}{_table(head, rows)}</section>"
 
 
 def _summary(scenario: Scenario, result: Result) -> str:

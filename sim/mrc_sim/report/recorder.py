@@ -89,8 +89,9 @@ def slowest_qps(senders: Iterable[Sender]) -> dict[str, QpMeter]:
             elapsed_ps = max(1, qp.last_arrival_ps - sender.start_us * US)
             gbps = 8000 * qp.arrived_bytes / elapsed_ps
             which = f", QP {number + 1} of {len(sender.meter.qps)}" * (len(sender.meter.qps) > 1)
+            ended = f"last data at {qp.last_arrival_ps / US:,.1f} us" if gbps else "no data arrived"
             if qp.first_sends.seen:
-                yield (not sender.failed, gbps), f"{sender.name}{which}: {gbps:,.1f} Gb/s", qp
+                yield (not sender.failed, gbps), f"{sender.name}{which}: {ended}", qp
 
     everyone = (entry for sender in senders for entry in rated(sender))
     chosen = nsmallest(SHOWN_QPS, everyone, key=lambda entry: entry[0])
