@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import signal
 import sys
+import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,6 +45,8 @@ def print_json(value: object) -> None:
 
 
 def stop(message: object, status: int) -> NoReturn:
+    # Amaranth warns of every block that a command which stops early leaves unelaborated.
+    warnings.simplefilter("ignore")
     print(f"mrc: {message}", file=sys.stderr)
     raise typer.Exit(status)
 
@@ -75,6 +80,8 @@ def one_message() -> Iterator[None]:
     except BrokenPipeError:
         raise
     except OSError as error:
+        if not error.filename and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            stop(f"a working file in {tempfile.gettempdir()}: {error.strerror}", BAD_INPUT)
         stop(f"{error.filename}: {error.strerror}" if error.filename else error, BAD_INPUT)
     except KeyboardInterrupt:
         stop("interrupted", INTERRUPTED)

@@ -132,3 +132,12 @@ def test_a_long_run_shows_progress_and_stops_cleanly_on_ctrl_c(tmp_path, command
     assert not list((tmp_path / "o").glob("result*")) + list((tmp_path / "o").glob("wire*"))
     with pytest.raises(ProcessLookupError):
         os.killpg(process.pid, 0)
+
+
+def test_a_name_that_the_terminal_cannot_encode_is_escaped(tmp_path):
+    job = '[[job]]\nname = "\u68af"\nkind = "incast"\nhosts = 2\nbytes = 3000\n'
+    (tmp_path / "s.toml").write_text(job, encoding="utf-8")
+    command = [sys.executable, "-m", "mrc_cli", "run", "s.toml"]
+    latin = os.environ | {"PYTHONIOENCODING": "latin-1"}
+    done = subprocess.run(command, cwd=tmp_path, env=latin, capture_output=True)
+    assert done.returncode == 0 and b"job \\u68af: SUCCESS" in done.stdout

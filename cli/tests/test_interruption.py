@@ -1,6 +1,8 @@
 """Commands that are stopped, and runs that share the cache."""
 
 import os
+import re
+import resource
 import signal
 import subprocess
 import sys
@@ -94,8 +96,7 @@ def test_a_run_that_is_stopped_leaves_no_half_result(tmp_path, command, number):
     if number != signal.SIGKILL:
         assert run.returncode == 130 and errors.endswith("mrc: interrupted\n")
         assert not [name for name in left if "partial" in name]
-    for trace in out.glob("host*.jsonl"):
-        assert start(tmp_path, "-m", "mrc_cli", "diff", trace).communicate()[0].startswith("OK")
+    assert not list(out.glob("host*.jsonl"))
 
     (tmp_path / "s.toml").write_text(FLOW.replace("100_000_000", "1"))
     start(tmp_path, "-m", "mrc_cli", "run", "s.toml", "--out", "o").communicate(timeout=60)
@@ -107,5 +108,37 @@ def test_an_export_that_is_stopped_leaves_nothing(tmp_path):
         assert run.stderr.readline() == "Exporting\n"
         time.sleep(0.5)
         run.terminate()
-        assert run.wait(60) == 130
+        assert run.wait(60) == 130 and run.stderr.read() == "mrc: interrupted\n"
     assert os.listdir(tmp_path / "o") == []
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "run s.toml",
+        "run s.toml --pcap",
+        "run s.toml --engine rtl --check",
+        "cosim s.toml",
+        "sweep s.toml",
+        "verilog --preset tiny",
+        "monitor --preset tiny",
+        "dissector",
+        "examples conform",
+    ],
+)
+def test_a_write_that_fails_names_its_file_and_leaves_no_half_of_it(tmp_path, command):
+    (tmp_path / "s.toml").write_text(FLOW.replace("100_000_000", "40"))
+    mrc = [sys.executable, "-m", "mrc_cli", *command.split(), "--out"]
+    subprocess.run([*mrc, "whole"], cwd=tmp_path, check=True)  # which also fills the cache
+    most = 100_000 if "s.toml" in command else 4000
+    failed = subprocess.run(
+        [*mrc, "o"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (most, most)),
+    )
+    assert failed.returncode in (1, 2) and "Traceback" not in failed.stderr, failed.stderr
+    assert re.search(r"mrc: .*\bo/\S+: File too large\n$", failed.stderr), failed.stderr
+    left = [path for path in (tmp_path / "o").rglob("*") if path.is_file()]
+    assert not [p for p in left if p.stat().st_size == most or re.search("partial|trace", p.name)]

@@ -73,7 +73,7 @@ class _Bench:
         except InputError as error:
             return "refused", str(error)
         except OSError as error:
-            return "refused", f"cannot write the results: {error}"
+            return "refused", f"{error.filename or 'cannot write the results'}: {error.strerror}"
         except Exception:
             return "failed", traceback.format_exc()
 

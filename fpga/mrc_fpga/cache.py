@@ -17,7 +17,10 @@ def write_atomically(files: Mapping[Path, str]) -> None:
     drafts = {path: path.with_name(f".{path.name}.{uuid.uuid4().hex}") for path in files}
     try:
         for path, text in files.items():
-            drafts[path].write_text(text, encoding="utf-8", newline="\n")
+            try:
+                drafts[path].write_text(text, encoding="utf-8", newline="\n")
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, str(path)) from None
         for path, draft in drafts.items():
             draft.replace(path)
     finally:

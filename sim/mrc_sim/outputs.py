@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from mrc_sim.errors import InputError
 
@@ -58,13 +59,30 @@ def publish(draft: Path, path: Path) -> None:
         ) from None
 
 
+class _Draft(io.FileIO):
+    def __init__(self, draft: Path, path: Path) -> None:
+        super().__init__(draft, "w")
+        self._path = path
+
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self._path)) from None
+
+
+def open_draft(draft: Path, path: Path) -> BinaryIO:
+    """A write that fails, as on a full disk, names `path`."""
+    return io.BufferedWriter(_Draft(draft, path), 1 << 16)
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[BinaryIO]:
     """A file that gets its name only if the block ends well."""
     # A name of its own, so that two runs into one folder cannot mix their bytes.
     partial = path.with_name(f"{path.name}.{os.getpid()}{_PARTIAL}")
     try:
-        with partial.open("wb") as file:
+        with open_draft(partial, path) as file:
             yield file
         publish(partial, path)
     finally:

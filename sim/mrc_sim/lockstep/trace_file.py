@@ -22,7 +22,7 @@ from mrc_driver import ConfigError, NicConfig
 from mrc_driver.config import REVISION
 from mrc_driver.trace import trace_ports
 from mrc_sim.lockstep.revisions import MODELS, UNNAMED
-from mrc_sim.outputs import publish
+from mrc_sim.outputs import open_draft, publish
 
 FORMAT = "mrc-trace"
 VERSION = 1
@@ -85,7 +85,7 @@ class TraceWriter:
 
     def __init__(self, path: Path, config: NicConfig, host: int) -> None:
         self._path, self._partial = path, path.with_name(f".{path.name}.{uuid4().hex}.partial")
-        self._file = self._partial.open("wb")
+        self._file = open_draft(self._partial, path)
         weakref.finalize(self, self._partial.unlink, missing_ok=True)
         self._count = 0
         header = {"format": FORMAT, "version": VERSION, "revision": REVISION, "host": host}
@@ -109,10 +109,14 @@ class TraceWriter:
         self._file.write(json.dumps(line, separators=(",", ":")).encode() + b"\n")
 
     def close(self) -> None:
-        self._file.close()
-        # An interrupt may have come between any two steps of writing a record.
-        if not isinstance(sys.exception(), KeyboardInterrupt):
-            publish(self._partial, self._path)
+        # A run that an interrupt, a full disk or a lost client cut short has only half a trace.
+        cut_short = isinstance(sys.exception(), KeyboardInterrupt | OSError | EOFError)
+        try:
+            self._file.close()
+            if not cut_short:
+                publish(self._partial, self._path)
+        finally:
+            self._partial.unlink(missing_ok=True)
 
 
 class TraceReader:

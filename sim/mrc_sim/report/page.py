@@ -106,7 +106,7 @@ def _links(result: Result) -> str:
         for link in result.links[:_MOST_LINKS]
     )
     note = "<p>Those that lost packets, and then the busiest, with their deepest queues.</p>"
-    return f"<section class="links"><h2>Hottest links</h2>{note}{_table(head, rows)}</section>"
+    return f'<section class="links"><h2>Hottest links</h2>{note}{_table(head, rows)}</section>'
 
 
 def _summary(scenario: Scenario, result: Result) -> str:
