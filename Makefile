@@ -73,6 +73,11 @@ targets: $(READY)
 fpga-targets: $(READY)
 	$(RUN) python benchmarks/fpga.py $(ARGS)
 
+# Proves the Verilog of one preset equivalent to Amaranth's netlist. ARGS are for `mrc verilog`.
+.PHONY: prove-export
+prove-export: $(READY)
+	$(RUN) mrc verilog --prove --preset tiny --out out/proved $(ARGS)
+
 # The figures and plots of docs/results/experiments.md.
 .PHONY: experiments
 experiments: $(READY)

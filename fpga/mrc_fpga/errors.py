@@ -11,3 +11,11 @@ class ToolError(InputError):
 
 class TooOld(ToolError):
     """A program is there, but lacks what we need of it."""
+
+
+class ExportError(InputError):
+    """The design holds something that the export cannot write."""
+
+
+class NotEquivalent(Exception):
+    """A proof failed. Not bad input: the command line exits with status 1."""

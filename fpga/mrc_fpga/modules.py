@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -14,12 +13,12 @@ _NAME = r"(\\\S+ |\w+)"
 # Each starts with a word, and looks behind it only then: that searches many times faster.
 _HEAD = re.compile(rf"module(?<!\Smodule)\s+{_NAME}\s*")
 _END = re.compile(r"endmodule(?<![\w.]endmodule)\b\n?")
-_FUNCTION = re.compile(r"function(?<!\Sfunction)\s.*?endfunction", re.DOTALL)
+_NOT_PORTS = re.compile(r'function(?<!\Sfunction)\s.*?endfunction|"[^"\n]*"', re.DOTALL)
 _PORT = re.compile(
     rf"(?<![^\s(,;])(input|output)\s+(?:(?:wire|reg)\s+)?(?:\[\s*(\d+)\s*:\s*0\s*\]\s*)?{_NAME}"
 )
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
-# These two know only the forms that Yosys writes.
+# These two know only the forms that the export and Yosys write.
 _INSTANCE = re.compile(rf"^  {_NAME}(?= +(?:\\\S+ |\w+) +\($)", re.MULTILINE)
 _MEMORY = re.compile(r"^  reg \[(\d+):0\] \S+ +\[(\d+):0\];", re.MULTILINE)
 
@@ -52,7 +51,7 @@ class Module:
 
     @cached_property
     def ports(self) -> list[Port]:
-        found = _PORT.findall(_FUNCTION.sub("", self.body))
+        found = _PORT.findall(_NOT_PORTS.sub("", self.body))
         return [Port(direction, int(top or 0) + 1, name) for direction, top, name in found]
 
     @cached_property
@@ -65,14 +64,15 @@ class Module:
         """Of its own memories, as they are declared."""
         return sum((int(bit) + 1) * (int(row) + 1) for bit, row in _MEMORY.findall(self.body))
 
-    def with_children(self, rename: Callable[[str], str]) -> Module:
-        return Module(self.name, _INSTANCE.sub(lambda m: f"  {rename(_plain(m[1]))}", self.body))
-
 
 def read_modules(verilog: str) -> dict[str, Module]:
     """By name, in the file's order. Take a user's comments out first."""
     modules, at = {}, 0
     while head := _HEAD.search(verilog, at):
+        # The export's own comments, one before each module, may hold the word.
+        if "//" in verilog[verilog.rfind("\n", 0, head.start()) + 1 : head.start()]:
+            at = head.start() + 1
+            continue
         end = _END.search(verilog, head.end())
         name, at = _plain(head[1]), end.end() if end else len(verilog)
         modules[name] = Module(name, verilog[head.end() : at])

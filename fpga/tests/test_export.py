@@ -9,17 +9,18 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from amaranth.hdl import Cat, Module, signed
-from amaranth.lib import wiring
-from amaranth.lib.memory import Memory
-from amaranth.lib.wiring import In, Out
+from pyslang.driver import Driver
+from systemrdl import RDLCompiler
+from typer.testing import CliRunner
 
+from mrc_cli.main import app
 from mrc_driver.config import preset
 from mrc_driver.header import c_header
 from mrc_driver.registers import REGISTERS
 from mrc_fpga import export
 from mrc_fpga.cache import cache_dir
-from mrc_fpga.tools import require
+from mrc_fpga.modules import read_modules
+from mrc_fpga.tools import find, require
 
 TINY = preset("tiny")
 REPOSITORY = Path(__file__).parents[2]
@@ -47,17 +48,17 @@ def ports(text: str, direction: str) -> list[str]:
     return re.findall(rf"^  {direction} (?:\[\d+:0\] )?(\w+);", top, re.MULTILINE)
 
 
-FILES = ("mrc_nic.v", "mrc_nic_regs.h", "mrc_nic.core", "mrc_nic.md")
+FILES = ("mrc_nic.v", "mrc_nic_regs.h", "mrc_nic.core", "mrc_nic.md", "mrc_nic.sdc", "mrc_nic.rdl")
 
 
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory) -> Path:
     folder = tmp_path_factory.mktemp("export") / "made" / "on demand"
-    assert export.export(TINY, folder) == [folder / name for name in FILES]
+    assert export.export(TINY, folder) == [folder / name for name in FILES[:4]]
     return folder / "mrc_nic.v"
 
 
-def test_the_folder_holds_the_four_files_and_nothing_else(tiny):
+def test_the_folder_holds_the_six_files_and_nothing_else(tiny):
     assert sorted(path.name for path in tiny.parent.iterdir()) == sorted(FILES)
     assert tiny.with_name("mrc_nic_regs.h").read_text() == c_header(TINY)
 
@@ -85,7 +86,7 @@ def test_fusesoc_lints_the_core(tiny, tmp_path):
 
 def test_a_failed_export_leaves_the_earlier_files(tmp_path, monkeypatch):
     (tmp_path / "mrc_nic.v").write_text("earlier")
-    monkeypatch.setattr(export, "verilog", lambda config: "later")
+    monkeypatch.setattr(export, "verilog", lambda config, prefix: "later")
     monkeypatch.setattr("mrc_driver.header.c_header", lambda config: "cannot be encoded: \ud800")
     with pytest.raises(UnicodeError):
         export.export(TINY, tmp_path)
@@ -95,7 +96,7 @@ def test_a_failed_export_leaves_the_earlier_files(tmp_path, monkeypatch):
 def test_the_text_is_plain_and_names_no_machine(tiny):
     text = tiny.read_text()
     assert "`timescale 1ns / 1ps" in text
-    assert not re.search(r"yosys|\.py\b|\(\* (?!fsm_encoding|parallel_case)", text, re.IGNORECASE)
+    assert not re.search(r"yosys|\(\* (?!fsm_encoding)", text, re.IGNORECASE)
     assert str(REPOSITORY) not in text and sys.prefix not in text
     assert all(re.fullmatch(r"mrc_nic(_\w+)?", name) for name in modules(text))
     assert not re.search(r"^ +\S+ ?\[\d+\] = \d+'[hd]0+;\n +\S+ ?\[99\] = \d+'[hd]0+;", text, re.M)
@@ -148,8 +149,83 @@ def test_an_unusable_xdg_cache_home_is_ignored(value, tmp_path, monkeypatch):
     assert cache_dir() == tmp_path / ".cache" / "mrc-nic"
 
 
-def test_verilator_finds_only_width_warnings(tiny):
-    run("verilator", "--lint-only", "-Wno-WIDTH", "--top-module", export.TOP, tiny)
+def slang_accepts(*files: Path) -> bool:
+    driver = Driver()
+    driver.addStandardArgs()
+    arguments = " ".join(f'"{file}"' for file in files)
+    assert driver.parseCommandLine(f"slang -Werror {arguments}") and driver.processOptions()
+    return driver.parseAllSources() and driver.runFullCompilation(quiet=True)
+
+
+def test_verilator_and_slang_find_nothing(tiny, tmp_path):
+    assert "lint_off" not in tiny.read_text()
+    run("verilator", "--lint-only", tiny)
+    assert slang_accepts(tiny)
+    (tmp_path / "bad.v").write_text("module bad(output y); assign y = nowhere; endmodule")
+    assert not slang_accepts(tmp_path / "bad.v")
+
+
+def test_nets_have_names_and_modules_say_where_they_come_from(tiny):
+    text = tiny.read_text()
+    nets = re.findall(r"^  (?:input|output|wire|reg) (?:\[\d+:0\] )?(\w+)", text, re.M)
+    nameless = [net for net in nets if re.match(r"unnamed|_*\d|(signal|port)(_\d+)?$", net)]
+    assert len(nets) > 5000 and len(nameless) <= len(nets) // 100
+    heads = re.findall(r"^// \S.*\n(?://.*\n)*?// Source: (\w+) in (\S+)\nmodule ", text, re.M)
+    assert len(heads) == len(modules(text))
+    for name, file in heads:
+        assert f"class {name}" in (REPOSITORY / "rtl" / file).read_text()
+    assert "case (step_state)" in text and not re.search(r"step_state [<=]= \d", text)
+
+
+def test_two_configurations_share_a_design_by_a_prefix(tiny, tmp_path):
+    options = ["--preset", "tiny", "--set", "planes=1", "--prefix", "west_", "--json"]
+    done = CliRunner().invoke(app, ["verilog", *options, "--out", str(tmp_path)])
+    assert done.exit_code == 0, done.output
+    assert json.loads(done.stdout)["files"] == [str(tmp_path / name) for name in FILES]
+    west = tmp_path / "mrc_nic.v"
+    assert all(name.startswith("west_mrc_nic") for name in modules(west.read_text()))
+    assert "toplevel: west_mrc_nic" in (tmp_path / "mrc_nic.core").read_text()
+    (tmp_path / "both.v").write_text("module both; mrc_nic a(); west_mrc_nic b(); endmodule\n")
+    run("iverilog", "-tnull", "-s", "both", tiny, west, tmp_path / "both.v")
+
+
+@pytest.mark.parametrize("prefix", ["1st", "a-b", "a b", "é", "x" * 65])
+def test_a_prefix_that_is_no_identifier_is_refused(prefix, tmp_path):
+    done = CliRunner().invoke(app, ["verilog", "--prefix", prefix, "--out", str(tmp_path / "out")])
+    assert done.exit_code == 2 and "the prefix must be" in done.output
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_constraints_time_every_port(tiny, tmp_path):
+    (tmp_path / "read.tcl").write_text(f"""
+        proc get_ports {{name}} {{ return $name }}
+        proc create_clock {{_ name _ period port}} {{ puts "clock $port $period" }}
+        proc set_input_delay {{_ clock ns port}} {{ puts "input $port" }}
+        proc set_output_delay {{_ clock ns port}} {{ puts "output $port" }}
+        source {{{tiny.with_suffix(".sdc")}}}
+    """)
+    clock, *delays = run(find("tclsh"), tmp_path / "read.tcl").splitlines()
+    assert clock == f"clock clk {1000 / TINY.clock_mhz:.3f}"
+    top = read_modules(tiny.read_text())[export.TOP]
+    wanted = [f"{way} {name}{'[*]' * (bits > 1)}" for way, bits, name in top.ports if name != "clk"]
+    assert sorted(delays) == sorted(wanted)
+
+
+def test_peakrdl_reads_every_register(tiny, tmp_path):
+    description = tiny.with_suffix(".rdl")
+    run(sys.executable, "-m", "peakrdl", "c-header", description, "-o", tmp_path / "nic.h")
+    (compiler := RDLCompiler()).compile_file(str(description))
+    words = {word.absolute_address: word for word in compiler.elaborate().top.registers()}
+    assert len(words) == sum(register.words for register in REGISTERS.values())
+    for register in REGISTERS.values():
+        own = [words[register.offset + 4 * n] for n in range(register.words)]
+        assert all(word.inst_name.startswith(register.name) for word in own)
+        fields = [field for word in own for field in word.fields()]
+        assert sum(field.width for field in fields) == register.bits
+        assert {field.get_property("sw").name for field in fields} == {register.access.value}
+    assert words[REGISTERS["udp_port"].offset].fields()[0].get_property("reset") == 4791
+    doorbell = words[REGISTERS["cq_doorbell"].offset].fields()
+    assert [(f.inst_name, f.low) for f in doorbell] == [("index", 0), ("queue", 16), ("arm", 31)]
 
 
 @pytest.mark.parametrize("standard", ["-g2005", "-g2012"])
@@ -200,89 +276,3 @@ def test_800g_holds_each_lane_once():
     for lane in ("mrc_nic_tx_lane", "mrc_nic_rx_lane"):
         assert len(re.findall(rf"^module {lane}\(", text, re.MULTILINE)) == 1
         assert len(re.findall(rf"^  {lane} ", text, re.MULTILINE)) == 8
-
-
-class Table(wiring.Component):
-    address: In(14)
-    value: Out(8)
-
-    def __init__(self, init: list[int], depth: int) -> None:
-        self._memory = Memory(shape=8, depth=depth, init=init)
-        super().__init__()
-
-    def elaborate(self, platform):
-        m = Module()
-        m.submodules.rows = self._memory
-        port = self._memory.read_port()
-        m.d.comb += [port.addr.eq(self.address), self.value.eq(port.data)]
-        return m
-
-
-class Tables(wiring.Component):
-    addresses: In(14).array(3)
-    values: Out(8).array(3)
-
-    def elaborate(self, platform):
-        m = Module()
-        for n, table in enumerate([Table([], 1 << 14), Table([], 1 << 14), Table([0, 7], 4)]):
-            m.submodules[f"table{n}"] = table
-            m.d.comb += [table.address.eq(self.addresses[n]), self.values[n].eq(table.value)]
-        return m
-
-
-def test_equal_modules_merge_and_only_empty_memories_are_cleared_by_loops():
-    text = export.convert(Tables(), "top")
-    assert list(modules(text)) == ["top", "top_table0", "top_table2"]
-    assert "row_ <= 16383" in text and "rows[1] = 8'h07;" in text
-    assert len(text.splitlines()) < 150
-
-
-def test_comparisons_and_empty_reductions_keep_their_meaning(tmp_path):
-    class Compare(wiring.Component):
-        a: In(signed(3))
-        b: In(3)
-        y: Out(6)
-
-        def elaborate(self, platform):
-            m, a, b = Module(), self.a, self.b
-            m.d.comb += self.y.eq(Cat(a > b, a >= b, a <= b, b > 2, b[:0].all(), b[:0].any()))
-            return m
-
-    (tmp_path / "compare.v").write_text(export.convert(Compare(), "compare"))
-    (tmp_path / "bench.v").write_text(
-        "module bench; integer n; wire [5:0] y; compare c(.a(n[2:0]), .b(n[5:3]), .y(y));"
-        ' initial for (n = 0; n < 64; n = n + 1) #1 $display("%b", y); endmodule'
-    )
-    require("icarus")
-    run("iverilog", "bench.v", "compare.v", cwd=tmp_path)
-    pairs = [((n & 7) - 2 * (n & 4), n >> 3) for n in range(64)]
-    expected = [f"01{b > 2:d}{a <= b:d}{a >= b:d}{a > b:d}" for a, b in pairs]
-    assert run("vvp", "-n", "a.out", cwd=tmp_path).split() == expected
-
-
-def test_a_switch_keeps_its_meaning_as_a_one_hot_multiplexer(tmp_path):
-    class Choose(wiring.Component):
-        a: In(3)
-        y: Out(4, init=9)
-
-        def elaborate(self, platform):
-            m = Module()
-            with m.Switch(self.a):
-                for pattern, value in (("001", 1), ("0-1", 2), ("1-0", 3), ("110", 4)):
-                    with m.Case(pattern):
-                        m.d.comb += self.y.eq(value)
-            with m.Switch(self.a):
-                for case, value in ((0, 5), (2, 6), (5, 7)):
-                    with m.Case(case):
-                        m.d.comb += self.y.eq(value)
-            return m
-
-    (tmp_path / "choose.v").write_text(text := export.convert(Choose(), "choose"))
-    assert "(* parallel_case *) case (1'b1)" in text
-    (tmp_path / "bench.v").write_text(
-        "module bench; integer n; wire [3:0] y; choose c(.a(n[2:0]), .y(y));"
-        ' initial for (n = 0; n < 8; n = n + 1) #1 $display("%0d", y); endmodule'
-    )
-    require("icarus")
-    run("iverilog", "bench.v", "choose.v", cwd=tmp_path)
-    assert "".join(run("vvp", "-n", "a.out", cwd=tmp_path).split()) == "51623739"

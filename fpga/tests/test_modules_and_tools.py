@@ -39,7 +39,8 @@ def test_an_export_is_read():
     assert child.ports == [("input", 8, "a"), ("output", 1, "y")]
     assert (top.ports, top.children) == ([("input", 1, "clk")], ["top.child"] * 2)
     assert AS_YOSYS_WRITES.endswith(top.text)
-    assert top.with_children(lambda _: "other").children == ["other"] * 2
+    commented = read_modules("// A module that counts.\n" + AS_YOSYS_WRITES)
+    assert list(commented) == ["top.child", "top"]
 
 
 @pytest.mark.parametrize("text", [AS_PEOPLE_WRITE, AS_PEOPLE_WRITE.removesuffix("endmodule")])

@@ -1,4 +1,4 @@
-"""The export uses two private names of Amaranth. These tests say why, and fail if either moves."""
+"""Why the export uses two private names of Amaranth, beside its netlist."""
 
 import subprocess
 import sys

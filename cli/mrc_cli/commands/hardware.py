@@ -33,25 +33,42 @@ class Board(StrEnum):
 def verilog(
     preset: Preset = "800g",
     settings: Settings = None,
+    prefix: Annotated[
+        str, typer.Option(metavar="NAME", help="Put NAME before every module's name.")
+    ] = "",
+    prove: Annotated[
+        bool, typer.Option("--prove", help="First prove the text equal to Amaranth's netlist.")
+    ] = False,
     out: Out = Path("out/verilog"),
     as_json: AsJson = False,
 ) -> None:
-    """Write mrc_nic.v, mrc_nic_regs.h, a FuseSoC core file and a page of ports and registers."""
+    """Write mrc_nic.v, with a C header, SystemRDL, constraints, a FuseSoC core and a page."""
     with one_message():
         from mrc_cli.display import Activity
+        from mrc_fpga import export
+        from mrc_fpga.errors import NotEquivalent
         from mrc_sim.outputs import make_folder
 
         config = chosen_config(preset, settings)
+        export.top_name(prefix)
         make_folder(out)
-        with Activity() as activity:
-            activity.announce("Exporting")
-            from mrc_fpga.export import export
-
-            source, header, core, page = export(config, out)
+        try:
+            with Activity() as activity:
+                activity.announce("Exporting")
+                if prove:
+                    text = export.proved_verilog(config, prefix, activity.announce)
+                else:
+                    text = export.verilog(config, prefix)
+                files = export.write_files(config, text, out, prefix)
+        except NotEquivalent as error:
+            stop(f"{error}; nothing was written", FAILED)
         if as_json:
-            print_json({"config": vars(config), "files": [source, header, core, page]})
-        else:
-            print(f"Wrote {source} and {header}\nWrote {core} and {page}")
+            print_json({"config": vars(config), "files": files, "proved": prove})
+            return
+        if prove:
+            print("Proved every module equivalent to Amaranth's netlist")
+        for first, second in zip(files[::2], files[1::2], strict=True):
+            print(f"Wrote {first} and {second}")
 
 
 def build(

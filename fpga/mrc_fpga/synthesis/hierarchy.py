@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from mrc_fpga.modules import TOP, read_modules
 
-_SMALL = 12_000  # characters: not worth the seconds that Yosys takes to start
+_SMALL = 6_000  # characters: not worth the seconds that Yosys takes to start
 _REPEATED = tuple(f"{TOP}_{name}" for name in ("tx_lane", "rx_lane", "bank"))
 
 

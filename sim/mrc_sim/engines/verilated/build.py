@@ -17,7 +17,7 @@ from mrc_sim.engines import builds
 from mrc_sim.engines.verilated import shaping
 
 _LIBRARY = "mrc_nic.so"
-# shaping.py is here for the cache's key: what it makes of the Verilog takes too long to find out.
+# shaping.py is here for the cache's key, which is taken before it runs.
 _OUR_FILES = ("loop.cpp", "buses.h", "stalls.h", "trace.h", "shaping.py")
 _FLAGS = (
     *("--cc", "--exe", "--build", "--top-module", "mrc_top", "--Mdir", ".", "-o", _LIBRARY),

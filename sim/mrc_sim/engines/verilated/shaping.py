@@ -1,61 +1,32 @@
-"""The export, put into the form that Verilator makes the fastest model of. The logic is the same.
-
-A construct that is not recognised is left as it is, and is only slower.
-"""
+"""The export, in the form that Verilator makes the fastest model of. The logic is the same."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
 
-from mrc_fpga.modules import TOP, Module, Port, read_modules
+from mrc_fpga.errors import InputError
+from mrc_fpga.modules import TOP, Module, Port, read_modules, without_comments
 
-_MUX_FUNCTION = re.compile(
-    r"^  function \[(?P<top>\d+):0\] (?P<name>\S+) ?;\n"
-    r"    input \[\d+:0\] a;\n    input \[\d+:0\] b;\n    input \[(?P<last>\d+):0\] s;\n"
-    r"    .*case \(.*\)\n(?:      .*\n)+    endcase\n  endfunction\n"
-    r"  assign (?P<result>[^=\n]+) = (?P=name) ?\((?P<arguments>.*)\);$",
-    re.M,
-)
-_LEFT_SHIFT = re.compile(r"^  assign (_\d+_) = [^\n]* << ", re.M)
-_ARGUMENT = re.compile(r"\{[^{}]*\}|[^,{} ][^,{}]*")
+RISING, BOTH = "@(posedge clk)", "@(edge clk)"
 
 
 def sources(verilog: str, planes: int) -> dict[str, str]:
     """Verilator's input files by name, in its order. The top module is `mrc_top`."""
     modules = read_modules(verilog)
-    design = "\n".join(_narrow_shifts(module.text) for module in modules.values())
-    design = _MUX_FUNCTION.sub(_conditional, design)
     return {
         "lanes.vlt": _shared_code(modules, planes),
-        # On both edges, a cycle takes one evaluation and not two.
-        "mrc_top.v": _top(modules[TOP].ports).replace("@(posedge clk)", "@(edge clk)"),
-        "mrc_nic.v": design.replace("@(posedge clk)", "@(edge clk)"),
+        "mrc_top.v": _on_both_edges(_top(modules[TOP].ports)),
+        "mrc_nic.v": _on_both_edges(verilog),
     }
 
 
-def _narrow_shifts(text: str) -> str:
-    """Left shifts only as wide as their readers need. One beyond 64 bits is a library call."""
-    for name in _LEFT_SHIFT.findall(text):
-        tops = [int(top) for top in re.findall(rf" {name}\[(\d+)[:\]]", text)]
-        # The other two mentions are its declaration and its assignment.
-        if tops and text.count(name) == len(tops) + 2:
-            text = re.sub(rf"wire \[\d+:0\] {name};", f"wire [{max(tops)}:0] {name};", text)
+def _on_both_edges(verilog: str) -> str:
+    """A cycle then takes one evaluation and not two. A block left out would run at half speed."""
+    text = verilog.replace(RISING, BOTH)
+    if other := re.search(r"@\s*\(\s*(pos|neg)edge\b[^)]*\)", without_comments(text)):
+        raise InputError(f"the RTL engine runs only blocks on {RISING}, not on {other[0]}")
     return text
-
-
-def _conditional(function: re.Match[str]) -> str:
-    """Yosys's one-hot multiplexer without its function, whose arguments would all be evaluated."""
-    arguments = _ARGUMENT.findall(function["arguments"])
-    if len(arguments) != 3:
-        return function[0]
-    otherwise, choices, select = arguments
-    width = int(function["top"]) + 1
-    arms = (
-        f"{{{select}}}[{n}] ? {{{choices}}}[{n * width} +: {width}] :\n"
-        for n in range(int(function["last"]) + 1)
-    )
-    return f"  assign {function['result']} = {''.join(arms)}{otherwise};"
 
 
 def _shared_code(modules: dict[str, Module], planes: int) -> str:
@@ -73,6 +44,8 @@ def _shared_code(modules: dict[str, Module], planes: int) -> str:
                 for direction, _, name in modules[module].ports
                 if direction == "input" and name != "clk"
             ]
+    if planes > 1 and not any("no_inline" in line for line in lines) and len(modules) > 1:
+        raise InputError("the Verilog has no module that is instantiated once for each plane")
     return "\n".join([*lines, ""])
 
 

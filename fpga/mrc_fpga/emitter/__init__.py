@@ -1,0 +1,1 @@
+"""Verilog that people can read, written from Amaranth's netlist."""
