@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mrc_cli.common import BAD_INPUT, shipped_folder, stop
 
-_SUFFIXES = (".toml", ".py", ".v", ".md")
+_SUFFIXES = (".toml", ".cm", ".py", ".v", ".md")
 
 
 def folder() -> Path:

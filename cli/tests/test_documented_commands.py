@@ -43,10 +43,12 @@ RUN = [
     "docs/program/verbs.md",
     "docs/reference/commands.md",
     "docs/reference/scenarios.md",
+    "docs/results/htsim.md",
     "docs/start/mrc.md",
     "docs/start/tutorial.md",
     "docs/test/captures.md",
     "docs/test/lockstep.md",
+    "docs/test/why.md",
 ]
 ELSEWHERE = {
     "test_the_default_cosimulation_leaves_traces_that_diff_accepts": [
@@ -330,6 +332,16 @@ def test_the_page_of_c(run_page):
 
 def test_the_page_of_serving(run_page):
     assert "arrived with exact data" in run_page("docs/program/serving.md")[-1]
+
+
+def test_the_page_of_htsim(run_page):
+    _, rtl, golden = run_page("docs/results/htsim.md")
+    assert " 0 mismatches" in rtl and rtl.count("SUCCESS") == golden.count("SUCCESS") == 6
+
+
+def test_the_page_of_causes_shows_what_is_printed(run_page):
+    shown = re.search(r"```text\n(.*?)\n```", PAGES["docs/test/why.md"], re.S)[1]
+    assert shown.replace("\n", " ") in run_page("docs/test/why.md")[0]
 
 
 def test_the_page_of_verbs(run_page, tmp_path):

@@ -207,7 +207,7 @@ class Commit:
                 if options.penalty:
                     late = max(delay - shared.settings["penalty_start"], 0)
                     penalty = min(late << shared.settings["penalty_gain"], 127)
-                    packet.header = reply._replace(rcv_cwnd_pen=penalty, restore_cwnd=not penalty)
+                    packet.header = reply.with_penalty(penalty)
             else:
                 shared.counters["tx_nacks"] += 1
                 packet.opcode = Opcode.NACK

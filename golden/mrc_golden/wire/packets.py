@@ -103,6 +103,10 @@ class Sack(NamedTuple):
     restore_cwnd: int = 0
     rcv_cwnd_pen: int = 0
 
+    def with_penalty(self, penalty: int) -> Sack:
+        """With none, it asks for the window to be restored."""
+        return tuple.__new__(Sack, (*self[:-2], not penalty, penalty))
+
 
 class Nack(NamedTuple):
     """NETH."""

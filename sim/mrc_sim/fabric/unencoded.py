@@ -6,9 +6,9 @@ Only the common packets do: Writes, SACKs and ACKs, without encapsulation or a V
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import fields
 from functools import lru_cache
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 from mrc_driver.config import MAX_FRAME
 from mrc_golden.wire import formats as f
@@ -26,6 +26,8 @@ _EXTENSION_BYTES: dict[int, int] = {
 }
 _UDP_BYTES = {opcode: f.UDP_BTH.size + size + _ICRC for opcode, size in _EXTENSION_BYTES.items()}
 _IDENTITY = itemgetter("udp_port", "p_key", "control_p_key")
+
+_AFTER_ROUTE = attrgetter(*(field.name for field in fields(packets.Packet)[1:]))
 
 _Addressing = tuple[int, int, int, bytes, bytes]
 
@@ -60,7 +62,7 @@ class Unencoded(Packet):
         if not (value := self.value):
             return super().mark()
         # A copy, since the fabric may have duplicated the packet.
-        self.value, self._frame = replace(value, route=value.route._replace(ecn=ECN_CE)), b""
+        self.value, self._frame = packets.Packet(_marked(value.route), *_AFTER_ROUTE(value)), b""
         self.traffic_class |= ECN_CE
         return None
 
@@ -93,6 +95,11 @@ def for_the_wire(packet: packets.Packet, settings: Mapping[str, int]) -> bytes |
     ):
         return Unencoded(packet, settings, addressing)
     return encode(packet, settings)
+
+
+@lru_cache(maxsize=1 << 14)
+def _marked(route: packets.Route) -> packets.Route:
+    return route._replace(ecn=ECN_CE)
 
 
 @lru_cache(maxsize=1 << 14)
