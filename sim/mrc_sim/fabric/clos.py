@@ -16,15 +16,15 @@ from mrc_driver import DIALECTS
 from mrc_sim.captures.writer import Capture
 from mrc_sim.fabric import addressing
 from mrc_sim.fabric.addressing import PORT_USID, T0_USID, T1_USID
-from mrc_sim.fabric.faults import FaultMap
+from mrc_sim.fabric.cabling import Cabling
 from mrc_sim.fabric.link_layer import Bridges, Routers
 from mrc_sim.fabric.packet import ANY_WRITES, Packet
-from mrc_sim.fabric.pfc import Ingress, LosslessPort
+from mrc_sim.fabric.pfc import Ingress
 from mrc_sim.fabric.port import Port, Switching
 from mrc_sim.fabric.unencoded import Unencoded
 from mrc_sim.kernel import NEVER, NS, US, Kernel
 from mrc_sim.scenario import Scenario
-from mrc_sim.scenario.links import LinkName, Wire, Wires
+from mrc_sim.scenario.links import LinkName, Wires
 from mrc_sim.scenario.thresholds import thresholds
 
 _BLOCK = addressing.USID_BLOCK.to_bytes(4)
@@ -83,14 +83,13 @@ class Fabric:
             levels=thresholds(scenario),
             trimming=spec.trimming,
             trimmed_dscp=DIALECTS[scenario.nic.dialect].dscp_trimmed,
-            rng=random.Random(f"queues {scenario.seed}"),
+            seed=scenario.seed,
             lost=self._lost,
         )
         self.counts, self._hops = self._shared.counts, self._shared.hops
-        self._first_delay_ps = self._into_switch(self._wires.host_tier)[1]
-        self._new_port = LosslessPort if spec.pfc else Port
+        self.cabling = Cabling(scenario, self._wires, self._shared)
+        self._first_delay_ps = self.cabling.timing(self._wires.host_tier)[1]
         self._ingresses: dict[tuple[int, int], Ingress] = {}
-        self._faults = FaultMap(scenario.fault)
         self._endpoints: dict[int, Endpoint] = {}
         self._take_unencoded: dict[int, TakesUnencoded] = {}
         self._hosts_by_ip: dict[bytes, int] = {}
@@ -127,25 +126,15 @@ class Fabric:
         if isinstance(self._links, Bridges):
             self._links.attach(host)
         for plane in range(planes):
-            wire = self._wires.host(host, plane)
             if pause and self._spec.pfc:
-                timing = self._into_switch(wire)
+                timing = self.cabling.timing(self._wires.host(host, plane))
                 tell = partial(self._pause_nic, pause, plane)
                 self._ingresses[host, plane] = Ingress(self._shared, *timing, tell)
-            if (faults := self._faults.from_host(host, plane)) or wire != self._wires.host_tier:
-                # The NIC serialises its own frames, so this port is for what sets its link apart.
-                ps_per_byte, delay_ps = self._into_switch(wire)
-                ps_per_byte *= wire.gbps < self._wires.host_tier.gbps
-                t0 = host // self._hosts_per_t0
-                self._from_host[host, plane] = self._new_port(
-                    self._shared, self._route, t0, faults, ps_per_byte, delay_ps
-                )
+            if not self.cabling.is_plain(host, plane):
+                name = LinkName("from_host", plane, host // self._hosts_per_t0, host)
+                self._from_host[host, plane] = self.cabling.make(name, self._route, name.t0)
         if self._capture:
             self._capture.add_host(host, planes)
-
-    def _into_switch(self, wire: Wire) -> tuple[float, int]:
-        """A port's time per byte, and its delay."""
-        return 8000 / wire.gbps, round((wire.delay_ns + self._spec.switch_latency_ns) * NS)
 
     def _pause_nic(
         self, pause: Callable[[int, bool], None], plane: int, time_ps: int, paused: bool
@@ -174,20 +163,6 @@ class Fabric:
 
     def meter_to(self, destination: bytes, qpn: int) -> Meter | None:
         return self._meters.get((destination, qpn))
-
-    def ports(self) -> Iterator[tuple[LinkName, Wire, Port]]:
-        """Those that a frame may have reached."""
-        per_t0 = self._hosts_per_t0
-        for kind, ports in (("from_host", self._from_host), ("to_host", self._to_host)):
-            for (host, plane), port in ports.items():
-                yield (
-                    LinkName(kind, plane, host // per_t0, host),
-                    self._wires.host(host, plane),
-                    port,
-                )
-        for kind, between in (("to_t1", self._to_t1), ("from_t1", self._from_t1)):
-            for key, port in between.items():
-                yield LinkName(kind, *key), self._wires.t1(*key), port
 
     def deepest_queues(self) -> tuple[int, int]:
         """Bytes in the fullest data queue between switches, and in the fullest towards a host."""
@@ -308,17 +283,15 @@ class Fabric:
             t0 = self._hosts_by_ip[packet.destination] // self._hosts_per_t0
         key = packet.plane, t0, t1
         if (port := self._from_t1.get(key)) is None:
-            faults, timing = self._faults.from_t1(*key), self._into_switch(self._wires.t1(*key))
-            port = self._from_t1[key] = self._new_port(
-                self._shared, self._route, t0, faults, *timing
+            port = self._from_t1[key] = self.cabling.make(
+                LinkName("from_t1", *key), self._route, t0
             )
         port.put(packet)
 
     def _up_to_t1(self, packet: Packet, t0: int, t1: int) -> None:
         key = packet.plane, t0, t1
         if (port := self._to_t1.get(key)) is None:
-            faults, timing = self._faults.to_t1(*key), self._into_switch(self._wires.t1(*key))
-            port = self._to_t1[key] = self._new_port(self._shared, self._at_t1, t1, faults, *timing)
+            port = self._to_t1[key] = self.cabling.make(LinkName("to_t1", *key), self._at_t1, t1)
         if packet.opcode in ANY_WRITES and self.keeps_t1_times:
             self._t1_times[packet.plane, t1].append(self._hops.now - self._shared.origin_ps)
         port.put(packet)
@@ -326,14 +299,9 @@ class Fabric:
     def _down_to_host(self, packet: Packet, host: int) -> None:
         key = host, packet.plane
         if (port := self._to_host.get(key)) is None:
-            faults, marks = self._faults.to_host(*key), self._spec.mark_last_hop
             arrive = self._arrive_routed if self._spec.routed else self._arrive
-            wire = self._wires.host(*key)
-            timing = 8000 / wire.gbps, round(wire.delay_ns * NS)
-            port = self._new_port(
-                self._shared, arrive, host, faults, *timing, last_hop=True, marks=marks
-            )
-            self._to_host[key] = port
+            name = LinkName("to_host", packet.plane, host // self._hosts_per_t0, host)
+            port = self._to_host[key] = self.cabling.make(name, arrive, host)
         port.put(packet)
 
     def _arrive_routed(self, packet: Packet, host: int) -> None:

@@ -13,6 +13,7 @@ from mrc_sim.fabric.hops import Hops
 from mrc_sim.fabric.packet import ECN_CE, Packet
 from mrc_sim.kernel import NEVER, US, Kernel
 from mrc_sim.scenario import Fault
+from mrc_sim.scenario.links import LinkName
 from mrc_sim.scenario.thresholds import Thresholds
 from mrc_sim.scenario.timing import WIRE_OVERHEAD
 
@@ -45,19 +46,19 @@ class Switching:
         levels: Thresholds,
         trimming: bool,
         trimmed_dscp: int,
-        rng: random.Random,
+        seed: int,
         lost: Callable[[Packet], None],
     ) -> None:
         self.kernel = kernel
         self.hops = Hops(kernel, shortest_delay_ps)
-        self.rng = rng
+        self.seed = seed
         self.lost = lost
         self.counts = Counts()
         self.origin_ps = 0
         """The kernel's time at scenario time 0."""
         self.mark_from, self.mark_all = levels.mark_from, levels.mark_all
-        self.ramp_end = self.mark_from + (self.mark_all - self.mark_from) / levels.mark_chance
-        """Where the chance of a mark would reach 1, if it did not jump there at `mark_all`."""
+        self.ramp = (self.mark_all - self.mark_from) / levels.mark_chance
+        """Bytes over which the chance of a mark would rise to 1, did it not jump at `mark_all`."""
         self.drop_at, self.control_drop_at = levels.full, levels.control_full
         self.trimmed_dscp = trimmed_dscp
         self.high_priority = frozenset((_CONTROL, trimmed_dscp, _TRIMMED_LASTHOP))
@@ -97,7 +98,9 @@ class Port:
         "_high_bytes",
         "_hops",
         "_marks",
+        "_name",
         "_paused",
+        "_rng",
         "_shared",
         "_trim_dscp",
         "_wake_at",
@@ -114,6 +117,7 @@ class Port:
     def __init__(
         self,
         shared: Switching,
+        name: LinkName,
         arrive: Callable[[Packet, int], None],
         far_end: int,
         faults: Sequence[Fault],
@@ -134,7 +138,8 @@ class Port:
         self._high: deque[Packet] = deque()
         self._data: deque[Packet] = deque()
         self._high_bytes = self.data_bytes = self._free_at = self._wake_at = 0
-        self._paused = False
+        self._name, self._paused = name, False
+        self._rng: random.Random | None = None
         self.busy_ps = self.peak_bytes = self.marks = self.trims = self.drops = 0
 
     def put(self, packet: Packet, _: object = None) -> None:
@@ -195,7 +200,7 @@ class Port:
         if (
             left > shared.mark_from
             and self._marks
-            and left > min(shared.rng.uniform(shared.mark_from, shared.ramp_end), shared.mark_all)
+            and left > min(shared.mark_from + self._draw() * shared.ramp, shared.mark_all)
             and 0 < packet.traffic_class & 3 < ECN_CE
         ):
             shared.counts.marked += 1
@@ -210,7 +215,7 @@ class Port:
             if start <= time_ps < end and (time_ps - start) % period < lasts:
                 if fault.gbps is not None:
                     ps_per_byte = max(ps_per_byte, 8000 / fault.gbps)
-                elif fault.loss is None or self._shared.rng.random() < fault.loss:
+                elif fault.loss is None or self._draw() < fault.loss:
                     lost = True
         duration = round(
             ((length if length > MIN_FRAME else MIN_FRAME) + WIRE_OVERHEAD) * ps_per_byte
@@ -221,6 +226,12 @@ class Port:
             self._drop(packet)
         else:
             self._forward(now + duration + self.delay_ps, self._arrive, packet, self._far_end)
+
+    def _draw(self) -> float:
+        """From a sequence of its own, so that the order in which ports catch up changes nothing."""
+        if not self._rng:
+            self._rng = random.Random(f"{self._name} {self._shared.seed}")
+        return self._rng.random()
 
     def _drop(self, packet: Packet) -> None:
         self.drops += 1

@@ -27,7 +27,7 @@ def link_results(fabric: Fabric, duration_us: float) -> dict[LinkName, LinkResul
             trims=port.trims,
             drops=port.drops,
         )
-        for name, wire, port in fabric.ports()
+        for name, (wire, port) in fabric.cabling.ports.items()
         if port.busy_ps or port.drops
     }
 
