@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 from mrc_driver.scalars import plain_fields
 
@@ -72,7 +73,8 @@ class NicConfig:
     planes: int = 8
     data_width: int = 512
     link_gbps: int = 100
-    clock_mhz: int = 250
+    clock_mhz: float = 250
+    """Kept to the hertz, and as an `int` if it is whole."""
     qps: int = 1024
     mpr: int = 1024
     """The largest PSN window, in packets."""
@@ -105,10 +107,12 @@ class NicConfig:
                 raise ConfigError(
                     f"{name} must be a power of two from {low} to {high}, not {value!r}"
                 )
-        for name, low, high in (("link_gbps", 1, 400), ("clock_mhz", 25, 1000)):
-            value = getattr(self, name)
-            if type(value) is not int or not low <= value <= high:
-                raise ConfigError(f"{name} must be from {low} to {high}, not {value!r}")
+        if type(self.link_gbps) is not int or not 1 <= self.link_gbps <= 400:
+            raise ConfigError(f"link_gbps must be from 1 to 400, not {self.link_gbps!r}")
+        if type(self.clock_mhz) not in (int, float) or not 25 <= self.clock_mhz <= 1000:
+            raise ConfigError(f"clock_mhz must be from 25 to 1000, not {self.clock_mhz!r}")
+        mhz = round(self.clock_mhz, 6)
+        vars(self)["clock_mhz"] = mhz if mhz % 1 else int(mhz)
         for name in SWITCHES:
             if type(value := getattr(self, name)) is not bool:
                 raise ConfigError(f"{name} must be true or false, not {value!r}")
@@ -148,6 +152,16 @@ class NicConfig:
         return replace(self, banks=1, **shares)
 
     @property
+    def clock_extra_hz(self) -> int:
+        """What `clock_mhz` has beyond its whole part."""
+        return round(self.clock_mhz % 1 * 1e6)
+
+    @property
+    def cycles_per_1000_ticks(self) -> int:
+        """Exact for the clocks of Ethernet MACs, and otherwise within 0.02%."""
+        return round(TICK_NS * self.clock_mhz)
+
+    @property
     def data_bytes(self) -> int:
         return self.data_width // 8
 
@@ -171,19 +185,23 @@ class NicConfig:
     def with_settings(self, settings: Mapping[str, str]) -> NicConfig:
         """A copy with parameters given as text, as in `--set NAME=VALUE`."""
         known = [field.name for field in fields(self)]
-        changes: dict[str, int | bool] = {}
+        changes: dict[str, Any] = {}
         for given, text in settings.items():
             name, value = given.strip().lower(), text.strip().lower()
             if name not in known:
                 raise ConfigError(f"unknown parameter {given!r}; {suggestion(name, known)}")
             try:
-                changes[name] = _TRUTH[value] if name in SWITCHES else int(value, 0)
+                if name == "clock_mhz" and "." in value:
+                    changes[name] = float(value)
+                else:
+                    changes[name] = _TRUTH[value] if name in SWITCHES else int(value, 0)
             except (KeyError, ValueError):
                 wanted = "true or false" if name in SWITCHES else "a whole number"
+                wanted = "a number" if name == "clock_mhz" else wanted
                 raise ConfigError(f"{name} must be {wanted}, not {text!r}") from None
         if "mpr" in changes and "pages" not in changes:
             changes["pages"] = max(self.pages, self.bank_count * 4 * changes["mpr"] // PAGE)
-        return replace(self, **changes)  # type: ignore[arg-type]
+        return replace(self, **changes)
 
 
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}

@@ -48,7 +48,8 @@ def read_config(read32: Callable[[int], int]) -> NicConfig:
         raise DriverError(f"not an MRC NIC: its ID register reads {found:#010x}")
     values = {name: read32(r.offset) for name, r in registers.PARAMETERS.items()}
     switches = {name: bool(values.pop(name)) for name in SWITCHES}
-    return replace(NicConfig(**values), **switches)  # type: ignore[arg-type]
+    mhz = values.pop("clock_mhz") + values.pop("clock_extra_hz") / 1e6
+    return replace(NicConfig(clock_mhz=mhz, **values), **switches)  # type: ignore[arg-type]
 
 
 class Control:

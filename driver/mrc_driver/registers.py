@@ -53,9 +53,15 @@ DRAINED = _add(
 
 # New parameters go at the end: the position gives the offset.
 _PARAMETERS = "planes data_width link_gbps clock_mhz qps mpr evs profiles mrs cqs wqes pages stash"
-_PARAMETERS += " tx_buffer rx_buffer trace banks slow_path"
+_PARAMETERS += " tx_buffer rx_buffer trace banks slow_path clock_extra_hz"
+_CLOCK = {
+    "clock_mhz": "Build parameter `clock_mhz`, rounded down",
+    "clock_extra_hz": "The rest of `clock_mhz`, in Hz",
+}
 PARAMETERS = {
-    name: _add(name, 0x040 + 4 * n, 32, Access.READ, 0, f"Build parameter `{name}`")
+    name: _add(
+        name, 0x040 + 4 * n, 32, Access.READ, 0, _CLOCK.get(name, f"Build parameter `{name}`")
+    )
     for n, name in enumerate(_PARAMETERS.split())
 }
 

@@ -36,7 +36,10 @@ from mrc_rtl.lib.block import Block
 
 TOP = "mrc_ecpix5"
 # The slow path's ring would take all of the board's memory.
-CONFIG = replace(preset("tiny"), planes=1, evs=64, link_gbps=1, clock_mhz=50, slow_path=False)
+_CLOCK_MHZ = 50
+CONFIG = replace(
+    preset("tiny"), planes=1, evs=64, link_gbps=1, clock_mhz=_CLOCK_MHZ, slow_path=False
+)
 DEVICE_OPTIONS = ("--um5g-85k", "--package", "CABGA554", "--speed", "8")
 MEMORY_BYTES = 128 << 10
 RGMII_MHZ = 125
@@ -75,7 +78,7 @@ class Ecpix5(Block):
 
     def __init__(self, baud: int = BAUD, phy_reset_us: int = 20_000) -> None:
         self._divisor = round(CONFIG.clock_mhz * 1e6 / baud)
-        self._phy_reset_cycles = phy_reset_us * CONFIG.clock_mhz
+        self._phy_reset_cycles = phy_reset_us * _CLOCK_MHZ
         super().__init__({name: member for name, (member, _) in _PINS.items()})
 
     def elaborate(self, platform: Any) -> Module:
@@ -99,12 +102,12 @@ class Ecpix5(Block):
         locked = Signal()
         m.submodules.pll = Instance(
             "EHXPLLL",
-            p_CLKI_DIV=_OSCILLATOR_MHZ // CONFIG.clock_mhz,
+            p_CLKI_DIV=_OSCILLATOR_MHZ // _CLOCK_MHZ,
             p_CLKFB_DIV=1,
             p_FEEDBK_PATH="CLKOP",
             p_CLKOP_ENABLE="ENABLED",
-            p_CLKOP_DIV=_VCO_MHZ // CONFIG.clock_mhz,
-            p_CLKOP_CPHASE=_VCO_MHZ // CONFIG.clock_mhz - 1,
+            p_CLKOP_DIV=_VCO_MHZ // _CLOCK_MHZ,
+            p_CLKOP_CPHASE=_VCO_MHZ // _CLOCK_MHZ - 1,
             p_CLKOS_ENABLE="ENABLED",
             p_CLKOS_DIV=_VCO_MHZ // RGMII_MHZ,
             p_CLKOS_CPHASE=_VCO_MHZ // RGMII_MHZ - 1,

@@ -7,7 +7,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrc_driver import registers as reg
-from mrc_driver.config import REVISION, TICK_NS, NicConfig
+from mrc_driver.config import REVISION, NicConfig
 from mrc_rtl.datapath.words import registered
 from mrc_rtl.descriptors import RX_VERDICT
 from mrc_rtl.host.contract import COUNTS, DOORBELL, SETTINGS, struct
@@ -70,7 +70,7 @@ class Registers(Block):
 
     def _clock(self, m: Module) -> Signal:
         """A tick is not a whole number of cycles at every clock rate."""
-        period = TICK_NS * self._config.clock_mhz
+        period = self._config.cycles_per_1000_ticks
         fraction = Signal(range(period))
         with m.If(fraction >= period - 1000):
             m.d.sync += [fraction.eq(fraction - (period - 1000)), self.now.eq(self.now + 1)]
@@ -148,7 +148,9 @@ class Registers(Block):
             reg.LINK: self.link,
             reg.TIME: self.now,
             reg.DRAINED: self.drained,
-            **{r: Const(getattr(self._config, name), 32) for name, r in reg.PARAMETERS.items()},
+            **{
+                r: Const(int(getattr(self._config, name)), 32) for name, r in reg.PARAMETERS.items()
+            },
             **{r: self.settings[r.name] for r in reg.SETTINGS},
             **{reg.COUNTERS[name]: counter for name, counter in counters.items()},
         }

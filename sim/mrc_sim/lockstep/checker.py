@@ -59,7 +59,7 @@ class Checker:
         self._pins = Pins(config, congestion, revision)
         self._model = self.model = self._pins.model
         self._config, self._replay = config, replay
-        self._clock = Clock(config.clock_mhz)
+        self._clock = Clock(config)
         self._ports = History("ports sampled", self._model.ports)
         self._link = History("link_up reported", self._model.link)
         self._frames: list[deque[Record]] = [deque() for _ in range(config.planes)]

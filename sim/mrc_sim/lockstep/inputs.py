@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import deque
 
-from mrc_driver.config import TICK_NS
+from mrc_driver.config import NicConfig
 from mrc_golden.serial import TIME_MASK, time_diff
 from mrc_sim.lockstep.pins import Difference
 
@@ -18,8 +18,8 @@ SLACK = 16
 class Clock:
     """The NIC's time in ticks, from the cycle count."""
 
-    def __init__(self, clock_mhz: int) -> None:
-        self._mhz = clock_mhz
+    def __init__(self, config: NicConfig) -> None:
+        self._period = config.cycles_per_1000_ticks
         self._origin = (0, 0)
 
     def set(self, cycle: int, value: int) -> None:
@@ -27,13 +27,13 @@ class Clock:
 
     def at(self, cycle: int) -> int:
         since, value = self._origin
-        return value + (cycle - since) * 1000 // (TICK_NS * self._mhz) & TIME_MASK
+        return value + (cycle - since) * 1000 // self._period & TIME_MASK
 
     def cycles_since(self, time: int, cycle: int) -> int:
         """From when the time was `time` until `cycle`; negative if it is yet to come."""
         ticks = time_diff(self.at(cycle), time)
-        into_tick = (cycle - self._origin[0]) * 1000 % (TICK_NS * self._mhz)
-        return (ticks * TICK_NS * self._mhz + into_tick) // 1000
+        into_tick = (cycle - self._origin[0]) * 1000 % self._period
+        return (ticks * self._period + into_tick) // 1000
 
     def check(self, now: int, first_cycle: int, last_cycle: int) -> None:
         """`now` must have been the time at some cycle in the span."""

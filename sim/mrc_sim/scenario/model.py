@@ -45,15 +45,15 @@ def _known_preset(name: str) -> str:
     return name
 
 
-_Parameters = tuple[tuple[str, int], ...]
+_Parameters = tuple[tuple[str, int | float], ...]
 
 
 def _pairs(table: object) -> object:
     """A table as a value that cannot change. Stored scenarios have it as a list of pairs."""
     if isinstance(table, list | tuple) and all(isinstance(pair, list | tuple) for pair in table):
         return tuple(map(tuple, table))
-    if not isinstance(table, dict) or any(type(value) is not int for value in table.values()):
-        raise ValueError("must be a table of whole numbers, such as { qps = 4096 }")
+    if not isinstance(table, dict) or any(type(v) not in (int, float) for v in table.values()):
+        raise ValueError("must be a table of numbers, such as { qps = 4096 }")
     return tuple(table.items())
 
 

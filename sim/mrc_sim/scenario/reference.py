@@ -31,7 +31,11 @@ _TARGETS = "|".join(kind + ":[0-9]+" * len(parts) for kind, parts in TARGET_FORM
 _SHAPES: dict[tuple[str, str], dict[str, Any]] = {
     ("nic", "preset"): {"enum": list(PRESETS)},
     ("nic", "mtu"): {"enum": list(MTUS)},
-    ("nic", "parameters"): {"type": "object", "additionalProperties": _WHOLE},
+    ("nic", "parameters"): {
+        "type": "object",
+        "additionalProperties": _WHOLE,
+        "properties": {"clock_mhz": {"type": "number"}},
+    },
     ("job", "hosts"): {"anyOf": [_WHOLE, {"type": "array", "items": _WHOLE}, _HOST_TABLE]},
     **{
         (table, "target"): {"type": "string", "pattern": f"^({_TARGETS})$"}

@@ -26,7 +26,7 @@ class HostAccess:
         settle: Callable[[], None],
     ) -> None:
         self._kernel, self._memory, self._model, self._settle = kernel, memory, model, settle
-        self._cycle, self._beat = 1_000_000 // config.clock_mhz, config.data_bytes
+        self._cycle, self._beat = int(1e6 // config.clock_mhz), config.data_bytes
         self._latency = latency_ps + _PIPELINE_CYCLES * self._cycle
         self._written_at = [0] * config.planes
         self._ring_writes: deque[tuple[int, int, bytes]] = deque()

@@ -38,7 +38,7 @@ class Scheduler:
         self._kernel, self._model, self._settle = kernel, model, settle
         self._turns, self._lanes = turns, lanes
         self.limits = Limits(lambda: kernel.now, _LARGEST_BACKLOG)
-        self._cycle, self._banks = 1_000_000 // config.clock_mhz, config.bank_count
+        self._cycle, self._banks = int(1e6 // config.clock_mhz), config.bank_count
         self._most_held = config.wqes // config.bank_count // 2
         self._replies = ReplyBudget(self._cycle)
         self._time_offset = self._resume_at = self._last_plane = 0
