@@ -88,8 +88,8 @@ class EvSelection:
         self._position = Signal(range(size), name="pick_position")
         self._skips = Signal(size, reset_less=True)
         self._avoids = Signal(size, reset_less=True)
-        self._skipped = Signal(2)
-        self._avoided = Signal(2)
+        self._skipped = Signal(4, reset_less=True)
+        self._avoided = Signal(4, reset_less=True)
         self._reusing = Signal(name="ev_reusing")
         self._reusable = Signal(name="ev_reusable")
         self._reused = Signal(name="ev_reused")
@@ -168,14 +168,14 @@ class EvSelection:
         position = named(m, index_of(first))
         rank = named(m, position ^ row.salt)
         m.d.sync += [self._position.eq(position), self.rank.eq(rank)]
-        m.d.sync += self._skipped.eq(Mux(self._may_skip, any_by_part(first & self._skips, 2), 0))
-        m.d.sync += self._avoided.eq(Mux(self.avoiding, any_by_part(first & self._avoids, 2), 0))
+        m.d.sync += self._skipped.eq(named(m, any_by_part(first & self._skips, 4)))
+        m.d.sync += self._avoided.eq(named(m, any_by_part(first & self._avoids, 4)))
         m.next = "TRANSMIT"
         m.d.sync += [self._reusing.eq(0), self._reused.eq(self._reusable)]
         with m.If(self._reusing):
             m.d.sync += s.proven.bit_select(qp.plane, 1).eq(0)
         with m.If(self._reusable):
-            m.d.sync += [self.rank.eq(self._proven_rank), self._skipped.eq(0), self._avoided.eq(0)]
+            m.d.sync += self.rank.eq(self._proven_rank)
         with m.Elif(self._reusing & bool(self._within)):  # the row that was read is another
             m.d.sync += self.number[: self._within].eq(self._current(qp.plane))
             m.next = "PICK_READ"
@@ -195,7 +195,8 @@ class EvSelection:
     def accept(self) -> Signal:
         """In TRANSMIT: whether the candidate is taken. If not, the search goes on."""
         m, row = self._qp.m, self.row
-        skipped, avoided = self._skipped.any(), self._avoided.any()
+        skipped = named(m, self._skipped.any() & self._may_skip & ~self._reused)
+        avoided = named(m, self._avoided.any() & self.avoiding & ~self._reused)
         taken = named(m, ~skipped & ~avoided)
         m.d.comb += self.new_row.position.eq(self._position + 1)
         with m.If(~self._reused):
