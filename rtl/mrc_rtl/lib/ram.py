@@ -70,8 +70,11 @@ class Ram:
         port = self._memory.read_port(transparent_for=[self._port] if transparent else [])
         enable = enable if old_row else enable & apart(port, self._port)
         self._m.d.comb += [port.addr.eq(address), port.en.eq(enable)]
-        is_struct = isinstance(self._shape, data.Layout)
-        return self._shape(port.data) if is_struct else Value.cast(port.data)
+        if not isinstance(self._shape, data.Layout):
+            return Value.cast(port.data)
+        entry = Signal(self._shape, name=f"{self._name}_read")  # so that its fields have names
+        drive(self._m, Value.cast(entry), port.data)
+        return entry
 
 
 class FreeList(Block):

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from amaranth.hdl import Cat, Module, Signal, Value
+from amaranth.lib import data
 
 from mrc_rtl.lib.bits import named, round_robin, select
 from mrc_rtl.lib.block import Fields
@@ -49,7 +50,7 @@ class Sequencer:
         """An event has yet to be written back."""
         self.write_back = Signal()
         self.idle = Signal()
-        self._ram = Ram(m, "state", len(self.s.flat), contexts)
+        self._ram = Ram(m, "state", data.StructLayout(dict(state)), contexts)
         self._ram.wipe(self.s.flat)  # zero from reset, and no event is offered meanwhile
         self._stored = self._ram.read(self.next_context)
         m.d.comb += self.write_back.eq(self.finished & may_commit)
