@@ -1,6 +1,7 @@
 """The quick check of area and depth. `benchmarks/fpga.py` has the large presets."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,10 @@ def test_tiny_keeps_its_area_and_depth(tmp_path):
     assert "fmax_mhz" not in report
     assert "rx_lane x 2" in done.output
     assert report["paths"][0]["end"] in done.output
+    assert report["fan_outs"][0]["loads"] > 1000 and report["after_rams"][0]["ram"] in done.output
+    ends = [path[end] for path in report["paths"] for end in ("start", "end")]
+    ends += [path[end] for path in report["after_rams"] for end in ("ram", "end")]
+    assert [name for name in ends if not re.fullmatch(r"[\w.]+", name)] == []
     assert report["version"] == RELEASED["version"] and report.keys() >= RELEASED.keys()
     for name in ("blocks", "paths"):
         assert report[name][0].keys() >= RELEASED[name][0].keys()
@@ -38,6 +43,7 @@ def test_tiny_keeps_its_area_and_depth(tmp_path):
         (["--seeds", "2"], "--seeds needs --family ecp5"),
         (["--family", "ECP5", "--seeds", "99"], "from 0 to 16"),
         (["--preset", "tiny", "--set", "banks=4"], "banks must be at most 2"),
+        (["--family", "ecp5", "--ultra-ram"], "has no UltraRAM"),
         (["--preset", "800g", "--family", "ecp5"], "does not fit"),
     ],
 )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Callable
 from importlib import metadata, util
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,25 +34,21 @@ def convert(component: wiring.Component[Any], name: str) -> str:
     return Written(component, name).text
 
 
-def verilog(config: NicConfig, prefix: str = "") -> str:
-    """The text of `mrc_nic.v`, the same on every run and machine."""
-    from mrc_rtl.nic import MrcNic
-
-    top = top_name(prefix)
-    return convert(MrcNic(config), top)
-
-
-def proved_verilog(
-    config: NicConfig, prefix: str = "", announce: Callable[[str], None] = lambda _: None
+def verilog(
+    config: NicConfig, prefix: str = "", *, ultra_ram: bool = False, proved: bool = False
 ) -> str:
-    """The same text, once it is proved equivalent to Amaranth's netlist."""
+    """The text of `mrc_nic.v`, the same on every run and machine.
+
+    With `proved`, it raises `NotEquivalent` unless the text has the logic of Amaranth's netlist.
+    """
     from mrc_fpga.emitter.design import Written
     from mrc_fpga.proof.prove import prove
     from mrc_rtl.nic import MrcNic
 
     top = top_name(prefix)
-    written = Written(MrcNic(config), top)
-    prove(written, announce=announce)
+    written = Written(MrcNic(config), top, ultra_ram=ultra_ram)
+    if proved:
+        prove(written)
     return written.text
 
 
@@ -92,21 +87,21 @@ def write_files(config: NicConfig, text: str, out_dir: Path, prefix: str = "") -
     return list(files)
 
 
-def cached_verilog(config: NicConfig) -> Path:
+def cached_verilog(config: NicConfig, *, ultra_ram: bool = False) -> Path:
     """The path of `mrc_nic.v` in the user's cache, exported now unless it is already there.
 
     A second process waits for the first one's export.
     """
-    path = cache_dir() / "verilog" / _cache_key(config) / f"{TOP}.v"
+    path = cache_dir() / "verilog" / _cache_key(config, ultra_ram) / f"{TOP}.v"
     if not path.is_file():
         with FileLock(path.with_name("lock")):
             if not path.is_file():
-                write_atomically({path: verilog(config)})
+                write_atomically({path: verilog(config, ultra_ram=ultra_ram)})
     return path
 
 
-def _cache_key(config: NicConfig) -> str:
-    digest = hashlib.sha256(repr((config, metadata.version("amaranth"))).encode())
+def _cache_key(*choices: object) -> str:
+    digest = hashlib.sha256(repr((choices, metadata.version("amaranth"))).encode())
     for folder in _source_folders():
         for source in sorted(folder.rglob("*.py")):
             digest.update(source.relative_to(folder.parent).as_posix().encode())

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -135,7 +136,7 @@ def test_the_cache_follows_the_configuration_and_the_sources(tmp_path, monkeypat
     source.write_text("first")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(export, "_source_folders", lambda: [tmp_path / "package"])
-    monkeypatch.setattr(export, "verilog", lambda config: f"{source.read_text()} {config.qps}")
+    monkeypatch.setattr(export, "verilog", lambda config, **_: f"{source.read_text()} {config.qps}")
     assert export.cached_verilog(TINY).read_text() == "first 16"
     assert export.cached_verilog(replace(TINY, qps=32)).read_text() == "first 32"
     source.write_text("other")
@@ -175,6 +176,34 @@ def test_nets_have_names_and_modules_say_where_they_come_from(tiny):
     for name, file in heads:
         assert f"class {name}" in (REPOSITORY / "rtl" / file).read_text()
     assert "case (step_state)" in text and not re.search(r"step_state [<=]= \d", text)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("file", "before", "after"),
+    [
+        ("descriptors.py", '"raw": 1,', '"raw": 1, "spare": 3,'),
+        ("requestor/qp.py", '"error_psn": 24,', '"error_psn": 25,'),
+        ("lib/bits.py", "if len(word) > 8:", "if len(word) > 6:"),
+    ],
+)
+def test_a_change_of_one_line_gives_a_short_diff(tiny, tmp_path, file, before, after):
+    source = shutil.copytree(REPOSITORY / "rtl/mrc_rtl", tmp_path / "mrc_rtl") / file
+    source.write_text(source.read_text().replace(before, after, 1))
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    run(
+        sys.executable,
+        "-m",
+        "mrc_cli",
+        "verilog",
+        "--preset",
+        "tiny",
+        "--out",
+        tmp_path,
+        PYTHONPATH=path,
+    )
+    diff = subprocess.run(["diff", tiny, tmp_path / tiny.name], capture_output=True, text=True)
+    assert 0 < len(re.findall(r"^[<>]", diff.stdout, re.M)) < 200
 
 
 def test_two_configurations_share_a_design_by_a_prefix(tiny, tmp_path):

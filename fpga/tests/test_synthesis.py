@@ -3,9 +3,13 @@
 import random
 
 import pytest
+from amaranth.hdl import Cat, Module
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
 
 from mrc_driver import preset
 from mrc_fpga import tools
+from mrc_fpga.emitter.design import Written
 from mrc_fpga.errors import ToolError
 from mrc_fpga.export import convert
 from mrc_fpga.synthesis import route, yosys
@@ -13,6 +17,7 @@ from mrc_fpga.synthesis.families import FAMILIES
 from mrc_fpga.synthesis.graph import Graph
 from mrc_fpga.synthesis.hierarchy import Hierarchy
 from mrc_rtl.host.completions import Completions
+from mrc_rtl.lib.ram import Ram
 
 # An XOR of 6 and then a 32-bit sum, across two blocks; and an output that nothing uses.
 DESIGN = """\
@@ -54,6 +59,38 @@ def test_a_path_is_followed_across_blocks_and_a_carry_chain_is_one_level():
     assert graph.area()["mrc_nic_tx_lane"]["luts"] == 1
     assert graph.area()["mrc_nic"]["ffs"] == 1
     assert hierarchy.ram_bits() == 512
+
+
+class Lookup(wiring.Component):
+    """A row goes through an XOR of 6. `fill` enables 40 registers."""
+
+    row: In(12)
+    entry: In(40)
+    fill: In(1)
+    odd: Out(1)
+    copy: Out(40)
+
+    def elaborate(self, platform):
+        m = Module()
+        table = Ram(m, "contexts", 24, 4096)
+        table.write(self.row, self.entry)
+        found = table.read(self.entry[28:])
+        m.d.sync += self.odd.eq(found[:6].xor())
+        with m.If(self.fill):
+            m.d.sync += self.copy.eq(Cat(self.entry[:22], found[6:]))
+        return m
+
+
+@pytest.mark.parametrize("kind", ["block", "ultra"])
+def test_a_large_table_its_paths_and_the_largest_fan_out_are_named(kind):
+    text = Written(Lookup(), "top", ultra_ram=kind == "ultra").text
+    module = yosys.read_module(yosys.synthesise(text, "top", FAMILIES["xcup"]), "top")
+    graph = Graph({"top": module}, "top", FAMILIES["xcup"])
+    assert graph.area()["top"]["ultra_rams"] == (kind == "ultra")
+    ((levels, *names),) = graph.after_rams()
+    # UltraRAM cannot start its output at zero, which costs a gate.
+    assert names == ["contexts", kind, "odd"] and 1 <= levels <= 1 + (kind == "ultra")
+    assert (40, "fill") in graph.fan_outs(3) and "clk" not in dict(map(reversed, graph.fan_outs(3)))
 
 
 def test_linked_blocks_are_placed_and_routed():

@@ -23,6 +23,9 @@ from mrc_cli.common import (
 )
 
 _MOST_SEED = (1 << 31) - 1
+UltraRam = Annotated[
+    bool, typer.Option("--ultra-ram", help="Mark tables of 4,096 rows or more for UltraRAM.")
+]
 
 
 class Board(StrEnum):
@@ -36,6 +39,7 @@ def verilog(
     prefix: Annotated[
         str, typer.Option(metavar="NAME", help="Put NAME before every module's name.")
     ] = "",
+    ultra_ram: UltraRam = False,
     prove: Annotated[
         bool, typer.Option("--prove", help="First prove the text equal to Amaranth's netlist.")
     ] = False,
@@ -54,11 +58,8 @@ def verilog(
         make_folder(out)
         try:
             with Activity() as activity:
-                activity.announce("Exporting")
-                if prove:
-                    text = export.proved_verilog(config, prefix, activity.announce)
-                else:
-                    text = export.verilog(config, prefix)
+                activity.announce("Exporting and proving" if prove else "Exporting")
+                text = export.verilog(config, prefix, ultra_ram=ultra_ram, proved=prove)
                 files = export.write_files(config, text, out, prefix)
         except NotEquivalent as error:
             stop(f"{error}; nothing was written", FAILED)

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from mrc_cli.commands.hardware import UltraRam
 from mrc_cli.common import (
     BAD_INPUT,
     AsJson,
@@ -43,6 +44,7 @@ def synth(
     jobs: Annotated[
         int | None, typer.Option(metavar="N", help="Programs run at once. Left out: one per core.")
     ] = None,
+    ultra_ram: UltraRam = False,
     out: Out = Path("out/synth"),
     as_json: AsJson = False,
 ) -> None:
@@ -58,6 +60,8 @@ def synth(
             seeds = int(family is Family.ecp5)
         if seeds and family is not Family.ecp5:
             stop("--seeds needs --family ecp5: no open tool routes UltraScale+", BAD_INPUT)
+        if ultra_ram and family is not Family.xcup:
+            stop("--ultra-ram needs --family xcup: an ECP5 has no UltraRAM", BAD_INPUT)
         if not 0 <= seeds <= _MOST_SEEDS:
             stop(f"--seeds must be from 0 to {_MOST_SEEDS}, not {seeds}", BAD_INPUT)
         if jobs is not None and jobs < 1:
@@ -65,7 +69,12 @@ def synth(
         make_folder(out)
         with Activity() as activity:
             report, logs = estimate(
-                config, family, seeds=range(1, seeds + 1), jobs=jobs, announce=activity.announce
+                config,
+                family,
+                seeds=range(1, seeds + 1),
+                jobs=jobs,
+                ultra_ram=ultra_ram,
+                announce=activity.announce,
             )
         files = {out / f"nextpnr_{seed}.log": log for seed, log in logs.items()}
         write_atomically({**files, out / "synth.json": json.dumps(report, indent=1) + "\n"})
@@ -92,6 +101,12 @@ def _show(report: dict[str, Any]) -> None:
     print("\nThe deepest paths, in LUT levels:")
     for path in report["paths"][:_PATHS_SHOWN]:
         print(f"{path['levels']:>3}  {' > '.join([path['start'], *path['via'], path['end']])}")
+    print("\nThe deepest paths from a RAM's output, which is slower than a register's:")
+    for path in report["after_rams"][:_PATHS_SHOWN]:
+        print("{levels:>3}  {ram} ({kind} RAM) > {end}".format(**path))
+    print("\nThe largest fan-outs, in pins:")
+    for net in report["fan_outs"][:_PATHS_SHOWN]:
+        print("{loads:>7,}  {net}".format(**net))
     print(
         f"\nEstimate by {report['tool']} for {family.title}: {report['luts']:,} LUTs,"
         f" {report['ram_bits']:,} bits of RAM, {report['logic_levels']} levels"

@@ -10,6 +10,7 @@ from typing import Any
 from amaranth.lib import wiring
 
 from mrc_fpga.emitter.labels import Label
+from mrc_fpga.emitter.memories import mark_for_ultra_ram
 from mrc_fpga.emitter.module import ModuleWriter
 from mrc_fpga.emitter.names import Names
 from mrc_fpga.emitter.scope import Scope
@@ -21,13 +22,17 @@ _HEADER = "// Generated from Amaranth by mrc-nic.\n`timescale 1ns / 1ps\n"
 class Written:
     """The text, and for the proof of it, what became of each module of the netlist."""
 
-    def __init__(self, component: wiring.Component[Any], top: str) -> None:
+    def __init__(
+        self, component: wiring.Component[Any], top: str, *, ultra_ram: bool = False
+    ) -> None:
         self.module_of: dict[Scope, str] = {}
         self.state_of: dict[Scope, list[Label]] = {}
         self._names = Names()
         self._name_of_text: dict[tuple[str, str], str] = {}
         scopes: dict[str, Scope] = {}
         for name, design in elaborate(component, top).items():
+            if ultra_ram:
+                mark_for_ultra_ram(design.netlist)
             scopes[name] = Scope(design, 0, scopes)
         self._roots = {scope: name for name, scope in scopes.items()}
         self._write(scopes[top], top)

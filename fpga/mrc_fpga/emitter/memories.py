@@ -13,6 +13,9 @@ from mrc_fpga.emitter.logic import Logic
 from mrc_fpga.emitter.scope import Scope
 from mrc_fpga.netlist import Bits, nir, outputs
 
+# An UltraRAM has 4,096 rows of 72 bits. A table that fills under a quarter is better in block RAM.
+_ULTRA_ROWS, _ULTRA_BITS = 4096, 4096 * 18
+
 
 class Memory:
     def __init__(
@@ -87,6 +90,16 @@ class Memory:
 
     def _always(self, port: Any, read: Reader) -> str:
         return f"always @({port.clk_edge}edge {read((port.clk,), 'clock')})"
+
+
+def mark_for_ultra_ram(netlist: Any) -> None:
+    """UltraRAM has neither initial contents nor a read without a clock."""
+    unclocked = {cell.memory for cell in netlist.cells if isinstance(cell, nir.AsyncReadPort)}
+    for index, cell in enumerate(netlist.cells):
+        if not isinstance(cell, nir.Memory) or index in unclocked or any(cell.init):
+            continue
+        if cell.depth >= _ULTRA_ROWS and cell.depth * cell.width >= _ULTRA_BITS:
+            cell.attributes = {"ram_style": "ultra", **cell.attributes}
 
 
 def _lanes(port: Any) -> Iterator[tuple[int, int, int]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -34,9 +34,7 @@ memory_collect; memory_nordff; dffunmap; write_json reference.json
 _TO_GATES = "opt_clean; check -assert; wreduce t:$mul; aigmap; techmap; aigmap; setundef -zero"
 
 
-def prove(
-    written: Written, verilog: str | None = None, announce: Callable[[str], None] = lambda _: None
-) -> int:
+def prove(written: Written, verilog: str | None = None) -> int:
     """That `verilog`, or else the text of `written`, is equivalent. Gives the number of modules."""
     for program in PROGRAMS:
         tools.require(program)
@@ -44,13 +42,11 @@ def prove(
     faults: list[str] = []
     with tempfile.TemporaryDirectory(prefix="mrc-") as name:
         folder = Path(name)
-        announce("Reading both forms")
         references = (rtlil(written, scope, key) for key, scope in scopes.items())
         _write(folder / "reference.il", references)
         _write(folder / "export.v", [written.text if verilog is None else verilog])
         _yosys([_READ], folder)
         ours, theirs = (_modules(folder / f"{form}.json") for form in ("export", "reference"))
-        announce("Proving")
         for key, scope in scopes.items():
             module = written.module_of[scope]
             if module not in ours:

@@ -28,6 +28,7 @@ def estimate(
     *,
     seeds: Sequence[int] = (),
     jobs: int | None = None,
+    ultra_ram: bool = False,
     announce: Callable[[str], None] = lambda _: None,
 ) -> tuple[dict[str, Any], dict[int, str]]:
     """The report, and nextpnr's log for each of `seeds`, which only ECP5 takes."""
@@ -37,7 +38,7 @@ def estimate(
     if seeds:
         route.check_buffers(config)
     announce("Exporting")
-    hierarchy = Hierarchy(cached_verilog(config).read_text(encoding="utf-8"))
+    hierarchy = Hierarchy(cached_verilog(config, ultra_ram=ultra_ram).read_text(encoding="utf-8"))
     announce("Synthesising")
     netlists = yosys.synthesise_all(hierarchy.sources(), family, jobs)
     modules = {block: yosys.read_module(path, block) for block, path in netlists.items()}
@@ -46,6 +47,7 @@ def estimate(
         "family": family_name,
         "tool": yosys.version(),
         "config": asdict(config),
+        "ultra_ram": ultra_ram,
         "ram_bits": hierarchy.ram_bits(),
         **_area_and_depth(Graph(modules, TOP, family)),
     }
@@ -82,4 +84,6 @@ def _area_and_depth(graph: Graph) -> dict[str, Any]:
         "logic_levels": paths[0].levels,
         "blocks": blocks,
         "paths": [path._asdict() for path in paths[:_PATHS_KEPT]],
+        "fan_outs": [net._asdict() for net in graph.fan_outs(_PATHS_KEPT)],
+        "after_rams": [path._asdict() for path in graph.after_rams()],
     }

@@ -17,6 +17,8 @@ class Primitive(NamedTuple):
     levels: int = 0
     chain: tuple[str, ...] = ()
     """Carry inputs. Coming from another carry cell, they cost no further level."""
+    ram: str = ""
+    """For a memory: `lut`, `block` or `ultra`."""
 
 
 class Family(NamedTuple):
@@ -49,7 +51,7 @@ def _mapping(net_ps: int) -> str:
 
 
 def _lut_ram(luts: int, *address: str) -> Primitive:
-    return Primitive(luts=luts, through=address, levels=1)
+    return Primitive(luts=luts, through=address, levels=1, ram="lut")
 
 
 FAMILIES = {
@@ -70,10 +72,10 @@ FAMILIES = {
             **{f"RAM{64 * n}X1S": _lut_ram(n, "A") for n in (1, 2, 4, 8)},
             **{f"RAM{64 * n}X1D": _lut_ram(2 * n, "A", "DPRA") for n in (1, 2, 4)},
             **dict.fromkeys(("RAM32X16DR8", "RAM64X8SW"), _lut_ram(8, "A")),
-            **dict.fromkeys(("SRL16E", "SRLC32E"), _lut_ram(1, "A")),
-            "RAMB18E2": Primitive(block_rams=0.5),
-            "RAMB36E2": Primitive(block_rams=1),
-            "URAM288": Primitive(ultra_rams=1),
+            **dict.fromkeys(("SRL16E", "SRLC32E"), _lut_ram(1, "A")._replace(ram="")),
+            "RAMB18E2": Primitive(block_rams=0.5, ram="block"),
+            "RAMB36E2": Primitive(block_rams=1, ram="block"),
+            "URAM288": Primitive(ultra_rams=1, ram="ultra"),
             "DSP48E2": Primitive(dsps=1, through=("A", "B", "C", "D", "PCIN"), levels=1),
         },
     ),
@@ -87,7 +89,7 @@ FAMILIES = {
             "TRELLIS_FF": _FF,
             "CCU2C": Primitive(luts=2, through=_ALL, levels=1, chain=("CIN",)),
             "TRELLIS_DPR16X4": _lut_ram(6, "RAD"),
-            **dict.fromkeys(("DP16KD", "PDPW16KD"), Primitive(block_rams=1)),
+            **dict.fromkeys(("DP16KD", "PDPW16KD"), Primitive(block_rams=1, ram="block")),
             "MULT18X18D": Primitive(dsps=1, through=("A", "B"), levels=1),
         },
     ),

@@ -1,9 +1,9 @@
-"""The blocks' netlists joined into one graph, for its area and its deepest paths."""
+"""The blocks' netlists joined into one graph, for its area, its deepest paths and its loads."""
 
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
@@ -24,6 +24,18 @@ class LogicPath(NamedTuple):
     start: str
     via: list[str]
     end: str
+
+
+class RamPath(NamedTuple):
+    levels: int
+    ram: str
+    kind: str
+    end: str
+
+
+class FanOut(NamedTuple):
+    loads: int
+    net: str
 
 
 @dataclass(slots=True, eq=False)
@@ -55,6 +67,12 @@ class Graph:
             if port["direction"] == "output"
         }
         self._cells = self._live()
+        self._readers: defaultdict[int, list[_Cell]] = defaultdict(list)
+        for cell in self._cells:
+            for net in (*cell.through, *cell.chained, *cell.clocked):
+                self._readers[net].append(cell)
+        self._reach = self._find_reach()
+        self._clock = _nets(ports["clk"]["bits"], base) if "clk" in ports else []
 
     def _add(self, block: str, prefix: str) -> int:
         """Add one instance, and return the number that its nets are counted from."""
@@ -118,8 +136,8 @@ class Graph:
 
     def paths(self) -> list[LogicPath]:
         """The deepest path to each register, RAM and port; deepest first."""
-        reach = self._reach()
-        ends = [(self._end_name(cell), cell.clocked) for cell in self._cells if cell.clocked]
+        reach = self._reach
+        ends = [(self._name_of(cell), cell.clocked) for cell in self._cells if cell.clocked]
         deepest: dict[str, tuple[int, int]] = {}
         for end, nets in (*ends, *self._outputs.items()):
             for net in nets:
@@ -128,12 +146,54 @@ class Graph:
                 deepest[end] = max(deepest.get(end, (0, 0)), (levels, net))
         paths = []
         for end, (levels, net) in deepest.items():
-            names = list(dict.fromkeys(self._names_back(net, reach)))[::-1] or ["?"]
+            names = list(dict.fromkeys(self._names_back(net)))[::-1] or ["?"]
             paths.append(LogicPath(levels, names[0], names[1:], end))
         return sorted(paths, key=lambda path: (-path.levels, path.end))
 
-    def _reach(self) -> dict[_Cell, tuple[int, int | None]]:
-        """For each cell, the levels up to its outputs, and the input that they come by."""
+    def after_rams(self) -> list[RamPath]:
+        """The deepest path from each memory's output; deepest first."""
+        ports = {net: name for name, nets in self._outputs.items() for net in nets}
+        ahead: dict[_Cell, tuple[int, _Cell | str]] = {}
+        for cell in reversed(self._reach):
+            found: list[tuple[int, _Cell | str]] = []
+            for net in cell.outputs:
+                found += [(0, ports[net])] if net in ports else []
+                for reader in self._readers.get(net, ()):
+                    if net in reader.clocked:
+                        found.append((0, reader))
+                    else:
+                        levels, end = ahead[reader]
+                        found.append((levels + _cost(cell, net, reader), end))
+            ahead[cell] = max(found, key=lambda path: path[0])
+        deepest: dict[str, RamPath] = {}
+        for cell in sorted(self._cells, key=lambda cell: -ahead[cell][0]):
+            if cell.primitive.ram and (ram := self._name_of(cell)) not in deepest:
+                levels, end = ahead[cell]
+                name = end if isinstance(end, str) else self._name_of(end)
+                deepest[ram] = RamPath(levels, ram, cell.primitive.ram, name)
+        return sorted(deepest.values(), key=lambda path: (-path.levels, path.ram))
+
+    def fan_outs(self, count: int) -> list[FanOut]:
+        """The signals with the most pins on one of their bits, in all blocks; but not the clock."""
+        loads: Counter[int] = Counter()
+        for net, readers in self._readers.items():
+            while (cell := self._drivers.get(net)) and cell.primitive is _WIRE:
+                net = cell.through[0]
+            loads[net] += sum(reader.primitive is not _WIRE for reader in readers)
+        largest: dict[str, int] = {}
+        for net, pins in loads.most_common():
+            if len(largest) == count:
+                break
+            if net not in self._clock:
+                driver = self._drivers.get(net)
+                # What Yosys made has no name, so it is called after the signal that it comes from.
+                name = self._names.get(net) or next(self._names_back(net), "?")
+                made = net not in self._names and driver and driver.primitive.levels
+                largest.setdefault(f"logic after {name}" if made else name, pins)
+        return [FanOut(pins, name) for name, pins in largest.items()]
+
+    def _find_reach(self) -> dict[_Cell, tuple[int, int | None]]:
+        """For each cell, after its sources: the levels to its outputs, and by which input."""
         drivers = self._drivers
         sources = {
             cell: [drivers[net] for net in cell.through + cell.chained if net in drivers]
@@ -144,30 +204,44 @@ class Graph:
             best: tuple[int, int | None] = (0, None)
             for net in cell.through + cell.chained:
                 source = drivers.get(net)
-                continues = source and source.primitive.chain and net in cell.chained
-                levels = (reach[source][0] if source else 0) + (
-                    not continues
-                ) * cell.primitive.levels
+                levels = (reach[source][0] if source else 0) + _cost(source, net, cell)
                 if best[1] is None or levels > best[0]:
                     best = (levels, net)
             reach[cell] = best
         return reach
 
-    def _names_back(
-        self, net: int | None, reach: Mapping[_Cell, tuple[int, int | None]]
-    ) -> Iterator[str]:
+    def _names_back(self, net: int | None) -> Iterator[str]:
         while net is not None:
             cell = self._drivers.get(net)
-            earlier = reach[cell][1] if cell else None
+            earlier = self._reach[cell][1] if cell else None
             if net in self._names:
                 yield self._names[net]
             elif cell and earlier is None:
-                yield _plain(cell.name)
+                yield self._name_of(cell)
             net = earlier
 
-    def _end_name(self, cell: _Cell) -> str:
-        named = cell.primitive.ffs and self._names.get(cell.outputs[0])
-        return named or _plain(cell.name)
+    def _name_of(self, cell: _Cell) -> str:
+        """A register that Yosys added is called after the memory or signal that it feeds."""
+        if not cell.primitive.ffs and "$" not in _plain(cell.name):
+            return _plain(cell.name)
+        waiting, seen = deque([cell]), {cell}
+        while waiting:
+            later = waiting.popleft()
+            if later.primitive.ram and "$" not in _plain(later.name):
+                return _plain(later.name)
+            for net in later.outputs:
+                if net in self._names:
+                    return self._names[net]
+                readers = [reader for reader in self._readers.get(net, ()) if reader not in seen]
+                seen.update(readers)
+                waiting += readers
+        return _plain(cell.name)
+
+
+def _cost(source: _Cell | None, net: int, cell: _Cell) -> int:
+    """The levels that `cell` adds to a path that enters it by `net`."""
+    continues = source and source.primitive.chain and net in cell.chained
+    return 0 if continues else cell.primitive.levels
 
 
 def _nets(bits: list[int | str], base: int) -> list[int]:
@@ -176,7 +250,8 @@ def _nets(bits: list[int | str], base: int) -> list[int]:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"(\$\d+|(\.\d+)+.*)$", "", name)
+    """A child's port has one name, from inside and from outside."""
+    return re.sub(r"(\$\d+|(\.\d+)+.*)$", "", name).replace("__", ".")
 
 
 def _bit_names(module: Any) -> dict[int, str]:
