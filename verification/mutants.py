@@ -68,7 +68,8 @@ def make(export: Path, count: int, seed: int, folder: Path) -> tuple[Path, list[
         f"read_rtlil design.il\n{switched}\nmemory_collect\ndesign -save switched\n"
         "flatten; opt_expr -fine -keepdc; opt_clean; write_json flat.json\n"
         "design -load switched; delete -port mrc_nic/mutant*\n"
-        "write_verilog -noattr -noparallelcase mutants.v\n",
+        # Or else Yosys writes functions, all of whose arguments Verilator would evaluate.
+        "pmuxtree; write_verilog -noattr -noparallelcase mutants.v\n",
         folder,
     )
     verilog = (text := folder / "mutants.v").read_text()

@@ -229,6 +229,23 @@ def test_states_and_fields_have_names_in_the_text_and_in_simulation(tmp_path):
     assert shown.split() == ["SHUT", "OFF", "WIDE_OPEN", "GLOWING"]
 
 
+def test_the_fields_of_a_union_have_names():
+    def union(m, x, y):
+        ack = data.StructLayout({"syndrome": 3, "msn": 5})
+        header = Signal(data.UnionLayout({"ack": ack, "probe": 6}))
+        m.d.sync += header.ack.msn.eq(x)
+        m.d.comb += y.eq(header.ack.msn + 1)
+
+    written = Written(Holder(union), "top")
+    for line in (
+        "header[7:3] /*ack__msn*/ <=",
+        "header__probe = header[5:0]",
+        "header__ack__msn} +",
+    ):
+        assert line in written.text
+    assert prove(written) == 1
+
+
 def test_an_assertion_stops_a_simulation_and_is_hidden_from_synthesis(tmp_path):
     written = Written(Holder(machines), "top")
     bench = (

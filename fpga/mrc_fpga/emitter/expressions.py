@@ -57,6 +57,12 @@ class Constants:
 class Expressions:
     def __init__(self, wires: Wires, names: Names, constants: Constants) -> None:
         self._wires, self._names, self._constants = wires, names, constants
+        self._members = {
+            (union, member): names.claim(f"{union.name}__{member.name}")
+            for union in sorted(wires.used, key=lambda label: label.name)
+            if union in wires.driven or union in wires.parent or union in wires.result_of
+            for member in union.members
+        }
         self._shared: dict[Op, str] = {}
         self._unwritten: list[tuple[Op, str]] = []
 
@@ -74,6 +80,8 @@ class Expressions:
             else:
                 text = self._join(wires.definition(label), label.name, label.states)
             found.append((label.name, len(label.nets), text.text))
+        for (union, (_, low, high)), name in self._members.items():
+            found.append((name, high - low, part(union.name, len(union.nets), low, high)))
         while self._unwritten:
             op, sink = self._unwritten.pop()
             found.append((self._shared[op], op.high - op.low, self._operation(op, sink).text))
@@ -91,6 +99,9 @@ class Expressions:
     def _piece(self, piece: Piece, sink: str, states: States | None = None) -> _Text:
         source, low, high = piece
         if isinstance(source, Label):
+            member = source.member_at(low, high)
+            if member and high - low < len(source.nets) and (source, member) in self._members:
+                return _Text(self._members[source, member])
             return _Text(part(source.name, len(source.nets), low, high))
         if not isinstance(source, Op):
             value = value_of(source) or 0

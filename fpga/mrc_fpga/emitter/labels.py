@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from mrc_fpga.emitter.names import Names, snake_case
-from mrc_fpga.netlist import Bits
+from mrc_fpga.netlist import Bits, is_run
 
 _Path = tuple[str | int, ...]
 
@@ -21,6 +21,12 @@ class States(NamedTuple):
     names: tuple[tuple[int, str], ...]
 
 
+class Member(NamedTuple):
+    name: str
+    low: int
+    high: int
+
+
 @dataclass(eq=False)
 class Label:
     wish: str
@@ -29,6 +35,8 @@ class Label:
     fields: list[Label] = field(default_factory=list)
     """Lowest first, and with no gap or overlap."""
     states: States | None = None
+    members: tuple[Member, ...] = ()
+    """Of a union: the fields of all its variants."""
     name: str = ""
 
     def walk(self) -> Iterator[Label]:
@@ -37,7 +45,12 @@ class Label:
             yield from part.walk()
 
     def copy(self, wish: str) -> Label:
-        return Label(wish, self.nets, [part.copy(part.wish) for part in self.fields], self.states)
+        return replace(self, wish=wish, fields=[x.copy(x.wish) for x in self.fields], name="")
+
+    def member_at(self, low: int, high: int) -> Member | None:
+        """None too if two variants have a field there, since either name could mislead."""
+        found = [member for member in self.members if member[1:] == (low, high)]
+        return found[0] if len(found) == 1 else None
 
     def christen(self, names: Names, prefix: str = "") -> Label:
         """Give it and its fields their identifiers, unless they have them."""
@@ -65,13 +78,25 @@ def label_of(netlist: Any, signal: Any, wish: str) -> Label:
 
     def build(path: _Path, wish: str, nets: Bits) -> Label:
         parts = [build(p, str(p[-1]), tuple(found[p].value)) for p in children.get(path, ())]
-        # The members of a union overlap, and a lone field adds only a second name.
+        # A lone field adds only a second name.
         tiled = len(parts) > 1 and tuple(net for part in parts for net in part.nets) == nets
+        if len(parts) > 1 and not tiled:
+            members = (member for part in parts for member in _members(part, nets, ""))
+            return Label(wish, nets, members=tuple(members))
         return Label(wish, nets, parts if tiled else [], _enum(found.get(path)))
 
     label = build((), wish, tuple(netlist.signals[signal]))
     label.states = label.states or _machine(signal)
     return label
+
+
+def _members(label: Label, union: Bits, prefix: str) -> Iterator[Member]:
+    if label.fields:
+        for part in label.fields:
+            yield from _members(part, union, f"{prefix}{label.wish}__")
+    elif is_run(union):  # or else it only repeats other signals
+        low = label.nets[0] - union[0]
+        yield Member(prefix + label.wish, low, low + len(label.nets))
 
 
 def _enum(found: Any) -> States | None:

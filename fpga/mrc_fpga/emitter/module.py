@@ -88,8 +88,8 @@ class ModuleWriter:
         self._statements(note, lambda _: None)
         inputs = [label for direction, label in scope.ports if direction == "input"]
         driven = [*inputs, *self.state, *self._results.values()]
-        shown = [*(pin.label for pin in scope.ports), *scope.own]
-        wires = Wires(self._logic, driven, self._labels, shown, wanted)
+        results = [label for direction, label in scope.ports if direction == "output"]
+        wires = Wires(self._logic, driven, self._labels, results, scope.own, wanted)
         constants = Constants(scope.names)
         expressions = Expressions(wires, scope.names, constants)
         statements, assertions = self._statements(expressions.read, expressions.states_of)

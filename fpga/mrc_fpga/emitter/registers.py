@@ -46,7 +46,12 @@ class Registers:
             if isinstance(cell, nir.FlipFlop) and cell.data:
                 nets = outputs(index, len(cell.data))
                 label = scope.of_signal.get(id(cell.attributes))
-                self._add(scope, index, label if label and label.nets == nets else label_for(nets))
+                richest = label_for(nets)
+                if not label or label.nets != nets:
+                    label = richest
+                elif not label.fields:  # plain bits, such as a stage's, take their reader's fields
+                    label.fields = richest.copy("").fields
+                self._add(scope, index, label.christen(scope.names))
 
     def _add(self, scope: Scope, index: int, label: Label) -> None:
         cell, before, nets = scope.cells[index], scope.cells.get(index - 1), label.nets
@@ -126,6 +131,8 @@ class Registers:
         for label, group in groupby(store.target, lambda net: self._place[net][0]):
             low, width = self._place[store.target[at]][1], len(list(group))
             text = part(label.name, len(label.nets), low, low + width)
+            if member := label.member_at(low, low + width):
+                text += f" /*{member.name}*/"
             targets.append((label, text, store.value[at : at + width]))
             at += width
         if len(targets) > 1 and is_run(store.value):

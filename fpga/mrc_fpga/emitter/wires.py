@@ -21,7 +21,8 @@ class Piece(NamedTuple):
 
 class Wires:
     """`driven` are the labels of inputs, registers and children's outputs. Of the `others`, the
-    earlier is preferred where two have the same nets. Those in `shown` are written even if unread.
+    earlier is preferred where two have the same nets. `outputs` and `shown` are written even if
+    nothing reads them.
     """
 
     def __init__(
@@ -29,6 +30,7 @@ class Wires:
         logic: Logic,
         driven: Sequence[Label],
         others: Sequence[Label],
+        outputs: Sequence[Label],
         shown: Sequence[Label],
         read: Sequence[Bits],
     ) -> None:
@@ -42,7 +44,7 @@ class Wires:
         self.result_of: dict[Label, Op] = {}
         self.used: dict[Label, None] = {}
         self.uses: Counter[Op] = Counter()
-        logic.demand([*read, *(label.nets for label in shown)])
+        logic.demand([*read, *(label.nets for label in (*outputs, *shown))])
         for label in driven:
             self._settle(label)
         for label in (part for other in others for part in other.walk()):
@@ -56,7 +58,20 @@ class Wires:
         for label in sorted(self._label.values(), key=lambda label: -len(label.nets)):
             if self._helps(label):
                 self._starting.setdefault(label.nets[0], []).append(label)
-        self._count([*map(whole, (*driven, *shown)), *(p for x in read for p in self.pieces(x))])
+        roots = [*driven, *outputs, *(part for label in shown for part in self._showing(label))]
+        self._count([*map(whole, roots), *(piece for x in read for piece in self.pieces(x))])
+
+    def _showing(self, label: Label) -> list[Label]:
+        """A struct that exists only as its fields is not put together just to be looked at."""
+        first = self._label.get(label.nets)
+        if (
+            not label.fields
+            or first in self.driven
+            or first in self.result_of
+            or first in self.parent
+        ):
+            return [label]
+        return [leaf for part in label.fields for leaf in self._showing(part)]
 
     def _settle(self, label: Label) -> None:
         """Make `label` the place where its nets are found."""
