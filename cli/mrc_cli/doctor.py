@@ -66,7 +66,7 @@ _TOOLS: dict[str, tuple[Callable[[], str], str, str]] = {
         "mrc cosim --sim icarus",
         f"{_CONDA} 'iverilog>=12'",
     ),
-    "yosys": (_yosys, "mrc synth, mrc build", f"{_CONDA} yosys"),
+    "yosys": (_yosys, "mrc synth, mrc build, mrc verilog --prove", f"{_CONDA} yosys"),
     "nextpnr-ecp5": (
         _router,
         "mrc synth --family ecp5, mrc build",

@@ -58,6 +58,9 @@ ELSEWHERE = {
     "test_the_wheel_needs_no_outside_tool_for_verilog_run_diff_and_the_examples": [
         "mrc verilog --preset tiny --set planes=1 --out build",  # into another folder
     ],
+    "test_two_configurations_share_a_design_by_a_prefix": [
+        "mrc verilog --preset tiny --prefix west_ --out west",  # with one plane
+    ],
     "test_a_git_url_installs_the_same": ["pip install ."],  # pip builds a clone of the same files
     "test_a_users_congestion_control_runs_in_lockstep": [
         "python examples/custom_cc/run.py",  # on Icarus, which saves compiling another NIC
@@ -141,6 +144,7 @@ NOT_RUN = {
         "make coverage",
         "make mutate",
         "make prove",
+        "make prove-export",
         "python -m verification replay FILE",
     ],
 }
