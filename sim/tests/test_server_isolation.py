@@ -227,17 +227,38 @@ def footprint(process):
     return kib, (len(list((folder / "fd").iterdir())), rings)
 
 
+def kill_one(server, bystanders, number):
+    if not (child := os.fork()):
+        try:
+            doomed(server, number)
+        finally:
+            os._exit(1)
+    write_exactly(*bystanders, number)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_the_rtl_stays_in_lockstep_while_clients_die_and_the_server_ends_in_their_traffic():
+    routed = ["--set", "fabric.routed=true", "--set", "fabric.loss=0.02"]
+    with served("--engine", "rtl", "--check", *routed) as server:
+        a, b = End(server, 0), End(server, 1)
+        join(a, b)
+        for number in range(10):
+            kill_one(server, (a, b), number)
+        for _ in range(60):
+            a.qp.post_send(a.array, b.mr.remote())
+        result = server.stop()
+        assert result["ok"] and result["events_checked"] and result["flows"][0]["completed"] < 70
+        for end in (a, b):
+            with pytest.raises(DriverError, match="has gone"):
+                end.context.close()
+
+
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_thousand_killed_clients_leave_nothing_behind(server, bystanders):
     def kill_clients(numbers):
         for number in numbers:
-            if not (child := os.fork()):
-                try:
-                    doomed(server, number)
-                finally:
-                    os._exit(1)
-            write_exactly(*bystanders, number)
-            assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
+            kill_one(server, bystanders, number)
         tables = room(server)
         bystanders[0].context.sleep(1000)
         return tables, *footprint(server.process)

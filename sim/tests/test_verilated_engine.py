@@ -1,6 +1,7 @@
 """`mrc run --engine rtl`, on the tiny preset."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -23,7 +24,9 @@ def traces(out):
 def test_checking_changes_nothing_and_diff_accepts_the_traces(tmp_path):
     plain = simulate_rtl(default_scenario(), tmp_path / "plain")
     checked = simulate_rtl(default_scenario(), tmp_path / "checked", check=True)
-    assert plain.ok and checked.ok and plain.fabric["dropped"] and plain.flows == checked.flows
+    assert plain.ok and checked.ok and plain.fabric["dropped"]
+    # Only the model can tell what held a flow back.
+    assert plain.flows == [replace(flow, limited_by=None, why="") for flow in checked.flows]
     assert traces(tmp_path / "plain") == traces(tmp_path / "checked")
     events = sum(map(check_file, (tmp_path / "plain").glob("host*")))
     assert plain.events_checked == 0 and checked.events_checked == events > 1000
