@@ -401,7 +401,7 @@ class Bench:
             bits = self.core[name] >> plane * width & (1 << width) - 1
             return bits >> 1 if bits & 1 else None
 
-        raw_done = self.pins.now[f"slow.{plane}.sent"]
+        raw_done = self.pins.now[f"slow.{plane}.sent"] & 1  # its `valid`
         if (length := RAW_DONE if raw_done else pulse("data_done", d.DATA_DONE.size)) is not None:
             assert length == lane.expected_done.popleft()
             assert len(lane.expected_frames[True]) <= len(lane.expected_done), "done too early"

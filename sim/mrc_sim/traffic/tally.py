@@ -77,8 +77,8 @@ class FlowTally:
         network = self.run.network
         if (limits := network.engine.limits.get(self.spec.src)) is None:
             return None
-        each = (limits.times(number - FIRST_QP) for number in self.qp_numbers)
-        times = dict(zip(CAUSES, map(sum, zip(*each, strict=True)), strict=True))
+        each = [limits.times(number - FIRST_QP) for number in self.qp_numbers]
+        times = {cause: sum(qp[n] for qp in each) for n, cause in enumerate(CAUSES)}
         # A lane that waits for host memory looks to its QPs like one that waits for its port.
         if self.lanes_wait:
             times["port"], times["host"] = 0, times["host"] + times["port"]
