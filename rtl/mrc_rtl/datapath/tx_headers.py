@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -152,12 +152,18 @@ class HeaderBuilder(wiring.Component):  # type: ignore[type-arg]
         ]
 
         # Stage 3: one beat.
-        choices = []
-        for start in starts:
-            beats = -(-(start + _INNER_BYTES) >> bits)
-            image = named(m, join(h.cut(outer, 0, start), inner, fill_to=beats << bits))
-            choices.append(choose(beat, split(image, self._width)[::-1]))
-        plain = named(m, choose(tunnel, choices))
+        if any(length % (1 << bits) for length in h.TUNNEL_SIZES):
+            choices = []
+            for start in starts:
+                beats = -(-(start + _INNER_BYTES) >> bits)
+                image = named(m, join(h.cut(outer, 0, start), inner, fill_to=beats << bits))
+                choices.append(choose(beat, split(image, self._width)[::-1]))
+            plain = named(m, choose(tunnel, choices))
+        else:
+            inner_beat = Signal(signed(len(beat) + 1), reset_less=True)
+            first = choose(next_tunnel, [Const(-(n >> bits), inner_beat.shape()) for n in starts])
+            m.d.sync += inner_beat.eq(Mux(advance, first, inner_beat + 1))
+            plain = self._aligned_beat(m, outer, beat, inner, inner_beat)
         header = named(m, Mux(has_tag, _with_tag(m, plain, beat, tag), plain))
         m.d.sync += [
             self.header_valid.eq(busy << plane),
@@ -168,6 +174,25 @@ class HeaderBuilder(wiring.Component):  # type: ignore[type-arg]
             order.frame.eq(frame),
         ]
         return m
+
+    def _aligned_beat(
+        self, m: Module, outer: Value, beat: Value, inner: Value, inner_beat: Value
+    ) -> Value:
+        """Where every tunnel is whole beats, all share one multiplexer of the inner headers.
+
+        `inner_beat` is 0 in the beat where they start.
+        """
+        beat_bytes = self._width // 8
+        lead = size(h.ETHERNET) % beat_bytes
+
+        def beat_of(index: Value, *parts: Value) -> Value:
+            beats = -(-sum(len(part) for part in parts) // self._width)
+            image = named(m, join(*parts, fill_to=beats * beat_bytes))
+            return named(m, choose(index, split(image, self._width)[::-1]))
+
+        early, late = beat_of(beat, outer), beat_of(inner_beat, Const(0, 8 * lead), inner)
+        ends = Mux(inner_beat <= 0, h.cut(early, 0, lead), h.cut(late, 0, lead))
+        return named(m, join(ends, Mux(inner_beat < 0, early, late)[: self._width - 8 * lead]))
 
     def _ipv4(self, **fields: Any) -> Value:
         return pack(
