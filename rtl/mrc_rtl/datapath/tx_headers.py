@@ -177,7 +177,7 @@ class HeaderBuilder(wiring.Component):  # type: ignore[type-arg]
 
     def _aligned_beat(
         self, m: Module, outer: Value, beat: Value, inner: Value, inner_beat: Value
-    ) -> Value:
+    ) -> Signal:
         """Where every tunnel is whole beats, all share one multiplexer of the inner headers.
 
         `inner_beat` is 0 in the beat where they start.
