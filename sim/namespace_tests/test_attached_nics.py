@@ -210,6 +210,7 @@ def what_is_wrong_is_named():
         ("--attach 0=x --mac 0=1", "a MAC address looks like"),
         ("--attach 0=x --vlan 0=5000", "vlan must be from 1 to 4094"),
         ("--attach 0=x --set fabric.loss=0.1", "its own loss"),
+        ("--attach 0=x --address ff02::1", "cannot be the address of one host"),
         ("--address fd00::1", "need --attach or --vfio"),
         ("--vfio card", "a PCI address looks like"),
     ):

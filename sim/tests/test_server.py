@@ -202,3 +202,30 @@ def test_the_default_socket_replaces_a_dead_servers(server, monkeypatch):
         finally:
             second.send_signal(signal.SIGTERM)
     assert second.returncode == 0 and list((folder / "mrc").iterdir()) == []
+
+
+def interrupt(wait):
+    """As Ctrl-C does."""
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.3)
+            wait()
+    finally:
+        signal.signal(signal.SIGALRM, before)
+
+
+def test_ctrl_c_in_a_wait_loses_no_completion(pair):
+    a, b = pair
+    b.qp.post_recv()
+    interrupt(b.cq.wait)
+    a.qp.post_send(a.array[:8], b.mr.remote(), imm_data=7)
+    a.cq.wait()
+    assert [completion.immediate for completion in b.cq.wait()] == [7]
+
+
+def test_ctrl_c_ends_the_wait_in_the_server_too(server):
+    with End(server, 0) as end:
+        interrupt(lambda: end.cq.wait(timeout_us=1e12))
+        assert end.context.alloc_pd() is not end.pd
+    assert is_idle(server.process)

@@ -81,6 +81,8 @@ def serve(
         loaded = load_served(scenario and scenario_path(scenario), settings or ())
         if loaded.flow or loaded.job:
             _announce("The scenario's flows and jobs are not run: the clients make the traffic")
+        if loaded.expect.model_fields_set:
+            _announce("The scenario's [expect] is not checked: it is about its flows")
         path, placing = socket or server_path(), (gateway or (), mac or (), vlan or (), tap or ())
         read_site = partial(Site.read, loaded, address, *placing)
         make_world: serving.MakeWorld = SimulatedWorld

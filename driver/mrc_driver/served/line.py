@@ -7,7 +7,8 @@ import os
 import socket
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,9 @@ class Line:
     def __init__(self, path: Path) -> None:
         self._path, self._turn = path, threading.Lock()
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._unanswered = False
+        self._unanswered = ""
+        self.on_late: Callable[[str, Message], object] = lambda op, reply: None
+        """Gets the reply of a call that Ctrl-C cut short."""
         try:
             self._socket.connect(str(path))
         except OSError as error:
@@ -76,22 +79,38 @@ class Line:
         request = encode({"op": op, **arguments})
         if len(request) > MAX_MESSAGE:
             raise DriverError(f"a request has at most {MAX_MESSAGE} bytes, not {len(request)}")
-        with self._turn:
-            try:
-                if self._unanswered:  # Ctrl-C cut the last call short
-                    self._receive()
-                socket.send_fds(self._socket, [request], files, socket.MSG_NOSIGNAL)
-                self._unanswered = True
-                reply = self._receive()
-            except (ConnectionError, EOFError):
-                raise DriverError(f"the server at {self._path} has gone") from None
+        with self._talking():
+            self._settle()
+            socket.send_fds(self._socket, [request], files, socket.MSG_NOSIGNAL)
+            self._unanswered = op
+            reply = self._receive()
         if "error" in reply:
             raise DriverError(reply["error"])
         return reply
 
+    def settle(self) -> bool:
+        """End a call that was cut short. Returns whether there was one."""
+        with self._talking():
+            return self._settle()
+
+    def _settle(self) -> bool:
+        if op := self._unanswered:
+            self._socket.send(encode({"op": "cancel"}), socket.MSG_NOSIGNAL)
+            if "error" not in (reply := self._receive()):
+                self.on_late(op, reply)
+        return bool(op)
+
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
+        with self._turn:
+            try:
+                yield
+            except (ConnectionError, EOFError):
+                raise DriverError(f"the server at {self._path} has gone") from None
+
     def _receive(self) -> Message:
         data, files, _, _ = socket.recv_fds(self._socket, MAX_MESSAGE, 1, socket.MSG_CMSG_CLOEXEC)
-        self._unanswered = False
+        self._unanswered = ""
         if not data:
             raise EOFError
         reply: Message = json.loads(data)

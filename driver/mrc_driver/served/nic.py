@@ -19,7 +19,7 @@ from mrc_driver.qp import State
 from mrc_driver.qp_options import QpAddress, QpOptions
 from mrc_driver.rings import Status
 from mrc_driver.served import values
-from mrc_driver.served.line import VERSION, Line
+from mrc_driver.served.line import VERSION, Line, Message
 from mrc_driver.served.queues import ServedCq, ServedProfile, ServedQp
 from mrc_driver.vfio.iommu import Pin
 
@@ -63,6 +63,7 @@ class ServedNic:
         self._qps: dict[int, ServedQp] = {}
         self._profiles: set[ServedProfile] = set()
         self._events: Backlog[Event] = Backlog()
+        line.on_late = self._late
 
     def close(self) -> None:
         self._line.close()
@@ -170,7 +171,15 @@ class ServedNic:
 
     def fetch(self, for_us: float = 0) -> float:
         """Wait for completions or events, at most that long. Returns the time that passed."""
-        waited_us, completions, events = self._call("wait", for_us=min(for_us, 1e15))
+        if self._line.settle():
+            for_us = 0  # what the caller waits for may have come with the late reply
+        return self._take(*self._call("wait", for_us=min(for_us, 1e15)))
+
+    def _late(self, op: str, reply: Message) -> None:
+        if op == "driver.wait":
+            self._take(*values.unpack(reply["value"]))
+
+    def _take(self, waited_us: float, completions: Any, events: list[Event]) -> float:
         for cq, completion in completions:
             self._cqs[cq].ready.extend([completion])
             qp = self._qps[completion.qp]

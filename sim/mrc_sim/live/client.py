@@ -129,6 +129,14 @@ class Client:
         except OSError:
             raise Gone from None
 
+    @call(answered=False)
+    def cancel(self) -> None:
+        """A call that still waits is answered now."""
+        if self._pending and self.opened:
+            self._pending = None
+            self.opened.driver.stop_waiting()
+            self._send(_refusal(errno.ECANCELED, "the call was cancelled"))
+
     @call()
     def devices(self) -> Message:
         return {"count": len(self._world.stations)}

@@ -57,6 +57,9 @@ class DriverCalls:
     def waiting(self) -> bool:
         return self.due_us < math.inf and not self.sleeping
 
+    def stop_waiting(self) -> None:
+        self.sleeping, self.due_us = False, math.inf
+
     def hear(self, event: Event) -> None:
         if self.listening and (not isinstance(event, ProbeAnswered) or event.id in self._probes):
             self._events.append(event)
@@ -99,7 +102,7 @@ class DriverCalls:
             if self._world.now_us < end_us:
                 self.due_us = self._world.waited_us + end_us - self._world.now_us
                 return None
-            self.sleeping, self.due_us = False, math.inf
+            self.stop_waiting()
             return result(None)
 
         return ask

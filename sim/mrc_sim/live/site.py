@@ -101,6 +101,8 @@ class Site:
             ip = ip_address(address) if address else host_ip(0, scenario.nic.ip)
         except ValueError as error:
             raise InputError(f"--address: {error}") from None
+        if ip.is_multicast or ip.is_unspecified or ip.is_loopback:
+            raise InputError(f"--address: {ip} cannot be the address of one host on a network")
         return cls(
             ip,
             by_plane("--gateway", gateways, planes, ip_address),
