@@ -12,6 +12,8 @@ from mrc_sim.outputs import atomic
 VERSION = 1
 SUCCESS = "SUCCESS"
 UNFINISHED = "UNFINISHED"
+SHORT = "so short that"
+"""How the `why` of a flow of under two round trips begins."""
 _MOST_FAILURES = 3
 
 
@@ -153,8 +155,12 @@ class Result:
         failed = [(name, flow) for name, flow in flows if not flow.ok and flow.why]
         for name, flow in failed[:_MOST_FAILURES]:
             found.append(f"Flow {name} ended with {flow.status}: {flow.why}.")
-        for name, flow in [pair for pair in flows if pair[1].ok and pair[1].why][:1]:
-            slowest = f"The slowest flow{' to finish' * bool(failed)}, {name},"
+        finished = [pair for pair in flows if pair[1].ok and pair[1].why]
+        # A short flow always has a low rate, and would hide a long one that was held back.
+        long = [pair for pair in finished if not pair[1].why.startswith(SHORT)]
+        for name, flow in (long or finished)[:1]:
+            kind = "long flow" if long and long[0] is not finished[0] else "flow"
+            slowest = f"The slowest {kind}{' to finish' * bool(failed)}, {name},"
             which = slowest if flows[1:] else f"Flow {name}"
             rates = f"{flow.goodput_gbps:,.1f} of {flow.wire_limit_gbps:,.0f} Gb/s"
             found.append(f"{which} got {rates}. It was {flow.why}.")

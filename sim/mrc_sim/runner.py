@@ -104,7 +104,8 @@ class _Run:
         broken, errors = bool(errors), errors + traffic.tally.errors
         edges_us = bin_edges_us(self._sim_time_us)
         self._links = links = link_results(network.fabric, self._sim_time_us)
-        flows, jobs = traffic.results(edges_us, Explainer(network, links, broken=broken).why)
+        explainer = Explainer(network, traffic.flows, self._hosts, links, broken=broken)
+        flows, jobs = traffic.results(edges_us, explainer.why)
         statuses = {flow.status for flow in flows} | {job.status for job in jobs}
         result = Result(
             ok=not errors and statuses <= {SUCCESS},

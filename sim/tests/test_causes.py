@@ -12,7 +12,7 @@ LONG = {"src": 0, "dst": 1, "bytes": 1 << 17, "count": 8}
 FAR = {"link_delay_ns": 12_000}
 # The cause, its least share, the scenario, and what the sentence must say.
 CASES = [
-    ("port", 0.9, {}, "only a faster nic.preset"),
+    ("port", 0.9, {}, "only a faster NIC"),
     (
         "cwnd",
         0.9,
@@ -128,3 +128,50 @@ def test_a_congested_flow_names_the_link_and_comes_first(tmp_path):
     )
     assert hot.name in result.findings()[0] and result.worst_first()[-1][0] == "0 > 1"
     assert sum(link.drops for link in result.links) == result.fabric["dropped"]
+
+
+def fast(*flows, **tables):
+    return {"nic": {"preset": "800g"}, "flow": [LONG | flow for flow in flows or [{}]]} | tables
+
+
+MIB = {"bytes": 1 << 20, "count": 4}
+INCAST = {"nic": {"preset": "100g"}, "flow": [LONG | {"src": n} for n in range(2, 10)]}
+ADVICE = {
+    "dead plane": (fast(MIB, fault=[{"target": "plane:1"}]), "plane:1 was down: see [[fault]]"),
+    "dead port": (
+        {"nic": {"preset": "100g"}, "flow": [LONG], "fault": [{"target": "port:0:0"}]},
+        "port:0:0 was down",
+    ),
+    "slow uplink": (
+        {"nic": {"preset": "100g"}, "flow": [LONG], "link": [{"target": "port:0:0", "gbps": 10}]},
+        "port:0:0 has only 10 Gb/s",
+    ),
+    "replies": (
+        fast({"bytes": 4096, "count": 30, "op": "write_imm", "qps": 32}),
+        "asks once in 40 cycles: raise flow.bytes",
+    ),
+    "queues": (fast(MIB, fabric={"t1_link_gbps": 10}), "raise fabric.t1_per_plane"),
+    "beside a short flow": (
+        fast(MIB | {"count": 16}, {"src": 2, "dst": 3, "bytes": 64}, fabric={"link_delay_ns": 5e4}),
+        "The slowest long flow, 0 > 1, got",
+    ),
+    "short": (fast({"bytes": 64}), "It was so short that a round trip"),
+    "a later fault": (
+        INCAST | {"fault": [{"target": "plane:0", "at_us": 9000}]},
+        "see fabric.buffer_bytes",
+    ),
+    "another's link": (
+        fast(MIB, fabric={"hosts": 3}, link=[{"target": "port:2:0", "delay_ns": 1e5, "gbps": 1}]),
+        "only a faster NIC",
+    ),
+    "not started": (fast({"start_us": 100}, limit_us=20), "before its start_us = 100"),
+    "two causes": (fast({"bytes": 4096, "count": 1000}), "of its time; and by its host"),
+    "one after another": (fast(MIB, MIB | {"dst": 2, "start_us": 500}), "only a faster NIC"),
+    "together": (fast(MIB, MIB | {"dst": 2}), "host 0 also sends 1 other flow"),
+}
+
+
+@pytest.mark.parametrize(("tables", "words"), ADVICE.values(), ids=ADVICE)
+def test_the_advice_is_about_what_the_flow_met(tables, words, tmp_path):
+    (finding,) = simulate(parse_scenario(tables), tmp_path).findings()
+    assert words in finding and finding.count("hottest") <= 1 and "timeout_us" not in finding

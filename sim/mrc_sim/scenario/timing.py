@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from mrc_driver.config import MIN_FRAME
-from mrc_sim.scenario.links import Wires
+from mrc_sim.scenario.links import Wire, Wires
 from mrc_sim.scenario.model import Scenario
 
 WIRE_OVERHEAD = 24
 """Bytes of link time that a frame takes beyond its own: FCS, preamble and gap."""
 LANE_PACKETS = 32
+REPLY_CYCLES = 40
+"""Beyond a burst, a NIC asks for one reply in so many cycles."""
 _ETHERNET, _IPV4, _IPV6, _SRH = 14, 20, 40, 24
 _UDP_BTH_ICRC, _METH_TSETH_RETH = 24, 24
 # A SACK has 36 bytes after its BTH where a Write has 24.
@@ -43,19 +47,20 @@ def lanes_wait_for_host(scenario: Scenario, lane_bytes: int) -> bool:
     return nic.host_latency_ns > held // nic.mtu * frame_ns
 
 
-def round_trip_ns(scenario: Scenario, size: float) -> float:
-    """Out and back on the longest path, for a frame and its answer of `size` bytes together."""
-    host, t1 = Wires(scenario).longest()
-    wires = [host, t1, t1, host] if scenario.fabric.t0_per_plane > 1 else [host, host]
+def round_trip_ns(scenario: Scenario, size: float, wires: Sequence[Wire] = ()) -> float:
+    """Out and back over `wires` or the longest path. `size` is a frame's bytes and its answer's."""
+    if not wires:
+        host, t1 = Wires(scenario).longest()
+        wires = [host, t1, t1, host] if scenario.fabric.t0_per_plane > 1 else [host, host]
     switches_ns = 2 * (len(wires) - 1) * scenario.fabric.switch_latency_ns
     return switches_ns + sum(2 * wire.delay_ns + size * 8 / wire.gbps for wire in wires)
 
 
-def network_rtt_ns(scenario: Scenario) -> float:
-    """An MTU-sized packet out and its SACK back on the longest path, port to port."""
+def network_rtt_ns(scenario: Scenario, wires: Sequence[Wire] = ()) -> float:
+    """An MTU-sized packet out and its SACK back, port to port."""
     headers = header_bytes(scenario)
     sizes = wire_bytes(scenario.nic.mtu + headers) + wire_bytes(headers + _SACK_EXTRA_BYTES)
-    return round_trip_ns(scenario, sizes)
+    return round_trip_ns(scenario, sizes, wires)
 
 
 def plane_bdp_bytes(scenario: Scenario) -> int:

@@ -6,10 +6,10 @@ from collections import deque
 
 from mrc_driver.config import MAX_MTU, NicConfig
 from mrc_golden.requestor.qp import RequestorQp
+from mrc_sim.scenario.timing import REPLY_CYCLES
 
 _MOST_AHEAD = 7  # first turns in a row while a busy QP waits
 _UNANSWERED_SHARE = 64  # packet times of the NIC between two turns of such QPs
-_REPLY_CYCLES = 40
 _REPLIES_AT_ONCE = 16
 
 
@@ -77,7 +77,7 @@ class ReplyBudget:
     """Beyond a burst, one packet that asks for a reply in so many cycles."""
 
     def __init__(self, cycle_ps: int) -> None:
-        self._cost = _REPLY_CYCLES * cycle_ps
+        self._cost = REPLY_CYCLES * cycle_ps
         self.open_at = -_REPLIES_AT_ONCE * self._cost
         """Nothing is sent before this time."""
 
