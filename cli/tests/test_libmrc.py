@@ -147,6 +147,7 @@ def test_room_comes_back_in_batches_but_before_a_receive_needs_it(
             os.pwrite(ring.fileno(), data[:-1], slot * CQE_BYTES)
             os.pwrite(ring.fileno(), data[-1:], (slot + 1) * CQE_BYTES - 1)
             written += 1
+            return {}, []
         else:
             reply = {"cq": 1, "qp": 3, "size": size, "send_depth": 1, "index": first}
             return reply, [ring.fileno()] * request["op"].startswith("create_")
@@ -172,6 +173,13 @@ def test_the_bandwidth_benchmark(built, client, flags):
     average = row[f"BW average[{unit}/sec]"]
     assert row[f"BW peak[{unit}/sec]"] >= average > 0
     assert average / (1500 * per_byte) == pytest.approx(row["MsgRate[Mpps]"] * 1e6, abs=1)
+
+
+def test_the_result_counts_a_completion_that_came_just_before_the_program_ended(built):
+    with served("--no-pcap") as server:
+        for _ in range(5):
+            benchmark(built / "mrc_write_bw", "-s", "9", "-n", "5", environment=client_of(server))
+        assert [flow["completed"] for flow in server.stop()["flows"]] == [25]
 
 
 @pytest.mark.parametrize("flags", [(), ("--write_with_imm",)])

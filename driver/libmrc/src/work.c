@@ -81,12 +81,21 @@ static int post_write(struct mrc_qp *qp, const struct ibv_send_wr *wr) {
     return 0;
 }
 
-static int ring(struct mrc_qp *qp, const char *op, const char *key, uint32_t value) {
+static int ring_sq(struct mrc_qp *qp) {
     struct message message;
-    message_begin(&message, op);
+    message_begin(&message, "ring_sq");
     message_add_number(&message, "qp", qp->number);
-    message_add_number(&message, key, value);
+    message_add_number(&message, "index", qp->life.producer);
     return connection_ring(&qp->context->device->connection, &message);
+}
+
+/* It waits for the reply: the program may next tell its peer to write, and MRC has no RNR retry. */
+static int ring_rq(struct mrc_qp *qp, uint32_t count) {
+    struct message message;
+    message_begin(&message, "ring_rq");
+    message_add_number(&message, "qp", qp->number);
+    message_add_number(&message, "count", count);
+    return connection_call(&qp->context->device->connection, &message, NULL);
 }
 
 int mrc_post_send(struct mrc_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **refused) {
@@ -97,7 +106,7 @@ int mrc_post_send(struct mrc_qp *qp, struct ibv_send_wr *list, struct ibv_send_w
         uint16_t before = qp->life.producer;
         while (wr && !(error = post_write(qp, wr)))
             wr = wr->next;
-        if (qp->life.producer != before && ring(qp, "ring_sq", "index", qp->life.producer)) {
+        if (qp->life.producer != before && ring_sq(qp)) {
             qp->life.producer = before;
             error = EIO;
             wr = list;
@@ -132,8 +141,7 @@ int mrc_post_recv(struct mrc_qp *qp, struct ibv_recv_wr *list, struct ibv_recv_w
         uint32_t before = qp->life.receives;
         while (wr && !(error = post_receive(qp, wr)))
             wr = wr->next;
-        if (qp->life.receives != before &&
-            ring(qp, "ring_rq", "count", qp->life.receives - before)) {
+        if (qp->life.receives != before && ring_rq(qp, qp->life.receives - before)) {
             qp->life.receives = before;
             error = EIO;
             wr = list;

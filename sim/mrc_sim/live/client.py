@@ -59,6 +59,7 @@ class Client:
         self._calls.clear()
         self._pending = None
         if self.opened:
+            self.opened.rings.tend()
             self.opened.rings.close()
             self.opened.held.close()
 
@@ -97,6 +98,8 @@ class Client:
         found, target = self._calls[op]
         if found.answered and self._pending:
             raise Gone(f"it sent {op} before its last call was answered")
+        if self.opened:
+            self.opened.rings.tend()  # a C client may have seen completions that the driver has not
 
         def run() -> Reply:
             if not isinstance(target, DriverCalls):

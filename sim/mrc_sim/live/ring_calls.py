@@ -128,17 +128,14 @@ class RingCalls:
             qp_attributes.start_sending(held, held.attributes)
         if not held.attributes["sending"]:
             raise Refusal(errno.EINVAL, f"QP {qp} is not in RTS")
-        # The client may have seen completions that the driver has not.
-        self.tend()
         held.qp.adopt(index)
         self._held.posted(held.qp)
 
-    @call(answered=False)
+    @call()
     def ring_rq(self, qp: int, count: _Depth) -> None:
         held = self._qp(qp)
         if held.attributes["state"] == "ERR" and not held.qp.peer:
             return
-        self.tend()
         for left in reversed(range(count)):
             held.qp.post_receive(more=bool(left))
 
