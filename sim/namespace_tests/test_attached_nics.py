@@ -79,6 +79,12 @@ def dropped(router):
     return int(run(router, "nft", "list", "ruleset").partition("counter packets")[2].split()[0])
 
 
+def forwarded(router):
+    """The bytes that it has sent to each host."""
+    links = json.loads(run(router, "ip", "-json", "-statistics", "link"))
+    return np.array([k["stats64"]["tx"]["bytes"] for k in links if k["ifname"] in ("a", "b")])
+
+
 def exchange(a, b, number, meanwhile=lambda: None):
     """Each writes its first half to the other's second half."""
     half = a.array.size // 2
@@ -123,15 +129,16 @@ def through_routers(version, *engine):
             raise_link("r1", "b", version)
             wait_until(lambda: heard.extend(b.context.get_async_events()) or len(heard) > 1)
             assert heard == [PortsChanged(None, frozenset(ports)) for ports in ({1}, {1, 2})]
-            # The plane is back in use once its router forwards, and so drops, again.
-            before, rounds = dropped("r1"), iter(range(3, 100))
-            wait_until(lambda: exchange(a, b, next(rounds)) or dropped("r1") > before + 2)
+            # Each host must take the plane into use again, and one may do so before the other.
+            before, rounds = forwarded("r1"), iter(range(3, 100))
+            enough = before + 120 * 4200
+            wait_until(lambda: exchange(a, b, next(rounds)) or all(forwarded("r1") > enough))
         for server in servers:
             result = server.stop()
             sent = next(flow for flow in result["flows"] if flow["src"] == 0)
             assert result["ok"] and sent["retransmits"] and min(sent["plane_packets"]) > 100
             assert bool(result["events_checked"]) == bool(engine)
-        assert dropped("r0") > 10
+        assert dropped("r0") > 10 and dropped("r1") > 2
         time.sleep(1.5)  # tcpdump takes its frames in batches
         tcpdump.send_signal(signal.SIGINT)
         assert "\n0 packets dropped by kernel" in tcpdump.communicate()[1]
