@@ -229,3 +229,16 @@ def test_ctrl_c_ends_the_wait_in_the_server_too(server):
         interrupt(lambda: end.cq.wait(timeout_us=1e12))
         assert end.context.alloc_pd() is not end.pd
     assert is_idle(server.process)
+
+
+def test_a_write_that_leaves_before_its_peer_has_connected_is_counted():
+    with served("--no-pcap") as server:
+        with End(server, 0) as a, End(server, 1) as b:
+            a.connect(b.qp.address())
+            a.qp.post_send(a.array[:8], b.mr.remote())
+            with pytest.raises(WaitTimeout):
+                a.cq.wait(timeout_us=5)
+            b.connect(a.qp.address())
+            a.cq.wait()
+        (flow,) = server.stop()["flows"]
+        assert flow["packets"] == flow["completed"] == 1

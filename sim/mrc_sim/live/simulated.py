@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from functools import partial
 
 from mrc_driver import Completion, Nic, QpAddress
+from mrc_driver.config import FIRST_QP
 from mrc_driver.events import Ip
 from mrc_sim.captures.writer import Capture
 from mrc_sim.engines.engine import Engine
@@ -63,8 +64,10 @@ class SimulatedWorld(Pace):
         return Route(addressing.host_mac(dst), profile, peer_sid)
 
     def _connected(self, host: int, qp: int, peer: QpAddress) -> None:
-        meter = QpMeter(self.ledger.meter(self._hosts[peer.ip], host))
-        self.network.fabric.meter(host, qp, meter)
+        """The sender's connecting starts the count: it may write before its peer is ready."""
+        if peer.qp < FIRST_QP + self._scenario.nic.config.qps:  # which bounds the table
+            dst = self._hosts[peer.ip]
+            self.network.fabric.meter(dst, peer.qp, QpMeter(self.ledger.meter(host, dst)))
 
     def _completed(self, host: int, peer: Ip, completion: Completion) -> None:
         self.ledger.completed(host, self._hosts[peer], completion)
