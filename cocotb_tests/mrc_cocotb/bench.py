@@ -9,7 +9,7 @@ import os
 import signal
 import traceback
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -23,9 +23,11 @@ from mrc_cocotb.models import Models, Stalls, WordModels
 from mrc_cocotb.pins import Pins
 from mrc_cocotb.rtl_engine import RtlEngine
 from mrc_cocotb.rtl_nic import RtlNic
-from mrc_driver import ConfigError, DriverError, read_config
+from mrc_driver import ConfigError, DriverError, read_config, registers
+from mrc_driver.config import REVISION
 from mrc_sim.errors import InputError, Violation
 from mrc_sim.hosts.memory import HostMemory
+from mrc_sim.lockstep.revisions import MODELS, UNNAMED, WITHOUT_SLOW_PATH
 
 
 @cocotb.test()
@@ -55,6 +57,7 @@ class _Unchecked:
 class _Bench:
     def __init__(self, pins: Pins) -> None:
         self._pins = pins
+        self._config, self._revision = pins.wrapper.config, REVISION
         model: Callable[[Pins, int], Models] = WordModels
         if pins.wrapper.stock:
             from mrc_cocotb.stock import StockModels as model
@@ -83,7 +86,7 @@ class _Bench:
             models.clear()
 
     def _work(self, job: Job, replies: Connection) -> object:
-        engine = RtlEngine(job, self._pins, self._models)
+        engine = RtlEngine(job, self._pins, self._models, self._config, self._revision)
         try:
             return job.task(engine, lambda progress: replies.send(("progress", progress)))
         except Exception:
@@ -107,10 +110,16 @@ class _Bench:
             nics.append(RtlNic(pins, index, host, models, _Unchecked(), lambda *_: None, wait))
         try:
             found, wanted = read_config(nics[0].read32), pins.wrapper.config
+            revision = nics[0].read32(registers.REVISION.offset) or UNNAMED
         except Violation:
             return  # The run itself will meet it again, and report it as a result.
         except (ConfigError, DriverError) as error:
             raise InputError(f"{job.foreign}: {error}") from None
+        if revision not in MODELS:
+            raise InputError(f"{job.foreign} is of revision {revision}; we know 1 to {REVISION}")
+        if revision in WITHOUT_SLOW_PATH:
+            wanted = replace(wanted, slow_path=False)
+        self._config, self._revision = wanted, revision
         for name in (field.name for field in fields(wanted)):
             if getattr(found, name) != getattr(wanted, name):
                 raise InputError(

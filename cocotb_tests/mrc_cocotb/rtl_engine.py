@@ -11,6 +11,7 @@ from mrc_cocotb.jobs import Job
 from mrc_cocotb.models import Models, Stalls
 from mrc_cocotb.pins import Pins
 from mrc_cocotb.rtl_nic import RtlNic
+from mrc_driver import NicConfig
 from mrc_sim.engines.engine import Engine
 from mrc_sim.fabric.unencoded import Transmit
 from mrc_sim.hosts.host import Card
@@ -22,9 +23,12 @@ from mrc_sim.outputs import trace_name
 class RtlEngine(Engine):
     """For use from a thread of cocotb's bridge, just after a reset."""
 
-    def __init__(self, job: Job, pins: Pins, models: list[Models]) -> None:
+    def __init__(
+        self, job: Job, pins: Pins, models: list[Models], config: NicConfig, revision: int
+    ) -> None:
         super().__init__(job.scenario, pins.kernel)
         self._job, self._pins, self._models = job, pins, models
+        self._nic_config, self._revision = config, revision
         self.congestion = job.congestion
         self._nics: list[RtlNic] = []
         self._checkers: dict[int, Lockstep] = {}
@@ -38,7 +42,8 @@ class RtlEngine(Engine):
         models = self._models[index]
         stalls = Stalls(job.stalls, f"stalls {job.scenario.seed} {host}")
         models.begin(memory, self.host_latency_ps, stalls)
-        checker = Lockstep(pins.wrapper.config, job.out / trace_name(host), host, self.congestion)
+        path = job.out / trace_name(host)
+        checker = Lockstep(self._nic_config, path, host, self.congestion, self._revision)
         self._checkers[host], self.models[host] = checker, checker.model
         self.limits[host] = checker.limits
         self._open.append(checker)

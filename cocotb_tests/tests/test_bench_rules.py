@@ -1,5 +1,6 @@
 """Each check of the bench, shown to fail on a few lines of Verilog that break its rule."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -91,6 +92,27 @@ def test_verilog_with_other_parameters_is_refused(tmp_path):
     verilog = stub(tmp_path, *answering({registers.ID.offset: registers.MAGIC, **values}))
     with pytest.raises(InputError, match=r"made with qps = 32, .* preset tiny has 16"):
         run(tmp_path, verilog)
+
+
+def of_revision(tmp_path, revision):
+    """As an earlier release exported it, with no slow path."""
+    older = replace(TINY, slow_path=False)
+    values = {r.offset: int(getattr(older, name)) for name, r in registers.PARAMETERS.items()}
+    values |= {registers.ID.offset: registers.MAGIC, registers.REVISION.offset: revision}
+    return stub(tmp_path, *answering(values))
+
+
+@pytest.mark.parametrize(("reads", "revision"), [(0, 1), (2, 2)])
+def test_an_earlier_releases_verilog_is_judged_by_its_own_revision(tmp_path, reads, revision):
+    result = run(tmp_path, of_revision(tmp_path, reads))
+    assert result.mismatches == 0 and "has not answered" in result.errors[0]  # it takes no writes
+    header = (tmp_path / "out/host0.trace.jsonl").read_text().partition("\n")[0]
+    assert json.loads(header)["revision"] == revision
+
+
+def test_verilog_of_a_later_revision_is_refused(tmp_path):
+    with pytest.raises(InputError, match="is of revision 99"):
+        run(tmp_path, of_revision(tmp_path, 99))
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 from mrc_driver import NicConfig
+from mrc_driver.config import REVISION
 from mrc_driver.trace import trace_ports
 from mrc_golden.congestion.nscc import Nscc
 from mrc_golden.congestion.slot import Algorithm
@@ -25,10 +26,15 @@ class Lockstep:
     """Writes one NIC's trace and checks it as it grows. The first `Mismatch` closes the file."""
 
     def __init__(
-        self, config: NicConfig, path: Path, host: int, congestion: Algorithm = Nscc
+        self,
+        config: NicConfig,
+        path: Path,
+        host: int,
+        congestion: Algorithm = Nscc,
+        revision: int = REVISION,
     ) -> None:
-        self._writer = TraceWriter(path, config, host)
-        self._checker = Checker(config, congestion, _replay(path))
+        self._writer = TraceWriter(path, config, host, revision)
+        self._checker = Checker(config, congestion, _replay(path), revision)
         self.model, self.limits = self._checker.model, self._checker.account()
         self._ports = trace_ports(config)
         self._where = f"host {host}"

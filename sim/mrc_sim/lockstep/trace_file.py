@@ -83,12 +83,12 @@ def _header_checksum(header: Record) -> int:
 class TraceWriter:
     """Writes beside `path`, and moves the file there when it is whole."""
 
-    def __init__(self, path: Path, config: NicConfig, host: int) -> None:
+    def __init__(self, path: Path, config: NicConfig, host: int, revision: int = REVISION) -> None:
         self._path, self._partial = path, path.with_name(f".{path.name}.{uuid4().hex}.partial")
         self._file = open_draft(self._partial, path)
         weakref.finalize(self, self._partial.unlink, missing_ok=True)
         self._count = 0
-        header = {"format": FORMAT, "version": VERSION, "revision": REVISION, "host": host}
+        header = {"format": FORMAT, "version": VERSION, "revision": revision, "host": host}
         header["config"] = asdict(config)
         self._line(header | {"crc": _header_checksum(header)})
 

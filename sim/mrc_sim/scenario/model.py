@@ -18,7 +18,7 @@ from pydantic import (
     field_validator,
 )
 
-from mrc_driver.config import MAX_MESSAGE, MPR_UNIT, MTUS, NicConfig, preset
+from mrc_driver.config import MAX_MESSAGE, MPR_UNIT, MTUS, SWITCHES, NicConfig, preset
 
 SWITCH_PORTS = 512
 MAX_HOSTS = SWITCH_PORTS * SWITCH_PORTS // 2
@@ -52,6 +52,8 @@ def _pairs(table: object) -> object:
     """A table as a value that cannot change. Stored scenarios have it as a list of pairs."""
     if isinstance(table, list | tuple) and all(isinstance(pair, list | tuple) for pair in table):
         return tuple(map(tuple, table))
+    if isinstance(table, dict):
+        table = {k: int(v) if k in SWITCHES and type(v) is bool else v for k, v in table.items()}
     if not isinstance(table, dict) or any(type(v) not in (int, float) for v in table.values()):
         raise ValueError("must be a table of numbers, such as { qps = 4096 }")
     return tuple(table.items())
