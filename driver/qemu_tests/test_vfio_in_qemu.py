@@ -14,11 +14,11 @@ MODULES = ("virtio_pci", "9pnet_virtio", "9p", "vfio_iommu_type1", "vfio-pci")
 INIT = """#!/busybox sh
 /busybox --install -s /bin
 for module in /modules/*; do insmod $module; done
-mount -t 9p -o trans=virtio,version=9p2000.L,ro,cache=loose,msize=512000 root /root
-mount -t proc none /root/proc; mount -t sysfs none /root/sys
-mount -t devtmpfs none /root/dev; mount -t tmpfs none /root/run
+mount -t 9p -o trans=virtio,version=9p2000.L,ro,cache=loose,msize=512000 root /sysroot
+mount -t proc none /sysroot/proc; mount -t sysfs none /sysroot/sys
+mount -t devtmpfs none /sysroot/dev; mount -t tmpfs none /sysroot/run
 ip link set lo up
-chroot /root {command}
+chroot /sysroot {command}
 echo "guest status $?"
 poweroff -f
 """
@@ -29,7 +29,7 @@ def output(*command, **options):
 
 
 def first_root(folder, release, command):
-    for name in ("bin", "modules", "root"):
+    for name in ("bin", "modules", "sysroot"):
         (folder / name).mkdir(parents=True)
     shutil.copy(shutil.which("busybox"), folder)
     needed = output("/sbin/modprobe", "-S", release, "--show-depends", "-a", *MODULES)
