@@ -112,3 +112,9 @@ def test_no_rate_exceeds_what_the_links_carry(seed, size, mtu, preset, tmp_path_
         parse_scenario(tables | {"flow": flows}), tmp_path_factory.getbasetemp() / "rate"
     ).flows
     assert max(flow.steady_gbps, flow.goodput_gbps, *flow.gbps_by_bin) < flow.wire_limit_gbps + 0.01
+
+
+def test_a_switch_among_the_parameters_takes_true_or_false():
+    flow = [{"src": 0, "dst": 1, "bytes": 1}]
+    scenario = parse_scenario({"nic": {"parameters": {"slow_path": False}}, "flow": flow})
+    assert not scenario.nic.config.slow_path

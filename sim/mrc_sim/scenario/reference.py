@@ -14,7 +14,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from mrc_driver.config import MTUS, PRESETS
+from mrc_driver.config import MTUS, PRESETS, SWITCHES
 from mrc_sim.scenario.load import TABLES
 from mrc_sim.scenario.model import TARGET_FORMS, Scenario
 
@@ -34,7 +34,10 @@ _SHAPES: dict[tuple[str, str], dict[str, Any]] = {
     ("nic", "parameters"): {
         "type": "object",
         "additionalProperties": _WHOLE,
-        "properties": {"clock_mhz": {"type": "number"}},
+        "properties": {
+            "clock_mhz": {"type": "number"},
+            **{name: {"type": ["boolean", "integer"]} for name in SWITCHES},
+        },
     },
     ("job", "hosts"): {"anyOf": [_WHOLE, {"type": "array", "items": _WHOLE}, _HOST_TABLE]},
     **{
