@@ -30,8 +30,8 @@ _WORDS = {
     for register in registers.REGISTERS.values()
     for word in range(register.words)
 }
-_VERDICT_COUNTERS = registers.VERDICT_COUNTERS
-_REQUESTS, _RESPONSES = _VERDICT_COUNTERS[Verdict.REQUEST], _VERDICT_COUNTERS[Verdict.RESPONSE]
+_REQUESTS = registers.VERDICT_COUNTERS[Verdict.REQUEST]
+_RESPONSES = registers.VERDICT_COUNTERS[Verdict.RESPONSE]
 _OPS = {int(op): op for op in Op}
 
 
@@ -167,7 +167,7 @@ class Model:
             if full is Verdict.NO_BUFFER and packet.payload:
                 verdict, packet.payload, packet.lost_payload = full, b"", Reason.NO_PKT_BUFFER
             self.responder.requests[plane].append(packet)
-        self.shared.counters[_VERDICT_COUNTERS[verdict]] += 1
+        self.shared.counters[registers.VERDICT_COUNTERS[verdict]] += 1
         return verdict
 
     def receive_decoded(self, plane: int, packet: Packet) -> None:

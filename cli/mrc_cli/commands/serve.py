@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from mrc_cli.commands.simulation import Engine, Overrides
+from mrc_cli.commands.simulation import Check, Engine, EngineChoice, Overrides, runs_rtl
 from mrc_cli.common import BAD_INPUT, FAILED, AsJson, Out, one_message, stop
 from mrc_cli.examples import complete_scenario, scenario_path
 
@@ -27,12 +27,8 @@ def serve(
         ),
     ] = None,
     settings: Overrides = None,
-    engine: Annotated[
-        Engine, typer.Option(case_sensitive=False, help="What the NICs are.")
-    ] = Engine.golden,
-    check: Annotated[
-        bool, typer.Option("--check", help="Check the RTL in lockstep while it runs.")
-    ] = False,
+    engine: EngineChoice = Engine.golden,
+    check: Check = False,
     socket: Annotated[
         Path | None,
         typer.Option(metavar="PATH", help="Left out: $MRC_SERVER, or else the user's default."),
@@ -76,8 +72,7 @@ def serve(
         from mrc_sim.live.site import Site
         from mrc_sim.scenario.load import load_served
 
-        if check and engine is not Engine.rtl:
-            stop("--check needs --engine rtl: golden NICs are what it checks against", BAD_INPUT)
+        rtl = runs_rtl(engine, check)
         loaded = load_served(scenario and scenario_path(scenario), settings or ())
         if loaded.flow or loaded.job:
             _announce("The scenario's flows and jobs are not run: the clients make the traffic")
@@ -86,19 +81,19 @@ def serve(
         path, placing = socket or server_path(), (gateway or (), mac or (), vlan or (), tap or ())
         read_site = partial(Site.read, loaded, address, *placing)
         make_world: serving.MakeWorld = SimulatedWorld
-        if vfio and (attach or engine is Engine.rtl):
+        if vfio and (attach or rtl):
             stop("--vfio serves a card, so it takes neither --attach nor --engine", BAD_INPUT)
         if vfio:
             return serve_card(partial(VfioDevice, vfio), loaded, read_site, path, _announce)
         if attach:
-            make_world = attached_world(loaded, attach, read_site, rtl=engine is Engine.rtl)
+            make_world = attached_world(loaded, attach, read_site, rtl=rtl)
         elif address or any(placing):
             stop("--address, --gateway, --mac, --vlan and --tap need --attach or --vfio", BAD_INPUT)
         result = serving.serve(
             loaded,
             path,
             out,
-            rtl=engine is Engine.rtl,
+            rtl=rtl,
             check=check,
             pcap=pcap,
             make_world=make_world,

@@ -29,6 +29,16 @@ class Engine(StrEnum):
     rtl = "rtl"
 
 
+EngineChoice = Annotated[Engine, typer.Option(case_sensitive=False, help="What the NICs are.")]
+Check = Annotated[bool, typer.Option("--check", help="Check the RTL in lockstep while it runs.")]
+
+
+def runs_rtl(engine: Engine, check: bool) -> bool:
+    if check and engine is not Engine.rtl:
+        stop("--check needs --engine rtl: golden NICs are what it checks against", BAD_INPUT)
+    return engine is Engine.rtl
+
+
 def cosim(
     scenario: Annotated[
         Path | None,
@@ -87,12 +97,8 @@ def cosim(
 def run(
     scenario: ScenarioFile,
     settings: Overrides = None,
-    engine: Annotated[
-        Engine, typer.Option(case_sensitive=False, help="What the NICs are.")
-    ] = Engine.golden,
-    check: Annotated[
-        bool, typer.Option("--check", help="Check the RTL in lockstep while it runs.")
-    ] = False,
+    engine: EngineChoice = Engine.golden,
+    check: Check = False,
     pcap: Annotated[bool, typer.Option("--pcap", help="Write wire.pcapng.")] = False,
     out: Out = Path("out/run"),
     as_json: AsJson = False,
@@ -103,11 +109,10 @@ def run(
         from mrc_sim.runner import simulate, simulate_rtl
         from mrc_sim.scenario import load_scenario
 
-        if check and engine is not Engine.rtl:
-            stop("--check needs --engine rtl: golden NICs are what it checks against", BAD_INPUT)
+        rtl = runs_rtl(engine, check)
         loaded = load_scenario(scenario_path(scenario), settings or ())
         with Activity() as activity:
-            if engine is Engine.rtl:
+            if rtl:
                 result = simulate_rtl(
                     loaded,
                     out,
@@ -119,7 +124,7 @@ def run(
             else:
                 result = simulate(loaded, out, pcap=pcap, on_progress=activity.simulated)
         print(result.to_json()) if as_json else show_result(result, out)
-        if engine is Engine.rtl and not check and not as_json:
+        if rtl and not check and not as_json:
             print("The RTL was not checked in lockstep: use --check, or `mrc diff` on its traces")
     raise typer.Exit(0 if result.ok else FAILED)
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from mrc_driver.config import MIN_FRAME
 from mrc_driver.ports.link import GROUP, Link
 from mrc_sim.fabric.addressing import gateway_ip, gateway_mac, host_mac, port_mac
 from mrc_sim.fabric.packet import Packet
 from mrc_sim.scenario import FabricSpec
 
-_ETHERNET, _SHORTEST = 14, 60
+_ETHERNET = 14
 
 Deliveries = list[tuple[int, bytes]]
 """Hosts, each with the frame that goes to it."""
@@ -70,7 +71,7 @@ class Routers:
     def carry(self, packet: Packet) -> Deliveries:
         gateway = Link(self._mac(packet), map(gateway_ip, (4, 6)), self._vlan)
         answer = gateway.hear(packet.frame).answer
-        return [(packet.src, answer.ljust(_SHORTEST, b"\0"))] if answer else []
+        return [(packet.src, answer.ljust(MIN_FRAME, b"\0"))] if answer else []
 
     def _mac(self, packet: Packet) -> int:
         return gateway_mac(packet.src // self._hosts_per_t0, packet.plane)

@@ -12,7 +12,7 @@ MODELS: dict[int, type[Model]] = {1: revision1.Model, 2: revision2.Model, REVISI
 WITHOUT_FENCE = (1, 2)
 """Revisions that lack the `drained` register."""
 
-WITHOUT_SLOW_PATH = frozenset({1, 2})
+WITHOUT_SLOW_PATH = (1, 2)
 
 LOOSELY_DRAINED = {1: 64}
 """Revisions whose benches said `drained` as soon as nothing moved, whatever was still posted.

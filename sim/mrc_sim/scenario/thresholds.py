@@ -20,7 +20,6 @@ _K_MIN, _K_MAX, _P_MAX = 5_000, 200_000, 0.01
 class Thresholds(NamedTuple):
     """In bytes."""
 
-    bdp: int
     mark_from: float
     mark_all: float
     mark_chance: float
@@ -51,4 +50,4 @@ def thresholds(scenario: Scenario) -> Thresholds:
     last = fabric.ecn_max_bytes or max(min(last, room), fabric.ecn_min_bytes or 0)
     first = ratio * last if fabric.ecn_min_bytes is None else fabric.ecn_min_bytes
     control_full = fabric.control_buffer_bytes or CONTROL_DROP_AT * bdp
-    return Thresholds(bdp, first, last, chance, full, control_full, trim)
+    return Thresholds(first, last, chance, full, control_full, trim)
