@@ -1,10 +1,13 @@
 """The base of our components, and structs kept as one signal per field."""
 
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Mapping
+from inspect import isfunction
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from amaranth.hdl import Cat, Elaboratable, Module, Signal, Value
+from amaranth.hdl import Cat, Elaboratable, Module, ShapeLike, Signal, Value
 from amaranth.lib import data, wiring
+
+from mrc_driver.config import NicConfig
 
 
 class Block(wiring.Component):  # type: ignore[type-arg]
@@ -43,7 +46,7 @@ def copy(target: Any, source: Any, names: Iterable[str]) -> list[Any]:
     return assign(target, **{name: getattr(source, name) for name in names})
 
 
-class Fields:
+class Group:
     """Registers named `<prefix>_<field>`, so that waveforms and timing reports read well."""
 
     def __init__(self, prefix: str, shapes: Mapping[str, Any], *, reset_less: bool = True) -> None:
@@ -51,12 +54,7 @@ class Fields:
             name: Signal(shape, name=f"{prefix}_{name}", reset_less=reset_less)
             for name, shape in shapes.items()
         }
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self.signals[name]
-        except KeyError:
-            raise AttributeError(name) from None
+        vars(self).update(self.signals)
 
     @property
     def flat(self) -> Value:
@@ -64,3 +62,32 @@ class Fields:
 
     def clear(self, m: Module, keep: Iterable[str] = ()) -> None:
         m.d.sync += [Value.cast(s).eq(0) for name, s in self.signals.items() if name not in keep]
+
+
+class Fields(Group):
+    """A group whose fields are known only at run time."""
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+class _Field(NamedTuple):
+    shape: Any
+
+
+def field(shape: ShapeLike | Callable[[NicConfig], ShapeLike] = 1) -> Signal:
+    """Declares a register of a `Declared` group. Its shape may depend on the build."""
+    return cast(Signal, _Field(shape))
+
+
+class Declared(Group):
+    """A group whose subclass declares each register with `field`, and says what it is for."""
+
+    def __init__(self, prefix: str, config: NicConfig, *, reset_less: bool = True) -> None:
+        shapes = {
+            name: x.shape(config) if isfunction(x.shape) else x.shape
+            for name, x in vars(type(self)).items()
+            if isinstance(x, _Field)
+        }
+        super().__init__(prefix, shapes, reset_less=reset_less)

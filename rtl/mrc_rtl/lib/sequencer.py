@@ -8,7 +8,7 @@ from amaranth.hdl import Cat, Module, Signal, Value
 from amaranth.lib import data
 
 from mrc_rtl.lib.bits import named, round_robin, select
-from mrc_rtl.lib.block import Fields
+from mrc_rtl.lib.block import Fields, Group
 from mrc_rtl.lib.ram import Ram
 
 
@@ -35,10 +35,10 @@ class Sequencer:
     """
 
     def __init__(
-        self, m: Module, state: Mapping[str, Any], contexts: int, may_commit: Any = 1
+        self, m: Module, state: Mapping[str, Any] | Group, contexts: int, may_commit: Any = 1
     ) -> None:
         self._m, self._may_commit = m, may_commit
-        self.s = Fields("s", state, reset_less=False)
+        self.s: Any = state if isinstance(state, Group) else Fields("s", state, reset_less=False)
         self.context = Signal(range(contexts))
         self.next_context = Signal(range(contexts))
         """Address tables with this, and take their output on `load`."""
@@ -50,7 +50,9 @@ class Sequencer:
         """An event has yet to be written back."""
         self.write_back = Signal()
         self.idle = Signal()
-        self._ram = Ram(m, "state", data.StructLayout(dict(state)), contexts)
+        self._runs_on = Signal(name="runs_on")
+        shapes = {name: signal.shape() for name, signal in self.s.signals.items()}
+        self._ram = Ram(m, "state", data.StructLayout(shapes), contexts)
         self._ram.wipe(self.s.flat)  # zero from reset, and no event is offered meanwhile
         self._stored = self._ram.read(self.next_context)
         m.d.comb += self.write_back.eq(self.finished & may_commit)
@@ -70,6 +72,18 @@ class Sequencer:
             m.d.sync += pending.eq(0)
         return pending
 
+    def is_next(self, event: int) -> Value:
+        """Whether that kind of event has been chosen to follow the running one."""
+        return self._any_chosen & self._chosen[self._events.index(event)]
+
+    def run_on(self) -> None:
+        """End the event, and begin the next with no load: it must be of the same context.
+
+        The step that follows must wait for `write_back` before it changes `s`.
+        """
+        self._m.d.sync += self.finished.eq(1)
+        self._m.d.comb += self._runs_on.eq(1)
+
     def finish(self) -> None:
         self._m.d.sync += [self.finished.eq(1), self.between.eq(1)]
         self._m.next = "LOAD"
@@ -81,6 +95,7 @@ class Sequencer:
         chosen = Signal(len(sources))
         last = Signal(len(sources))
         any_chosen = Signal()
+        self._chosen, self._any_chosen, self._events = chosen, any_chosen, [*sources]
         fetched = Signal()
         same = Signal()
         offers = named(m, Cat(source.valid for source in sources.values()))
@@ -96,9 +111,11 @@ class Sequencer:
             self.idle.eq(self.between & ~any_chosen & ~self.finished),
         ]
         for n, source in enumerate(sources.values()):
-            m.d.comb += Value.cast(source.taken).eq(self.load & chosen[n])
+            m.d.comb += Value.cast(source.taken).eq((self.load | self._runs_on) & chosen[n])
+        with m.If(self.load | self._runs_on):
+            m.d.sync += [any_chosen.eq(0), fetched.eq(0)]
         with m.If(self.load):
-            m.d.sync += [any_chosen.eq(0), fetched.eq(0), self.context.eq(self.next_context)]
+            m.d.sync += self.context.eq(self.next_context)
             m.d.sync += [self.between.eq(0), self.event.eq(select(chosen, [*sources]))]
         with m.FSM(init="LOAD", name="step"):
             with m.State("LOAD"), m.If(self.load):

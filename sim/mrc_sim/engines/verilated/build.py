@@ -18,14 +18,14 @@ from mrc_sim.engines.verilated import shaping
 
 _LIBRARY = "mrc_nic.so"
 # shaping.py is here for the cache's key, which is taken before it runs.
-_OUR_FILES = ("loop.cpp", "buses.h", "stalls.h", "trace.h", "shaping.py")
+_OUR_FILES = ("loop.cpp", "buses.h", "printed.h", "stalls.h", "trace.h", "shaping.py")
 _FLAGS = (
     *("--cc", "--exe", "--build", "--top-module", "mrc_top", "--Mdir", ".", "-o", _LIBRARY),
     *("-O3", "--x-assign", "0", "--x-initial", "0", "--no-timing"),
     # These two would give each lane's variables other names, and so its own copy of the code.
     *("-fno-dfg", "-fno-table"),
     *("-Wno-fatal", "-Wno-lint", "-Wno-style", "-Wno-TIMESCALEMOD"),
-    *("-CFLAGS", "-fPIC -fvisibility=hidden"),
+    *("-CFLAGS", "-fPIC -fvisibility=hidden -include printed.h"),
     # Python may have loaded another C++ library than the compiler's own.
     *("-LDFLAGS", "-shared -static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL"),
 )

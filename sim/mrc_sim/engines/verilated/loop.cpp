@@ -1,5 +1,6 @@
 // Clocks every RTL host until Python has something to do. library.py is the other side.
 #include <memory>
+#include <utility>
 
 #include "buses.h"
 #if VM_COVERAGE
@@ -54,6 +55,7 @@ struct Nic {
         : made(model(context, index)), site{clock, index} {
         MEMORY(RING, m_axi_ring_)
         EACH_PLANE(PLANE)
+        top.contextp()->fatalOnError(false);
         top.s_axil_awvalid = top.s_axil_wvalid = top.s_axil_arvalid = 0;
         top.link_up = link;
         top.rst = 1;
@@ -65,6 +67,10 @@ struct Nic {
     void edge() {
         top.clk ^= 1;  // either edge is a cycle: see shaping.py
         top.eval();
+        if (top.contextp()->gotError()) {
+            top.contextp()->gotError(false), top.contextp()->gotFinish(false);
+            throw Violation(std::exchange(printed, ""));
+        }
     }
 
     void drive() {
