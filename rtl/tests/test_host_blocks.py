@@ -1,10 +1,14 @@
 """Corners of the host interface that the driver and the benches do not reach."""
 
+import random
+
 import pytest
 from amaranth.sim import Simulator
 
 from mrc_driver import preset, registers
+from mrc_driver.verdict import Verdict
 from mrc_rtl.host.completions import Completions
+from mrc_rtl.host.counters import Counters
 from mrc_rtl.host.registers import Registers
 
 OKAY, SLVERR = 0, 2
@@ -38,6 +42,32 @@ def test_a_write_without_all_its_strobes_does_nothing():
                 )
             seen.append((response, ctx.get(dut.settings.hop_limit)))
         assert seen == [(SLVERR, 64), (OKAY, 64), (OKAY, 115), (SLVERR, 115)]
+
+    run(dut, bench)
+
+
+@pytest.mark.parametrize("asking", [0.02, 1])
+def test_counters_miss_nothing_at_full_rate_however_often_they_are_read(asking):
+    dut, rng = Counters(preset("800g")), random.Random(1)
+    names, planes = list(registers.COUNTERS), len(dut.verdicts)
+
+    async def bench(ctx):
+        ctx.set(dut.counts, {name: name != "tx_acks" for name in names})
+        ctx.set(dut.verdicts, [{"valid": 1, "verdict": Verdict.RUNT}] * planes)
+        cycle, asked = 0, {}
+        while cycle < 1200:
+            # The step's register, and for a verdict one more.
+            wanted = {"drop_runt": planes * (cycle - 1), "tx_slow": cycle, "tx_acks": 0}
+            name, ask = rng.choice(list(wanted)), cycle % 2 and rng.random() < asking
+            ctx.set(dut.ask, bool(ask))
+            ctx.set(dut.number, names.index(name))
+            if ask:
+                asked[cycle + Counters.LATENCY] = wanted[name]
+            if cycle in asked:
+                assert ctx.get(dut.value) == asked[cycle]
+            await ctx.tick()
+            cycle += 1
+        assert len(asked) > 5
 
     run(dut, bench)
 

@@ -91,8 +91,13 @@ class Table:
 
     def read(self, *address: Any, enable: Any = 1) -> Any:
         """The entry one cycle later. The parts of the address come lowest first."""
-        # Readers pause for a write. In LUT RAM the old row costs less than skipping it.
-        return self._ram.read(Cat(*address), enable=enable, old_row=self._rows <= _LUT_RAM_ROWS)
+        if self._rows > _LUT_RAM_ROWS:
+            return self._ram.read(Cat(*address), enable=enable, old_row=False)  # readers pause
+        # LUT RAM needs no clock to be read, so the register can hold the address, not the entry.
+        row = Signal(range(self._rows), name=f"{self._name}_row", reset_less=True)
+        with self._m.If(enable):
+            self._m.d.sync += row.eq(Cat(*address))
+        return self._ram.read_now(row)
 
     def held(self, address: Any, load: Signal) -> Any:
         """A register that takes the entry on `load`."""

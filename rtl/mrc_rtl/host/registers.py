@@ -8,11 +8,11 @@ from amaranth.lib.wiring import In, Out
 
 from mrc_driver import registers as reg
 from mrc_driver.config import REVISION, NicConfig
-from mrc_rtl.datapath.words import registered
+from mrc_rtl.datapath.words import delayed
 from mrc_rtl.descriptors import RX_VERDICT
 from mrc_rtl.host.contract import COUNTS, DOORBELL, SETTINGS, struct
-from mrc_rtl.lib.bits import count_ones
-from mrc_rtl.lib.block import Block
+from mrc_rtl.host.counters import Counters
+from mrc_rtl.lib.block import Block, copy
 
 AXI_LITE = wiring.Signature(
     {
@@ -65,7 +65,7 @@ class Registers(Block):
         m = Module()
         fraction = self._clock(m)
         self._writes(m, fraction)
-        self._reads(m, self._counters(m))
+        self._reads(m)
         return m
 
     def _clock(self, m: Module) -> Signal:
@@ -77,23 +77,6 @@ class Registers(Block):
         with m.Else():
             m.d.sync += fraction.eq(fraction + 1000)
         return fraction
-
-    def _counters(self, m: Module) -> dict[str, Signal]:
-        counters = {}
-        verdicts = registered(m, self.verdicts, "lane_verdicts", reset=True)  # they come from afar
-        for name in reg.COUNTERS:
-            amount = self.counts[name]
-            if name.endswith("_slow") and not self._config.slow_path:
-                continue
-            if name in reg.VERDICT_COUNTERS:
-                n = reg.VERDICT_COUNTERS.index(name)
-                amount = count_ones(Cat(v.valid & (v.verdict == n) for v in verdicts))
-            step, counters[name] = (
-                Signal(amount.shape(), name=f"{name}_step"),
-                Signal(32, name=name),
-            )
-            m.d.sync += [step.eq(amount), counters[name].eq(counters[name] + step)]
-        return counters
 
     def _writes(self, m: Module, fraction: Signal) -> None:
         axil, config = self.axil, self._config
@@ -140,8 +123,9 @@ class Registers(Block):
                 with m.If(axil.bready):
                     m.next = "IDLE"
 
-    def _reads(self, m: Module, counters: dict[str, Signal]) -> None:
+    def _reads(self, m: Module) -> None:
         axil = self.axil
+        m.submodules.counters = counters = Counters(self._config)
         values: dict[reg.Register, Any] = {
             reg.ID: Const(reg.MAGIC, 32),
             reg.REVISION: Const(REVISION, 32),
@@ -152,9 +136,14 @@ class Registers(Block):
                 r: Const(int(getattr(self._config, name)), 32) for name, r in reg.PARAMETERS.items()
             },
             **{r: self.settings[r.name] for r in reg.SETTINGS},
-            **{reg.COUNTERS[name]: counter for name, counter in counters.items()},
         }
         address = Signal(reg.ADDRESS_BITS - 2, reset_less=True)
+        # Counters start at a round address, so its low bits are their number.
+        first, bits = min(r.offset for r in reg.COUNTERS.values()) // 4, len(counters.number)
+        in_range = (address[bits:] == first >> bits) & (address[:bits] < len(reg.COUNTERS))
+        m.d.comb += copy(counters, self, ("counts", "verdicts"))
+        m.d.comb += counters.number.eq(address)
+        counted = delayed(m, counters.ask, Counters.LATENCY, "asked", reset=True)
         with m.FSM(name="read"):
             with m.State("IDLE"):
                 m.d.comb += axil.arready.eq(1)
@@ -169,6 +158,12 @@ class Registers(Block):
                                 m.d.sync += axil.rdata.eq(value[32 * n :])
                     with m.Default():
                         m.d.sync += axil.rdata.eq(0)
+                m.d.comb += counters.ask.eq(in_range)
+                m.next = "RESPOND"
+                with m.If(in_range):
+                    m.next = "COUNT"
+            with m.State("COUNT"), m.If(counted):
+                m.d.sync += axil.rdata.eq(counters.value)
                 m.next = "RESPOND"
             with m.State("RESPOND"):
                 m.d.comb += axil.rvalid.eq(1)

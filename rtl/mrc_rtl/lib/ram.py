@@ -70,10 +70,19 @@ class Ram:
         port = self._memory.read_port(transparent_for=[self._port] if transparent else [])
         enable = enable if old_row else enable & apart(port, self._port)
         self._m.d.comb += [port.addr.eq(address), port.en.eq(enable)]
+        return self._entry(port.data)
+
+    def read_now(self, address: Value) -> Any:
+        """A new read port with no register, which only LUT RAM has."""
+        port = self._memory.read_port(domain="comb")
+        drive(self._m, port.addr, address)
+        return self._entry(port.data)
+
+    def _entry(self, row: Value) -> Any:
         if not isinstance(self._shape, data.Layout):
-            return Value.cast(port.data)
+            return row
         entry = Signal(self._shape, name=f"{self._name}_read")  # so that its fields have names
-        drive(self._m, Value.cast(entry), port.data)
+        drive(self._m, Value.cast(entry), row)
         return entry
 
 
