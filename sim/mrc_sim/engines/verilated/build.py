@@ -25,7 +25,7 @@ _FLAGS = (
     # These two would give each lane's variables other names, and so its own copy of the code.
     *("-fno-dfg", "-fno-table"),
     *("-Wno-fatal", "-Wno-lint", "-Wno-style", "-Wno-TIMESCALEMOD"),
-    *("-CFLAGS", "-fPIC -fvisibility=hidden -include printed.h"),
+    *("-CFLAGS", "-fPIC -fvisibility=hidden -DVL_VERILATED_INCLUDE='<printed.h>'"),
     # Python may have loaded another C++ library than the compiler's own.
     *("-LDFLAGS", "-shared -static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL"),
 )
