@@ -41,6 +41,12 @@ def absorbed(m: Module, word: Value, zeros: int) -> Value:
     return _multiply(registered(m, word, "folded"), columns[::-1])
 
 
+def after_word(m: Module, state: Value, word: Value) -> Value:
+    """The state after `word`, low bit first."""
+    columns = [advance(1, len(word) - n) for n in range(len(word))]
+    return _multiply(named(m, word ^ state), columns)
+
+
 def _multiply(word: Value, columns: Sequence[int]) -> Value:
     rows = (sum((column >> bit & 1) << n for n, column in enumerate(columns)) for bit in range(32))
     return Cat((word & Const(row, len(word))).xor() for row in rows)

@@ -10,9 +10,10 @@ from mrc_driver.config import NicConfig
 from mrc_rtl.datapath.buses import axi4_signature, axis_signature
 from mrc_rtl.datapath.rx_decoder import ARRIVAL, PacketDecoder
 from mrc_rtl.datapath.rx_lane import RxLane, used_bits
+from mrc_rtl.datapath.rx_row_queue import RowLoader
 from mrc_rtl.datapath.tx_headers import HeaderBuilder
 from mrc_rtl.datapath.tx_lane import TxLane
-from mrc_rtl.datapath.words import registered
+from mrc_rtl.datapath.words import NARROW, registered
 from mrc_rtl.descriptors import READ_FAULT, SLOW_LANE, DatapathSignature
 from mrc_rtl.lib.block import copy, repeated
 from mrc_rtl.lib.streams import Merge
@@ -107,17 +108,28 @@ class Datapath(wiring.Component):  # type: ignore[type-arg]
             ]
 
         for kind in ("requests", "responses"):
-            m.submodules[f"merge_{kind}"] = merge = Merge(ARRIVAL, config.planes)
-            m.submodules[f"decode_{kind}"] = decoder = PacketDecoder(responses=kind == "responses")
-            for plane, lane in enumerate(lanes):
-                source = getattr(lane, kind)
-                _forward(m, source, merge.i[plane], plane)
-                ends = merge.i[plane].payload.parsed, source.payload
-                sink, given = (used_bits(end, response=kind == "responses") for end in ends)
-                m.d.comb += sink.eq(given)
+            decode = self._load_rows if config.data_width == NARROW else self._decode_fields
+            decoder = decode(m, kind, [getattr(lane, kind) for lane in lanes])
             m.d.comb += decoder.ev_swap.eq(core.settings.ev_swap)
-            wiring.connect(m, merge.o, decoder.i)
             wiring.connect(m, decoder.o, wiring.flipped(getattr(core, kind)))
+
+    def _load_rows(self, m: Module, kind: str, sources: list[Any]) -> Any:
+        loader = RowLoader(len(sources), responses=kind == "responses")
+        m.submodules[f"load_{kind}"] = loader
+        for source, sink in zip(sources, loader.i, strict=True):
+            wiring.connect(m, source, sink)
+        return loader
+
+    def _decode_fields(self, m: Module, kind: str, sources: list[Any]) -> Any:
+        m.submodules[f"merge_{kind}"] = merge = Merge(ARRIVAL, len(sources))
+        m.submodules[f"decode_{kind}"] = decoder = PacketDecoder(responses=kind == "responses")
+        for plane, source in enumerate(sources):
+            _forward(m, source, merge.i[plane], plane)
+            ends = merge.i[plane].payload.parsed, source.payload
+            sink, given = (used_bits(end, response=kind == "responses") for end in ends)
+            m.d.comb += sink.eq(given)
+        wiring.connect(m, merge.o, decoder.i)
+        return decoder
 
 
 def _forward(m: Module, source: Any, sink: Any, plane: int) -> None:

@@ -167,6 +167,20 @@ def is_control(opcode: Value) -> Value:
     return opcode.matches(*(code for code in _CONTROL_HEADERS if code != Opcode.ACK))
 
 
+def is_mrc(bth: Any) -> Value:
+    return Value.cast((bth.opcode[5:] == 0b110) & (bth.version == 0))
+
+
+def is_our_srh(srh: Any) -> Value:
+    """It has one or two segments, none of them left, and IP follows it."""
+    return Value.cast(
+        srh.next_header.matches(PROTOCOL_IPV4, PROTOCOL_IPV6)
+        & srh.length.matches(SRH_LENGTH, 2 * SRH_LENGTH)
+        & (srh.type == SRH_TYPE)
+        & (srh.segments_left == 0)
+    )
+
+
 def size_with_extension(opcode: Value, ts: Value, others: int) -> Value:
     """`others` plus the bytes between the BTH and the payload, as a table with no adder."""
     write = others + size(METH, RETH)

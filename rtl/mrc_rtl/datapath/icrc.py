@@ -15,9 +15,10 @@ from mrc_rtl.lib.bits import named
 # The iCRC starts from all ones and then covers eight bytes of ones. The first four cancel the
 # start value, which leaves a CRC from zero over four bytes of ones; zeros before them are free.
 _PREAMBLE = Const(-1, 32)
-_VARIANT_TRANSPORT = join(pack(UDP, checksum=-1), pack(BTH, congestion=-1))
-_VARIANT_IPV4 = pack(IPV4, dscp=-1, ecn=-1, ttl=-1, checksum=-1)
-_VARIANT_IPV6 = pack(IPV6, dscp=-1, ecn=-1, label_high=-1, label=-1, hop_limit=-1)
+VARIANT_UDP = pack(UDP, checksum=-1)
+VARIANT_BTH = pack(BTH, congestion=-1)
+VARIANT_IPV4 = pack(IPV4, dscp=-1, ecn=-1, ttl=-1, checksum=-1)
+VARIANT_IPV6 = pack(IPV6, dscp=-1, ecn=-1, label_high=-1, label=-1, hop_limit=-1)
 
 
 class Icrc(wiring.Component):  # type: ignore[type-arg]
@@ -71,7 +72,7 @@ class Icrc(wiring.Component):  # type: ignore[type-arg]
         ipv6 = registered(m, self.ipv6, "is_ipv6")
         covered = ones_below(registered(m, self.halfwords, "halfwords_covered"), 2 * words)
 
-        image = Mux(ipv6, self._image(_VARIANT_IPV6), self._image(_VARIANT_IPV4))
+        image = Mux(ipv6, self._image(VARIANT_IPV6), self._image(VARIANT_IPV4))
         ones = named(m, image >> Cat(Const(0, 5), place), width)
         early = Const((2 << 2 * words) - 1) >> Cat(Const(0, 1), place)
         counted = named(m, covered & ~early[: 2 * words])
@@ -89,7 +90,7 @@ class Icrc(wiring.Component):  # type: ignore[type-arg]
         return m
 
     def _image(self, ip: Value) -> Const:
-        fields = Const.cast(join(_PREAMBLE, ip, _VARIANT_TRANSPORT))
+        fields = Const.cast(join(_PREAMBLE, ip, VARIANT_UDP, VARIANT_BTH))
         wire = bytes(self._bytes + 2) + fields.value.to_bytes(len(fields) // 8, "big")
         return Const(int.from_bytes(wire, "little"), 8 * len(wire))
 

@@ -12,7 +12,8 @@ from mrc_driver.verdict import Verdict
 from mrc_rtl.datapath.buses import axis_signature
 from mrc_rtl.datapath.icrc import Icrc, expected_state
 from mrc_rtl.datapath.rx_parser import FIELDS, HeaderParser
-from mrc_rtl.datapath.words import count_in_beat, delayed, delayed_in_ram, registered, split
+from mrc_rtl.datapath.rx_row_parser import FINDINGS, NUMBERED_ROW, RowParser
+from mrc_rtl.datapath.words import NARROW, count_in_beat, delayed, delayed_in_ram, registered, split
 from mrc_rtl.descriptors import PORT_SETTINGS
 from mrc_rtl.lib.bits import named
 
@@ -22,7 +23,10 @@ PARSED = data.StructLayout({"fields": FIELDS, "trim": 2, "payload_length": 13})
 class FrameChecker(wiring.Component):  # type: ignore[type-arg]
     """Delay the beats so that a frame's last one comes out with its verdict and its headers.
 
-    Latency: 9 cycles. Throughput: 1 beat per cycle, even if each is a frame. It never stalls.
+    On a narrow bus the headers come out as rows instead, the last no later than the verdict.
+
+    Latency: 9 cycles, or 6 on a narrow bus.
+    Throughput: 1 beat per cycle, even if each is a frame. It never stalls.
     """
 
     settings: Any
@@ -32,15 +36,23 @@ class FrameChecker(wiring.Component):  # type: ignore[type-arg]
     last: Signal
     data: Signal
     verdict: Signal
-    packet: Any
+    fields: Any
+    row: Any
+    findings: Any
+    trim: Signal
+    payload_length: Signal
     has_payload: Signal
     payload_start: Signal
     for_host: Signal
     length: Signal
 
     def __init__(self, width: int) -> None:
+        headers: dict[str, Any] = {"fields": Out(FIELDS)}
+        if width == NARROW:
+            headers = {"row": Out(NUMBERED_ROW), "findings": Out(FINDINGS)}
         super().__init__(
             {
+                **headers,
                 "settings": In(PORT_SETTINGS),
                 "mac": In(48),
                 "rx": In(axis_signature(width)),
@@ -48,7 +60,8 @@ class FrameChecker(wiring.Component):  # type: ignore[type-arg]
                 "last": Out(1),
                 "data": Out(width),
                 "verdict": Out(4),
-                "packet": Out(PARSED),
+                "trim": Out(2),
+                "payload_length": Out(13),
                 "has_payload": Out(1),
                 "payload_start": Out(8),
                 "for_host": Out(1),  # FOREIGN, but to our MAC address or to a group
@@ -61,10 +74,6 @@ class FrameChecker(wiring.Component):  # type: ignore[type-arg]
         rx, width = self.rx, len(self.data)
         size = width // 8
         bits = exact_log2(size)
-        # Cycles after the input register.
-        located = HeaderParser.FIELDS_LATENCY
-        summed = located + Icrc.LATENCY
-        judged = summed + 1
 
         m.d.comb += rx.tready.eq(1)
         valid = registered(m, rx.tvalid, "in_valid", reset=True)
@@ -84,7 +93,8 @@ class FrameChecker(wiring.Component):  # type: ignore[type-arg]
             m.d.sync += beat.eq(Mux(last, 0, beat + ~beat.all()))
         length = named(m, Cat(Const(0, bits), beat) + count)
 
-        m.submodules.parser = parser = HeaderParser(width)
+        parser: Any = RowParser() if width == NARROW else HeaderParser(width)
+        m.submodules.parser = parser
         m.d.comb += [
             parser.settings.eq(self.settings),
             parser.mac.eq(self.mac),
@@ -94,11 +104,61 @@ class FrameChecker(wiring.Component):  # type: ignore[type-arg]
             parser.length.eq(length),
         ]
 
+        finish = self._finish_rows if width == NARROW else self._finish_fields
+        summed, checks, wrong_icrc = finish(m, parser, beat)
+        judged = summed + 1
+        framing = Cat(error, length < MIN_FRAME, length > MAX_FRAME)
+        mac_error, runt, oversize = delayed(m, framing, summed, "framing")
+        drops = {
+            Verdict.MAC_ERROR: mac_error,
+            Verdict.RUNT: runt,
+            Verdict.OVERSIZE: oversize,
+            Verdict.FOREIGN: checks.foreign,
+            Verdict.MALFORMED: checks.malformed,
+            Verdict.ICRC: wrong_icrc & ~checks.trim.any(),
+        }
+        verdict = Mux(checks.response, Verdict.RESPONSE, Verdict.REQUEST)
+        for reason, applies in reversed(drops.items()):
+            verdict = Mux(applies, reason, verdict)
+
+        for_host = checks.foreign & checks.addressed & ~(mac_error | runt | oversize)
+        final = registered(m, checks, "final_checks")
+        m.d.comb += [
+            self.valid.eq(delayed(m, valid, judged, "valid", reset=True)),
+            self.last.eq(delayed(m, last, judged, "last")),
+            self.verdict.eq(registered(m, verdict, "judgement")),
+            self.trim.eq(final.trim),
+            self.payload_length.eq(final.payload_length),
+            self.has_payload.eq(registered(m, checks.payload_length != 0, "any_payload")),
+            self.payload_start.eq(final.payload_start),
+            self.for_host.eq(registered(m, for_host, "is_for_host")),
+            self.length.eq(delayed(m, length[:13], judged, "length")),
+        ]
+        return m
+
+    def _finish_rows(self, m: Module, parser: RowParser, beat: Value) -> tuple[int, Any, Value]:
+        """Returns the cycles after which a frame is summed up, its checks, and its iCRC's."""
+        summed = RowParser.LATENCY
+        m.d.comb += [
+            parser.beat.eq(beat),
+            self.data.eq(delayed_in_ram(m, parser.data, summed + 1, "to_buffer", clocked=False)),
+            self.row.eq(delayed_in_ram(m, parser.row, summed, "to_queue", clocked=False)),
+            self.findings.eq(registered(m, parser.findings, "final_findings")),
+        ]
+        return summed, parser.checks, parser.wrong_icrc
+
+    def _finish_fields(self, m: Module, parser: Any, beat: Value) -> tuple[int, Any, Value]:
+        """As `_finish_rows`."""
+        width = len(self.data)
+        size = width // 8
+        bits = exact_log2(size)
+        located = HeaderParser.FIELDS_LATENCY
+        summed = located + Icrc.LATENCY
         m.submodules.icrc = icrc = Icrc(width, len(beat))
         extent = parser.extent
-        valid = delayed(m, valid, located, "valid", reset=True)
+        valid = delayed(m, parser.valid, located, "located_valid", reset=True)
         beat = delayed(m, beat, located, "beat")
-        word = delayed_in_ram(m, word, located + 1, "to_icrc")
+        word = delayed_in_ram(m, parser.data, located + 1, "to_icrc")
         in_packet = count_in_beat(beat, extent.end[1:], size // 2)
         begins_in_packet = Cat(Const(0, bits), beat) < extent.end
         m.d.comb += [
@@ -108,48 +168,13 @@ class FrameChecker(wiring.Component):  # type: ignore[type-arg]
             icrc.ip_start.eq(extent.ip_start),
             icrc.ipv6.eq(extent.ipv6),
             icrc.data.eq(word),
+            self.data.eq(delayed_in_ram(m, word, Icrc.LATENCY, "to_buffer")),
+            self.fields.eq(delayed_in_ram(m, parser.fields, Icrc.LATENCY + 1, "to_queue")),
         ]
         end_word = delayed(m, extent.end[2:bits], Icrc.LATENCY - 1, "end_word")
         expected = registered(m, expected_state(end_word, width), "expected")
-
         checks = delayed(m, parser.checks, summed - HeaderParser.CHECKS_LATENCY, "checks")
-        framing = Cat(error, length < MIN_FRAME, length > MAX_FRAME)
-        mac_error, runt, oversize = delayed(m, framing, summed, "framing")
-        drops = {
-            Verdict.MAC_ERROR: mac_error,
-            Verdict.RUNT: runt,
-            Verdict.OVERSIZE: oversize,
-            Verdict.FOREIGN: checks.foreign,
-            Verdict.MALFORMED: checks.malformed,
-            Verdict.ICRC: (icrc.state != expected) & ~checks.trim.any(),
-        }
-        verdict = Mux(checks.response, Verdict.RESPONSE, Verdict.REQUEST)
-        for reason, applies in reversed(drops.items()):
-            verdict = Mux(applies, reason, verdict)
-
-        if MIN_FRAME // size > judged - located:
-            # Frames end far enough apart for one register to hold the headers until the verdict.
-            fields = Signal(FIELDS, reset_less=True, name="to_queue")
-            with m.If(valid & delayed(m, last & (length >= MIN_FRAME), located, "ends_whole")):
-                m.d.sync += fields.eq(parser.fields)
-        else:
-            fields = delayed_in_ram(m, parser.fields, judged - located, "to_queue")
-        for_host = checks.foreign & checks.addressed & ~(mac_error | runt | oversize)
-        final = registered(m, checks, "final_checks")
-        m.d.comb += [
-            self.valid.eq(delayed(m, valid, judged - located, "located_valid", reset=True)),
-            self.last.eq(delayed(m, last, judged, "last")),
-            self.data.eq(delayed_in_ram(m, word, judged - located - 1, "to_buffer")),
-            self.verdict.eq(registered(m, verdict, "judgement")),
-            self.packet.fields.eq(fields),
-            self.packet.trim.eq(final.trim),
-            self.packet.payload_length.eq(final.payload_length),
-            self.has_payload.eq(registered(m, checks.payload_length != 0, "any_payload")),
-            self.payload_start.eq(final.payload_start),
-            self.for_host.eq(registered(m, for_host, "is_for_host")),
-            self.length.eq(delayed(m, length[:13], judged, "length")),
-        ]
-        return m
+        return summed, checks, icrc.state != expected
 
 
 def _kept(m: Module, tkeep: Value) -> Value:

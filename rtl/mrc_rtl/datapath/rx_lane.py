@@ -12,12 +12,14 @@ from mrc_driver.verdict import Verdict
 from mrc_rtl.datapath.buses import axi4_write_signature, axis_signature
 from mrc_rtl.datapath.headers import MAX_EXTENSION, MAX_REQUEST
 from mrc_rtl.datapath.rx_checker import PARSED, FrameChecker
+from mrc_rtl.datapath.rx_row_parser import FINDINGS
+from mrc_rtl.datapath.rx_row_queue import QUEUED_ROW, RowQueue
 from mrc_rtl.datapath.rx_slots import FrameSlots
 from mrc_rtl.datapath.rx_writer import DESTINATION, STORED, PayloadWriter
-from mrc_rtl.datapath.words import registered
+from mrc_rtl.datapath.words import NARROW, registered
 from mrc_rtl.descriptors import PORT_SETTINGS, RX_VERDICT, SLOW_LANE, WRITTEN, Trim
 from mrc_rtl.lib.bits import named
-from mrc_rtl.lib.block import assign, copy
+from mrc_rtl.lib.block import assign, copy, view
 from mrc_rtl.lib.ram import apart
 from mrc_rtl.lib.streams import Fifo
 
@@ -27,7 +29,7 @@ REQUESTS_STORED = 64
 
 def packets_queued(width: int) -> int:
     """Requests, and as many responses. On 64 bits they come hardly faster than they are taken."""
-    return 16 if width == 64 else 32
+    return 16 if width == NARROW else 32
 
 
 def used_bits(parsed: Any, *, response: bool) -> Any:
@@ -41,17 +43,32 @@ def used_bits(parsed: Any, *, response: bool) -> Any:
     return Cat(*both, *(fields[n] for n in names), extension, parsed.trim, parsed.payload_length)
 
 
-def _queue(m: Module, packet: Any, port: Any, depth: int, *, response: bool) -> Fifo:
-    """Leads from `packet` to `port`. The caller drives its `i.valid`."""
-    kept = used_bits(packet, response=response)
-    m.submodules["response_queue" if response else "request_queue"] = fifo = Fifo(len(kept), depth)
-    m.d.comb += [
-        fifo.i.payload.eq(kept),
-        used_bits(port.payload, response=response).eq(fifo.o.payload),
-        port.valid.eq(fifo.o.valid),
-        fifo.o.ready.eq(port.ready),
-    ]
-    return fifo
+def _queue(
+    m: Module, checker: FrameChecker, port: Any, no_buffer: Value, *, response: bool
+) -> Fifo | RowQueue:
+    """Leads from the checker's packet to `port`. The caller drives its `i.valid`."""
+    width, name = len(checker.data), "response_queue" if response else "request_queue"
+    queue: Fifo | RowQueue
+    if width == NARROW:
+        m.submodules[name] = queue = RowQueue(packets_queued(width), responses=response)
+        packet = queue.i.payload
+        m.d.comb += [queue.row.eq(checker.row), *copy(packet, checker.findings, FINDINGS.members)]
+        wiring.connect(m, queue.o, wiring.flipped(port))
+    else:
+        packet = view(PARSED, f"to_{name}")
+        kept = used_bits(packet, response=response)
+        m.submodules[name] = queue = Fifo(len(kept), packets_queued(width))
+        m.d.comb += [
+            packet.fields.eq(checker.fields),
+            queue.i.payload.eq(kept),
+            used_bits(port.payload, response=response).eq(queue.o.payload),
+            port.valid.eq(queue.o.valid),
+            queue.o.ready.eq(port.ready),
+        ]
+    m.d.comb += copy(packet, checker, ("trim", "payload_length"))
+    with m.If(no_buffer):
+        m.d.comb += assign(packet, trim=Trim.NO_BUFFER, payload_length=0)
+    return queue
 
 
 class RxLane(wiring.Component):  # type: ignore[type-arg]
@@ -61,7 +78,8 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
     frame without one gets through when the buffer is full, and so do a write's headers, for a NACK.
     With `slow_path`, a frame for the host stays too, unless the buffer is half full.
 
-    Latency: 10 cycles from a frame's last beat to its verdict, 11 to its packet.
+    Latency: 10 cycles from a frame's last beat to its verdict, 11 to its packet. On a narrow bus,
+    7 to the verdict and 9 to the first row.
     Throughput: 1 beat per cycle.
     """
 
@@ -85,8 +103,8 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
                 "slow": In(SLOW_LANE),  # but for `sent`
                 "rx": In(axis_signature(width)),
                 "verdict": Out(RX_VERDICT),
-                "requests": Out(stream.Signature(PARSED)),
-                "responses": Out(stream.Signature(PARSED)),
+                "requests": Out(stream.Signature(QUEUED_ROW if width == NARROW else PARSED)),
+                "responses": Out(stream.Signature(QUEUED_ROW if width == NARROW else PARSED)),
                 "destination": In(stream.Signature(DESTINATION, always_ready=True)),
                 "axi": Out(axi4_write_signature(width)),
                 "written": Out(WRITTEN),
@@ -102,9 +120,9 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
         m.submodules.checker = checker = FrameChecker(width)
         buffer: Any = Memory(shape=width, depth=depth, init=[])
         m.submodules.buffer = buffer
-        request: Any = Signal(PARSED)
-        requests = _queue(m, request, self.requests, queued, response=False)
-        responses = _queue(m, checker.packet, self.responses, queued, response=True)
+        no_buffer = Signal()
+        requests = _queue(m, checker, self.requests, no_buffer, response=False)
+        responses = _queue(m, checker, self.responses, no_buffer, response=True)
         m.submodules.stored = stored = Fifo(STORED, REQUESTS_STORED)
         m.submodules.destinations = destinations = Fifo(DESTINATION, REQUESTS_STORED)
         m.submodules.writer = writer = PayloadWriter(width, depth)
@@ -124,9 +142,9 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
         ends = named(m, checker.valid & checker.last)
         slow = checker.for_host if self._slow_path else Const(0)
         payload_start = named(m, Mux(slow, 0, checker.payload_start))
-        payload_length = named(m, Mux(slow, checker.length, checker.packet.payload_length))
+        payload_length = named(m, Mux(slow, checker.length, checker.payload_length))
         has_payload = named(m, (checker.has_payload | slow) & ~lost)
-        no_buffer = named(m, checker.has_payload & lost)
+        m.d.comb += no_buffer.eq(checker.has_payload & lost)
         reach = payload_start + payload_length + ((1 << bits) - 1)
         rows = named(m, Mux(has_payload, reach[bits:], 0))
         is_request = named(m, checker.verdict == Verdict.REQUEST)
@@ -168,7 +186,6 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
             write.addr.eq(tail),
             write.data.eq(checker.data),
             requests.i.valid.eq(takes_request),
-            request.eq(checker.packet),
             responses.i.valid.eq(ends & is_response),
             stored.i.valid.eq(accept),
             stored.i.payload.payload_start.eq(payload_start),
@@ -185,8 +202,6 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
             self.written.eq(writer.written),
         ]
         with m.If(no_buffer):
-            m.d.comb += request.trim.eq(Trim.NO_BUFFER)
-            m.d.comb += request.payload_length.eq(0)
             m.d.comb += stored.i.payload.payload_length.eq(0)
         if self._slow_path:
             m.submodules.slots = slots = FrameSlots()

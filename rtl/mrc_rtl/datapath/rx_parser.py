@@ -1,4 +1,4 @@
-"""Find and check the headers of a frame as it arrives."""
+"""Find and check the headers of a frame as it arrives, on a bus of 128 bits or more."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,8 +16,8 @@ from mrc_rtl.lib.bits import named
 _TRANSPORT_BYTES = size(h.UDP, h.BTH) + h.MAX_EXTENSION
 _INNER_BYTES = size(h.VLAN, h.IPV6) + _TRANSPORT_BYTES
 _HEADER_BYTES = size(h.ETHERNET) + h.RX_TUNNEL_SIZES[-1] + _INNER_BYTES
-_GROUP_BIT = 40
-_PROBE_KEEPS = 8  # bytes after the BTH, which hold its id
+GROUP_BIT = 40
+PROBE_KEEPS = 8  # bytes after the BTH, which hold its id
 
 FIELDS = data.StructLayout(
     {
@@ -52,6 +52,11 @@ CHECKS = data.StructLayout(
         "payload_length": 13,
     }
 )
+
+
+def trim_mark(dscp: Value, settings: Any) -> Value:
+    last_hop = Mux(dscp == settings.dscp_trimmed_lasthop, Trim.LASTHOP, Trim.NONE)
+    return Mux(dscp == settings.dscp_trimmed, Trim.TRIMMED, last_hop)
 
 
 class HeaderParser(wiring.Component):  # type: ignore[type-arg]
@@ -117,14 +122,6 @@ class HeaderParser(wiring.Component):  # type: ignore[type-arg]
         def srh(at: int) -> Any:
             return view(h.SRH, coming, at + size(h.IPV6))
 
-        def srh_is_good(at: int) -> Any:
-            return (
-                srh(at).next_header.matches(h.PROTOCOL_IPV4, h.PROTOCOL_IPV6)
-                & srh(at).length.matches(h.SRH_LENGTH, 2 * h.SRH_LENGTH)
-                & (srh(at).type == h.SRH_TYPE)
-                & (srh(at).segments_left == 0)
-            )
-
         tagged = registered(m, announced(size(h.ETHERNET), h.ETHERTYPE_VLAN), "tagged")
         first_ipv4 = first("ipv4", lambda at: announced(at, h.ETHERTYPE_IPV4))
         first_ipv6 = first("ipv6", lambda at: announced(at, h.ETHERTYPE_IPV6))
@@ -132,7 +129,7 @@ class HeaderParser(wiring.Component):  # type: ignore[type-arg]
         over_ipv4 = first("over_ipv4", lambda at: leads_to(at, h.PROTOCOL_IPV4))
         over_ipv6 = first("over_ipv6", lambda at: leads_to(at, h.PROTOCOL_IPV6))
         routed = first("routed", lambda at: leads_to(at, h.PROTOCOL_ROUTING))
-        srh_good = first("srh_good", srh_is_good)
+        srh_good = first("srh_good", lambda at: h.is_our_srh(srh(at)))
         srh_ipv6 = first("srh_ipv6", lambda at: srh(at).next_header == h.PROTOCOL_IPV6)
         srh_long = first("srh_long", lambda at: srh(at).length[2])
         first_class = Mux(
@@ -146,7 +143,7 @@ class HeaderParser(wiring.Component):  # type: ignore[type-arg]
         tunnel_now = named(m, Cat(over_ipv4 | over_ipv6 | routed & srh_long, routed))
         to_our_mac = named(m, ethernet.dest == self.mac)
         link_is_ours = to_our_mac & (first_ipv6 & version_6 | first_ipv4) & (~routed | srh_good)
-        addressed = delayed(m, to_our_mac | ethernet.dest[_GROUP_BIT], 3, "addressed")
+        addressed = delayed(m, to_our_mac | ethernet.dest[GROUP_BIT], 3, "addressed")
         starts = [size(h.ETHERNET) + length for length in h.RX_TUNNEL_SIZES]
 
         inner = registered(
@@ -213,20 +210,14 @@ class HeaderParser(wiring.Component):  # type: ignore[type-arg]
         differences = split(named(m, v6.dest ^ settings.ipv6), 32)
         elsewhere = registered(m, Cat(ipv6 & part.any() for part in differences), "elsewhere")
         port = registered(m, udp.dest_port, "dest_port")
-        is_mrc = registered(m, (bth.opcode[5:] == 0b110) & (bth.version == 0), "is_mrc")
+        is_mrc = registered(m, h.is_mrc(bth), "is_mrc")
         partition = registered(m, bth.p_key[:15], "partition")
         has_key = registered(m, settings.control_p_key != 0, "has_control_p_key")
         pad = registered(m, bth.pad, "pad")
         udp_start = registered(
             m, Mux(ipv6, offset(size(h.IPV6)), offset(size(h.IPV4))), "udp_start"
         )
-        dscp = outermost[2:]
-        marked = Mux(
-            dscp == settings.dscp_trimmed,
-            Trim.TRIMMED,
-            Mux(dscp == settings.dscp_trimmed_lasthop, Trim.LASTHOP, Trim.NONE),
-        )
-        mark = registered(m, marked, "trim_mark")
+        mark = registered(m, trim_mark(outermost[2:], settings), "trim_mark")
 
         # Stage 4: what the opcode needs.
         length = delayed(m, self.length, self.FIELDS_LATENCY, "length")
@@ -247,7 +238,7 @@ class HeaderParser(wiring.Component):  # type: ignore[type-arg]
         )
         kept = size(h.UDP, h.BTH)
         cut_short = registered(
-            m, length < udp_start + Mux(write, kept, kept + _PROBE_KEEPS), "cut_short"
+            m, length < udp_start + Mux(write, kept, kept + PROBE_KEEPS), "cut_short"
         )
 
         # Stage 5.

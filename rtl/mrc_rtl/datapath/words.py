@@ -10,6 +10,10 @@ from amaranth.utils import ceil_log2, exact_log2
 from mrc_rtl.lib.bits import from_bit, named
 
 
+NARROW = 64
+"""A bus of this many bits takes headers a row at a time, and never holds them whole."""
+
+
 def registered(m: Module, value: Any, name: str, *, reset: bool = False) -> Any:
     """`value` one cycle later. Only what says that something is valid needs `reset`."""
     register = Signal(value.shape(), name=name, reset_less=not reset)
@@ -23,13 +27,16 @@ def delayed(m: Module, value: Any, cycles: int, name: str, *, reset: bool = Fals
     return value
 
 
-def delayed_in_ram(m: Module, value: Any, cycles: int, name: str) -> Any:
-    """As `delayed`, for 2 cycles or more: LUT RAM holds a wide word in half the LUTs of SRLs."""
+def delayed_in_ram(m: Module, value: Any, cycles: int, name: str, *, clocked: bool = True) -> Any:
+    """As `delayed`, for 2 cycles or more: LUT RAM holds a wide word in half the LUTs of SRLs.
+
+    Unless it is `clocked`, no register follows the RAM.
+    """
     bits = Value.cast(value)
     ram: Any = Memory(shape=len(bits), depth=1 << ceil_log2(cycles), init=[])
     m.submodules[name] = ram
     write = ram.write_port()
-    read = ram.read_port()
+    read = ram.read_port(domain="sync" if clocked else "comb")
     result = Signal(value.shape(), name=f"{name}_{cycles}")
     row = Signal.like(write.addr, name=f"{name}_row")
     m.d.sync += row.eq(row + 1)
@@ -37,7 +44,7 @@ def delayed_in_ram(m: Module, value: Any, cycles: int, name: str) -> Any:
         write.en.eq(1),
         write.addr.eq(row),
         write.data.eq(bits),
-        read.addr.eq(row - (cycles - 1)),
+        read.addr.eq(row - (cycles - clocked)),
         result.eq(read.data),
     ]
     return result
