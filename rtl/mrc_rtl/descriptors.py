@@ -156,6 +156,10 @@ TX_PACKET = data.StructLayout(
     }
 )
 
+ROUTED = data.StructLayout({**TX_PACKET.members, "write": WRITE})
+"""`write` stands in for `transport.ext.write`. The two have different sources and different places
+in a header, so joining them would only cost a multiplexer."""
+
 DATA_DONE = data.StructLayout({"valid": 1, "payload_length": 13})
 
 READ_FAULT = data.StructLayout({"plane": 3, "source_qp": 16, "psn": 24})
@@ -211,7 +215,7 @@ class DatapathSignature(wiring.Signature):
                 "macs": Out(data.ArrayLayout(48, config.planes)),  # those that frames must be to
                 # The engines keep within DATA_DEPTH and CONTROL_DEPTH, so `tx` waits only for
                 # the few cycles that a header takes, and never for a lane or a MAC.
-                "tx": Out(stream.Signature(TX_PACKET)),
+                "tx": Out(stream.Signature(ROUTED)),
                 # A write that is not raw has left the lane, sent or dropped for a read fault.
                 "data_done": In(per_plane(DATA_DONE)),
                 "control_done": In(config.planes),

@@ -2,19 +2,18 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal, Value
-from amaranth.lib import data, stream, wiring
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
 from mrc_driver.commands import Op
 from mrc_driver.config import FIRST_QP, NicConfig
-from mrc_rtl.datapath.words import choose
-from mrc_rtl.descriptors import RAW, TX_PACKET, Encapsulation, Opcode
+from mrc_rtl.datapath.words import NARROW, choose
+from mrc_rtl.descriptors import RAW, ROUTED, TX_PACKET, Encapsulation, Opcode
 from mrc_rtl.host.contract import COMMAND_BUS, Table, low
 from mrc_rtl.host.port_table import PORT
-from mrc_rtl.lib.bits import named
-from mrc_rtl.lib.block import Block, assign, copy, held, view
-from mrc_rtl.lib.streams import Merge
+from mrc_rtl.lib.bits import named, round_robin
+from mrc_rtl.lib.block import Block, assign, copy, view
 
 PEER_SID = ("has_peer_sid", "peer_sid")
 OUTGOING = data.StructLayout(
@@ -28,14 +27,19 @@ OUTGOING = data.StructLayout(
         "ev": 8,
     }
 )
+_PICKED = data.StructLayout({**OUTGOING.members, "packet": ROUTED})
 # Only the requestor sends payload, and only an endpoint packet brings its own addresses.
-_USED_ONLY_BY = (("segments",), ("dest_ip", "dest_mac", "entropy", "outer_dest", "srh_segment"))
+_ONLY_OF_COMMIT = ("dest_ip", "dest_mac", "entropy", "outer_dest")
+_ADDRESSES = ("dest_ip", "dest_mac", "ipv6")
 
 
 class Router(Block):
-    """`i` is from the requestor and from the commit stage. A `raw` frame goes before both.
+    """`i` is from the requestor and from the commit stage, in turn. A `raw` frame goes before both.
 
-    Latency: 2 cycles. Throughput: 1 per 2 cycles.
+    On a narrow bus it copies nothing: `o` shows an offer of `i`, and takes it with `o.ready`.
+
+    Latency: 2 cycles. Throughput: 1 per cycle, or on a narrow bus 1 per 2 or 3 cycles.
+    `o.ready` reaches `i[n].ready`.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -46,75 +50,109 @@ class Router(Block):
                 "i": In(stream.Signature(OUTGOING)).array(2),
                 "raw": In(stream.Signature(RAW)),
                 "ports": In(data.ArrayLayout(PORT, config.planes)),
-                "o": Out(stream.Signature(TX_PACKET)),
+                "o": Out(stream.Signature(ROUTED)),
                 "idle": Out(1),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        config = self._config
-        m.submodules.merge = merge = Merge(OUTGOING, 2)
-        coming, taken, empty = merge.coming, self._taken(m, merge), ~merge.o.valid
-        m.d.comb += [merge.o.ready.eq(~self.o.valid & ~self.raw.valid), self.idle.eq(empty)]
-        m.d.comb += self.raw.ready.eq(~self.o.valid)
+        sources = [*self.i, self.raw]
+        offers = named(m, Cat(source.valid for source in sources))
+        chosen = Signal(len(sources))
+        taken = Signal()
+        m.d.comb += [source.ready.eq(taken & chosen[n]) for n, source in enumerate(sources)]
+        last = Signal(len(self.i))
+        with m.If(taken & chosen[:-1].any()):
+            m.d.sync += last.eq(chosen)
+        picked = self._pick(m, chosen)
 
-        # Read as the merge takes the packet, which saves a register of its whole width.
-        addresses = ("dest_ip", "dest_mac", "ipv6")
-        paths = Table(m, config, self.bus, Op.SET_PATH, *addresses, "dest_qp", *PEER_SID)
-        path = paths.read(low(coming.context, config.qps), enable=empty)
-        evs = Table(m, config, self.bus, Op.SET_EV)
-        ev = evs.read(Cat(low(coming.ev, config.evs), coming.profile), enable=empty)
-        packet = held(m, self.o.payload, "packet")
-        with m.If(self.o.ready):
-            m.d.sync += self.o.valid.eq(0)
-        with m.If(~self.o.valid):
-            m.d.sync += [self.o.valid.eq(merge.o.valid | self.raw.valid), packet.eq(taken.packet)]
-            with m.If(taken.has_qp):
-                m.d.sync += copy(packet, path, addresses)
-                m.d.sync += assign(packet, source_qp=taken.context + FIRST_QP)
-                with m.If(taken.packet.transport.opcode != Opcode.ENDPOINT_RESPONSE):
-                    m.d.sync += packet.transport.dest_qp.eq(path.dest_qp)
-            with m.If(taken.has_ev):
-                m.d.sync += copy(packet, ev, ("entropy", "encapsulation"))
-            # These two are not sent without an EV, so they need no condition.
-            own = Mux(path.has_peer_sid, path.peer_sid, 0)
-            sid = named(m, Mux(taken.has_qp, own, taken.packet.outer_dest))
-            further = ev.encapsulation == Encapsulation.SRH_FURTHER
-            m.d.sync += assign(
-                packet,
-                outer_dest=ev.outer_dest | Mux(further, 0, sid),
-                srh_segment=ev.srh_segment | sid,
-            )
-            self._address(m, packet, taken.packet.plane)
-            m.d.sync += packet.raw.eq(self.raw.valid)
-            with m.If(self.raw.valid):
-                frame = self.raw.payload
-                m.d.sync += assign(packet, plane=frame.plane, payload_length=frame.length)
-                m.d.sync += [segment.length.eq(0) for segment in packet.segments]
-                m.d.sync += copy(packet.segments[0], frame, ("address", "length"))
+        def choice(offers: Value) -> Value:
+            return Mux(offers[-1], 1 << len(last), round_robin(m, offers[:-1], last))
+
+        if self._config.data_width == NARROW:
+            following = choice(named(m, offers & ~chosen))
+            m.d.comb += [taken.eq(self.o.valid & self.o.ready), self.idle.eq(~chosen.any())]
+            m.d.sync += self.o.valid.eq(chosen.any() & ~taken)
+            with m.If(taken | ~chosen.any()):
+                m.d.sync += chosen.eq(following)
+            self._combine(m, picked, *self._look_up(m, picked, Const(1)), self._port(m, picked))
+            return m
+
+        loaded = Signal()
+        m.d.comb += [chosen.eq(choice(offers)), taken.eq(self.o.ready)]
+        m.d.comb += self.idle.eq(~loaded)
+        first = self._staged(m, picked, "first")
+        path, ev = self._look_up(m, picked, taken)
+        with m.If(taken):
+            m.d.sync += [loaded.eq(offers.any()), self.o.valid.eq(loaded)]
+        # The tables are block RAM, so their entries are registered before any logic.
+        parts = {"second": first, "path": path, "ev": ev, "port": self._port(m, first)}
+        self._combine(m, *(self._staged(m, part, name) for name, part in parts.items()))
         return m
 
-    def _address(self, m: Module, packet: Any, plane: Value) -> None:
-        """Add what belongs to the plane's link."""
-        entries = [Value.cast(port) for port in self.ports]
-        port: Any = PORT(named(m, choose(plane, entries)))
-        m.d.sync += assign(packet, source_mac=port.mac, vlan=port.vlan)
-        with m.If(port.has_next_hop):
-            m.d.sync += packet.dest_mac.eq(port.next_hop)
+    def _staged(self, m: Module, value: Any, name: str) -> Any:
+        register = view(value.shape(), name)
+        with m.If(self.o.ready):
+            m.d.sync += register.eq(value)
+        return register
 
-    def _taken(self, m: Module, merge: Merge) -> Any:
-        """The packet in the merge. A field that only one source uses needs no multiplexer."""
-        taken = view(OUTGOING, "taken")
-        m.d.comb += taken.eq(merge.o.payload)
-        for ours, theirs in zip(self.i, merge.i, strict=True):
-            wiring.connect(m, wiring.flipped(ours), theirs)
-        for source, names in zip(self.i, _USED_ONLY_BY, strict=True):
-            for name in names:
-                field = Value.cast(source.payload.packet[name])
-                kept = Signal(len(field), name=f"taken_{name}", reset_less=True)
-                with m.If(~merge.o.valid):
-                    m.d.sync += kept.eq(field)
-                m.d.comb += Value.cast(taken.packet[name]).eq(kept)
-                m.d.comb += [Value.cast(port.payload.packet[name]).eq(0) for port in merge.i]
-        return taken
+    def _pick(self, m: Module, chosen: Value) -> Any:
+        """The chosen offer. A field that only one source uses needs no multiplexer."""
+        request, reply = (source.payload for source in self.i)
+        either, picked = view(OUTGOING, "either"), view(_PICKED, "picked")
+        packet, frame, raw = picked.packet, self.raw.payload, chosen[-1]
+        m.d.comb += [
+            either.eq(Mux(chosen[1], reply, request)),
+            *copy(picked, either, (name for name in OUTGOING.members if name != "packet")),
+            *copy(packet, either.packet, TX_PACKET.members),
+            *copy(packet, reply.packet, _ONLY_OF_COMMIT),
+            *copy(packet, request.packet, ("payload_length", "segments")),
+            *assign(packet, raw=raw, write=request.packet.transport.ext.write),
+            packet.transport.ext.eq(reply.packet.transport.ext),
+            packet.transport.ext.probe.eq(either.packet.transport.ext.probe),
+        ]
+        with m.If(raw):
+            m.d.comb += assign(packet, plane=frame.plane, payload_length=frame.length)
+            m.d.comb += [segment.length.eq(0) for segment in packet.segments]
+            m.d.comb += copy(packet.segments[0], frame, ("address", "length"))
+        return picked
+
+    def _look_up(self, m: Module, picked: Any, enable: Value) -> tuple[Any, Any]:
+        """The entries of its QP and of its EV, a cycle later."""
+        config = self._config
+        paths = Table(m, config, self.bus, Op.SET_PATH, *_ADDRESSES, "dest_qp", *PEER_SID)
+        evs = Table(m, config, self.bus, Op.SET_EV)
+        return (
+            paths.read(low(picked.context, config.qps), enable=enable),
+            evs.read(low(picked.ev, config.evs), picked.profile, enable=enable),
+        )
+
+    def _port(self, m: Module, picked: Any) -> Any:
+        port = view(PORT, "link")
+        m.d.comb += port.eq(choose(picked.packet.plane, [Value.cast(p) for p in self.ports]))
+        return port
+
+    def _combine(self, m: Module, picked: Any, path: Any, ev: Any, port: Any) -> None:
+        packet = self.o.payload
+        m.d.comb += packet.eq(picked.packet)
+        with m.If(picked.has_qp):
+            m.d.comb += copy(packet, path, _ADDRESSES)
+            with m.If(picked.packet.transport.opcode != Opcode.ENDPOINT_RESPONSE):
+                m.d.comb += packet.transport.dest_qp.eq(path.dest_qp)
+        with m.If(picked.has_ev):
+            m.d.comb += copy(packet, ev, ("entropy", "encapsulation"))
+        with m.If(port.has_next_hop):
+            m.d.comb += packet.dest_mac.eq(port.next_hop)
+        # These are not sent without a QP or without an EV, so they need no condition.
+        own = Mux(path.has_peer_sid, path.peer_sid, 0)
+        sid = named(m, Mux(picked.has_qp, own, picked.packet.outer_dest))
+        further = ev.encapsulation == Encapsulation.SRH_FURTHER
+        m.d.comb += assign(
+            packet,
+            source_qp=low(picked.context, self._config.qps) + FIRST_QP,
+            outer_dest=ev.outer_dest | Mux(further, 0, sid),
+            srh_segment=ev.srh_segment | sid,
+            source_mac=port.mac,
+            vlan=port.vlan,
+        )

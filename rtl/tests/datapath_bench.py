@@ -30,6 +30,10 @@ def config_for(width: int, planes: int = 1) -> NicConfig:
     return replace(base, data_width=width, planes=planes)
 
 
+FAST = replace(preset("200g"), link_gbps=250, clock_mhz=500)
+"""The fewest lanes that are built as those of `800g` are."""
+
+
 def host_bytes(address: int, length: int) -> bytes:
     """What every host memory holds, for reads."""
     blocks = range(address // 64, (address + length + 63) // 64)
@@ -275,7 +279,9 @@ class Bench:
         listed += [{}] * (MAX_SGES - len(listed))
         packet = packet | {"source_mac": self.settings["mac"]}
         whole = packet | {"plane": plane, "payload_length": length, "segments": listed}
-        self.packets.append((lane, is_write, d.TX_PACKET.const(whole).as_bits()))
+        if is_write:
+            whole |= {"write": transport["ext"]["write"], "transport": transport | {"ext": {}}}
+        self.packets.append((lane, is_write, d.ROUTED.const(whole).as_bits()))
 
     def send_raw(self, start: int, length: int) -> None:
         """A frame of the slow path, on plane 0."""
@@ -285,7 +291,7 @@ class Bench:
         lane.expected_done.append(RAW_DONE)
         segments = [{"address": start, "length": length}, *[{}] * (MAX_SGES - 1)]
         packet = random_packet(self.rng, raw=1, vlan=1, payload_length=length, segments=segments)
-        self.packets.append((lane, True, d.TX_PACKET.const(packet).as_bits()))
+        self.packets.append((lane, True, d.ROUTED.const(packet).as_bits()))
 
     def receive(
         self,

@@ -4,7 +4,7 @@ import random
 from collections import Counter
 
 import pytest
-from datapath_bench import Bench, config_for
+from datapath_bench import FAST, Bench, config_for
 from datapath_frames import (
     EXTENSION_NAME,
     RECEIVER,
@@ -263,6 +263,20 @@ def test_a_full_queue_does_not_stop_the_other(channel, held, free):
     assert Verdict.OVERFLOW not in lane.verdicts[:32] + lane.verdicts[70:]
     assert lane.verdicts[69] == Verdict.OVERFLOW
     bench.blocked.clear()
+    bench.run()
+
+
+def test_a_fast_nic_gives_each_engine_a_packet_in_every_two_cycles():
+    rng = random.Random(13)
+    bench = Bench(FAST, RECEIVER)
+    bench.blocked = {"requests", "responses"}
+    for n in range(40):
+        bench.receive(write_of(rng, 8), offset=rng.randrange(4096), plane=n % 2)
+        bench.receive(frame_of(rng, Opcode.SACK), plane=n % 2)
+    bench.run_until(lambda: not any(lane.arriving for lane in bench.lanes))
+    bench.blocked.clear()
+    bench.run_for(2 * 40 + 2)
+    assert not any(queue for lane in bench.lanes for queue in lane.expected_packets.values())
     bench.run()
 
 

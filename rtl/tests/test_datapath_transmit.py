@@ -3,8 +3,8 @@
 import random
 
 import pytest
-from datapath_bench import Bench, config_for
-from datapath_frames import SENDER, address, encode, example_packet, examples, random_packet
+from datapath_bench import FAST, Bench, config_for
+from datapath_frames import SENDER, WRITES, address, encode, example_packet, examples, random_packet
 
 from mrc_rtl.descriptors import CONTROL_DEPTH, DATA_DEPTH, Encapsulation, Opcode
 
@@ -170,6 +170,22 @@ def test_full_frames_leave_with_no_idle_cycle_despite_host_latency(width, count)
     cycles = lane.sent[-1][0] - lane.sent[0][0]
     assert cycles == sum(-(-len(frame) // bench.size) for frame in frames)
     assert cycles < sum(bench.wire_cycles(len(frame)) for frame in frames)
+
+
+def test_a_fast_nic_takes_a_write_and_a_reply_in_every_two_cycles():
+    rng = random.Random(10)
+    bench = Bench(FAST, SENDER)
+    for n in range(24):
+        bench.send(plain_write(rng), [(PAGE + rng.randrange(4096), 64)], plane=n % 2)
+        bench.send(random_packet(rng, Opcode.SACK, encapsulation=0), plane=n // 3 % 2)
+    # Longer headers and more segments take longer, but lose nothing.
+    for _ in range(30):
+        segments = [(PAGE + rng.randrange(4096), rng.choice([0, 1, 70])) for _ in range(3)]
+        packet = random_packet(rng, vlan=rng.choice([0, 5]))
+        is_write = packet["transport"]["opcode"] in WRITES
+        bench.send(packet, segments * is_write, plane=rng.randrange(2))
+    bench.run()
+    assert bench.accepted[47] - bench.accepted[0] == 47
 
 
 def test_small_writes_take_three_cycles_and_their_headers_two():

@@ -33,8 +33,9 @@ def bursts() -> tuple[Harness, Claim]:
     h.always("it leaves no gap", burst.last | (top == 255), when=offered)
 
     block, first_beat, last_beat = map(h.signal, ("block", "first_beat", "last_beat"))
+    present = (block + h.signal("passed"))[:53]
     ends = (last[:8] == last_beat[:8]) & (last[8:] == block + last_beat[8:]) & (following <= last)
-    h.always("lemma", (Cat(first_beat, block) == following) & ends, when=busy)
+    h.always("lemma", (Cat(first_beat, present) == following) & ends, when=busy)
     h.cover("a burst that is not the last", offered & ~burst.last)
     return h, Claim("Bursts cover a payload's beats and no others, and cross no 4 KiB", 2, True, 4)
 

@@ -60,11 +60,10 @@ class BurstSplitter(wiring.Component):  # type: ignore[type-arg]
         marked = Signal(reset_less=True)
         burst = held(m, self.o.payload, "burst")
         block = Signal(buses.ADDRESS_WIDTH - high, reset_less=True)
+        passed = Signal(14 - high, reset_less=True)  # boundaries, since `block`
         first_beat = Signal(high - low, reset_less=True)
-        # Counted from the start of `block`, so its upper part is the number of bursts to come.
-        last_beat = Signal(14 - low, reset_less=True)
-        further = last_beat[high - low :]
-        last = named(m, further == 0)
+        last_beat = Signal(14 - low, reset_less=True)  # from the start of `block`
+        last = named(m, last_beat[high - low :] == passed)
 
         m.d.comb += self.i.ready.eq(~busy)
         with m.If(self.o.ready):
@@ -73,19 +72,19 @@ class BurstSplitter(wiring.Component):  # type: ignore[type-arg]
             m.d.sync += [
                 busy.eq(self.i.valid),
                 marked.eq(self.mark),
+                passed.eq(0),
                 Cat(first_beat, block).eq(segment.address[low:]),
                 last_beat.eq((segment.address[:high] + segment.length - 1)[low:]),
             ]
         with m.Elif(self.o.ready | ~self.o.valid):
             m.d.sync += [
                 self.o.valid.eq(1),
-                burst.address.eq(Cat(Const(0, low), first_beat, block)),
+                burst.address.eq(Cat(Const(0, low), first_beat, block + passed)),
                 burst.len.eq((Mux(last, last_beat, -1)[: high - low] - first_beat)[: high - low]),
                 burst.last.eq(last),
                 burst.mark.eq(marked),
                 busy.eq(~last),
-                block.eq(block + 1),
+                passed.eq(passed + 1),
                 first_beat.eq(0),
-                further.eq(further - 1),
             ]
         return m

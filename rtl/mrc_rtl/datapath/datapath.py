@@ -8,22 +8,36 @@ from amaranth.lib.wiring import In, Out
 
 from mrc_driver.config import NicConfig
 from mrc_rtl.datapath.buses import axi4_signature, axis_signature
+from mrc_rtl.datapath.rx_checker import PARSED
 from mrc_rtl.datapath.rx_decoder import ARRIVAL, PacketDecoder
 from mrc_rtl.datapath.rx_lane import RxLane, used_bits
 from mrc_rtl.datapath.rx_row_queue import RowLoader
 from mrc_rtl.datapath.tx_headers import HeaderBuilder
 from mrc_rtl.datapath.tx_lane import TxLane
+from mrc_rtl.datapath.tx_rows import RowBuilder
 from mrc_rtl.datapath.words import NARROW, registered
 from mrc_rtl.descriptors import READ_FAULT, SLOW_LANE, DatapathSignature
 from mrc_rtl.lib.block import copy, repeated
-from mrc_rtl.lib.streams import Merge
+from mrc_rtl.lib.streams import Merge, Stage
+
+
+def header_width(config: NicConfig) -> int:
+    """Above 400 Gb/s, the builder needs a plain packet's headers in one beat."""
+    fast = config.planes * config.link_gbps > 400 and config.data_width >= 512
+    return 1024 if fast else config.data_width
+
+
+def lanes_are_far(config: NicConfig) -> bool:
+    """Whether they may be on another die, so that every wide bus goes from register to register."""
+    return config.planes > 1 and config.data_width >= 512
 
 
 class Datapath(wiring.Component):  # type: ignore[type-arg]
     """Turn descriptors into frames and frames into descriptors, moving payload by DMA.
 
     Throughput: 1 beat per cycle in each direction of each lane. `core.tx` takes a cycle per
-    header beat, and at least 2; `core.requests` and `core.responses` take 2 per packet.
+    header beat. `core.requests` and `core.responses` take 2 per packet, or on a narrow bus
+    1 per row.
     """
 
     core: Any
@@ -53,14 +67,20 @@ class Datapath(wiring.Component):  # type: ignore[type-arg]
 
     def _transmit(self, m: Module, platform: Any) -> None:
         config, core = self._config, self.core
-        m.submodules.builder = builder = HeaderBuilder(config.data_width, config.planes)
+        width, headers, far = config.data_width, header_width(config), lanes_are_far(config)
+        builder: Any = (
+            RowBuilder(config.planes)
+            if width == NARROW
+            else HeaderBuilder(headers, width, config.planes)
+        )
+        m.submodules.builder = builder
         m.submodules.faults = faults = Merge(READ_FAULT, config.planes)
         m.d.comb += builder.settings.eq(core.settings)
         wiring.connect(m, wiring.flipped(core.tx), builder.i)
         wiring.connect(m, faults.o, wiring.flipped(core.read_fault))
 
         for plane in range(config.planes):
-            lane = TxLane(config.data_width, config.tx_buffer)
+            lane = TxLane(width, config.tx_buffer, headers, far=far)
             m.submodules[f"tx_lane{plane}"] = repeated(platform, "tx_lane", lane)
             _join_axi(m, lane.axi, self.axi[plane])
             wiring.connect(m, lane.tx, wiring.flipped(self.tx[plane]))
@@ -70,7 +90,7 @@ class Datapath(wiring.Component):  # type: ignore[type-arg]
                 fault.payload.source_qp.eq(lane.read_fault.payload.source_qp),
                 fault.payload.psn.eq(lane.read_fault.payload.psn),
                 lane.order.eq(builder.order),
-                lane.gather_valid.eq(builder.gather_valid[plane]),
+                lane.piece_valid.eq(builder.piece_valid[plane]),
                 lane.header_valid.eq(builder.header_valid[plane]),
                 core.data_done[plane].eq(lane.data_done),
                 core.control_done[plane].eq(lane.control_done),
@@ -87,7 +107,12 @@ class Datapath(wiring.Component):  # type: ignore[type-arg]
         placement = registered(m, core.placement.payload, "placement")
 
         lanes = [
-            RxLane(config.data_width, config.rx_buffer, slow_path=config.slow_path)
+            RxLane(
+                config.data_width,
+                config.rx_buffer,
+                slow_path=config.slow_path,
+                far=lanes_are_far(config),
+            )
             for _ in range(config.planes)
         ]
         for plane, lane in enumerate(lanes):
@@ -124,6 +149,10 @@ class Datapath(wiring.Component):  # type: ignore[type-arg]
         m.submodules[f"merge_{kind}"] = merge = Merge(ARRIVAL, len(sources))
         m.submodules[f"decode_{kind}"] = decoder = PacketDecoder(responses=kind == "responses")
         for plane, source in enumerate(sources):
+            if lanes_are_far(self._config):
+                m.submodules[f"crossed_{kind}{plane}"] = stage = Stage(PARSED)
+                wiring.connect(m, source, stage.i)
+                source = stage.o
             _forward(m, source, merge.i[plane], plane)
             ends = merge.i[plane].payload.parsed, source.payload
             sink, given = (used_bits(end, response=kind == "responses") for end in ends)

@@ -27,15 +27,15 @@ def span_layout(width: int, position_bits: int) -> data.StructLayout:
 class Packer(wiring.Component):  # type: ignore[type-arg]
     """Move the spans of a packet end to end into rows, from any byte address on.
 
-    While `hungry`, the user may `take` a source beat, and gives its `data` a cycle later. With
-    `take`, `bad` spoils the packet. Without `gather` each packet must be one span.
+    While `hungry`, the user may `take` a source beat, and gives its `data` 1 + `extra` cycles
+    later. With `take`, `bad` spoils the packet. Without `gather` each packet must be one span.
 
-    Latency: 3 cycles from `take` to `row`, which cannot be stalled.
+    Latency: 3 + `extra` cycles from `take` to `row`, which cannot be stalled.
     Throughput: 1 beat per cycle, and 1 more cycle if a packet's last beat makes two rows.
     """
 
     ROWS_IN_FLIGHT = 5
-    """No more rows than this follow the last cycle in which the user chose to `take`."""
+    """At most this many rows, plus `extra`, follow the user's last choice to `take`."""
 
     spans: Any
     hungry: Signal
@@ -44,8 +44,8 @@ class Packer(wiring.Component):  # type: ignore[type-arg]
     data: Signal
     row: Any
 
-    def __init__(self, width: int, position_bits: int, *, gather: bool) -> None:
-        self._gather = gather
+    def __init__(self, width: int, position_bits: int, *, gather: bool, extra: int = 0) -> None:
+        self._gather, self._extra = gather, extra
         self._bits = bits = exact_log2(width // 8)
         self._step = data.StructLayout(
             {
@@ -141,18 +141,19 @@ class Packer(wiring.Component):  # type: ignore[type-arg]
                 step.last.eq(last & ~spills),
                 step.bad.eq(spoilt | self.take & self.bad),
             ]
-        taken = delayed(m, self.take, 2, "taken")
-        rotation = registered(m, (fill - offset)[:bits], "rotation")
+        extra = self._extra
+        taken = delayed(m, self.take, 2 + extra, "taken")
+        rotation = delayed(m, (fill - offset)[:bits], 1 + extra, "rotation")
         rotated = registered(m, rotate_bytes(m, self.data, rotation), "rotated")
 
         # Stage 3: complete the row from what earlier beats left.
         held = Signal.like(self.data, reset_less=True)
-        emit_next = registered(m, emit, "emit_next", reset=True)
-        kept_next = registered(m, kept, "kept_next")
+        emit_next = delayed(m, emit, 1 + extra, "emit_next", reset=True)
+        kept_next = delayed(m, kept, 1 + extra, "kept_next")
         old = named(m, ones_below(registered(m, kept_next, "kept_now"), size, 8))
         m.d.comb += [
             self.row.valid.eq(registered(m, emit_next, "row_valid", reset=True)),
-            self.row.at.eq(delayed(m, step, 2, "step")),
+            self.row.at.eq(delayed(m, step, 2 + extra, "step")),
             self.row.data.eq(held & old | rotated & ~old),
         ]
         if self._gather:

@@ -16,7 +16,7 @@ from mrc_rtl.datapath.rx_row_parser import FINDINGS
 from mrc_rtl.datapath.rx_row_queue import QUEUED_ROW, RowQueue
 from mrc_rtl.datapath.rx_slots import FrameSlots
 from mrc_rtl.datapath.rx_writer import DESTINATION, STORED, PayloadWriter
-from mrc_rtl.datapath.words import NARROW, registered
+from mrc_rtl.datapath.words import NARROW, delayed, registered
 from mrc_rtl.descriptors import PORT_SETTINGS, RX_VERDICT, SLOW_LANE, WRITTEN, Trim
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.block import assign, copy, view
@@ -76,7 +76,8 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
 
     Every frame is written to the buffer as it comes, but only a good write's payload stays. So a
     frame without one gets through when the buffer is full, and so do a write's headers, for a NACK.
-    With `slow_path`, a frame for the host stays too, unless the buffer is half full.
+    With `slow_path`, a frame for the host stays too, unless the buffer is half full. A lane that
+    is `far` registers each destination.
 
     Latency: 10 cycles from a frame's last beat to its verdict, 11 to its packet. On a narrow bus,
     7 to the verdict and 9 to the first row.
@@ -94,7 +95,8 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
     axi: Any
     written: Any
 
-    def __init__(self, width: int, buffer_bytes: int, *, slow_path: bool) -> None:
+    def __init__(self, width: int, buffer_bytes: int, *, slow_path: bool, far: bool) -> None:
+        self._far = far
         self._width, self._buffer_bytes, self._slow_path = width, buffer_bytes, slow_path
         super().__init__(
             {
@@ -194,8 +196,10 @@ class RxLane(wiring.Component):  # type: ignore[type-arg]
             stored.i.payload.slow.eq(slow),
             stored.i.payload.rows.eq(rows),
             # There is room: each destination answers an entry of `stored`, which is as deep.
-            destinations.i.valid.eq(self.destination.valid),
-            destinations.i.payload.eq(self.destination.payload),
+            destinations.i.valid.eq(
+                delayed(m, self.destination.valid, self._far, "placed", reset=True)
+            ),
+            destinations.i.payload.eq(delayed(m, self.destination.payload, self._far, "crossed")),
             read.en.eq(apart(read, write)),
             read.addr.eq(writer.head),
             writer.row.eq(read.data),

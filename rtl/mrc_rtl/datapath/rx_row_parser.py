@@ -253,7 +253,9 @@ class _Logic:
         udp, bth = within(h.UDP, row, 0), within(h.BTH, row, 0)
         ipv4_starts = (start.version == 4) & (start.ihl == size(h.IPV4) // 4)
         has_key = registered(m, settings.control_p_key != 0, "has_control_p_key")
-        own_key = has_key & h.is_control(bth.opcode) & (bth.p_key[:15] == settings.control_p_key[:15])
+        own_key = (
+            has_key & h.is_control(bth.opcode) & (bth.p_key[:15] == settings.control_p_key[:15])
+        )
         good = {
             _Step.TAG: ipv4_starts | (within(h.VLAN, row, 0).ethertype != h.ETHERTYPE_IPV4),
             _Step.IPV4_START: ipv4_starts,

@@ -52,9 +52,8 @@ class RowQueue(Block):
         head = Signal(range(2 * self._depth))
         tail = Signal.like(head)
         number = Signal(4, init=first)
-        m.submodules.rows = rows = Memory(
-            shape=8 * ROW_BYTES, depth=1 << len(number) + len(head), init=[]
-        )
+        rows: Any = Memory(shape=8 * ROW_BYTES, depth=1 << len(number) + len(head), init=[])
+        m.submodules.rows = rows
         write, read = rows.write_port(), rows.read_port()
         fetch = named(m, notes.o.valid & (~self.o.valid | self.o.ready & ~out.last))
         m.d.comb += [

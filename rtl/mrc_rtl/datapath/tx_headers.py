@@ -1,302 +1,141 @@
-"""Header bytes from descriptors, for all lanes."""
+"""Header bytes from descriptors, for all lanes of a bus of 128 bits or more."""
 
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value, signed
-from amaranth.lib import stream, wiring
-from amaranth.lib.wiring import In, Out
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.utils import exact_log2
 
+from mrc_driver.config import MAX_SGES
 from mrc_rtl.datapath import headers as h
-from mrc_rtl.datapath.headers import join, pack, size
-from mrc_rtl.datapath.tx_layouts import FRAME, order_layout
+from mrc_rtl.datapath import tx_fields
+from mrc_rtl.datapath.headers import join, size
+from mrc_rtl.datapath.tx_fields import IP_STARTS, SUMS, HeaderFields
+from mrc_rtl.datapath.tx_layouts import FRAME, builder_ports
 from mrc_rtl.datapath.words import choose, registered, split, swap_bytes
-from mrc_rtl.descriptors import PORT_SETTINGS, TX_PACKET, Encapsulation, Opcode
-from mrc_rtl.lib.bits import named, select
+from mrc_rtl.descriptors import ROUTED
+from mrc_rtl.lib.bits import lowest, named, select
+from mrc_rtl.lib.block import Block, assign, held, view
 
 _INNER_BYTES = size(h.IPV6, h.UDP, h.BTH) + h.MAX_EXTENSION
 _ADDRESS_WORDS = 3  # of 32 bits, in Ethernet's header
 
 
-class HeaderBuilder(wiring.Component):  # type: ignore[type-arg]
-    """Send each packet's segments and header beats to its lane, which always has room.
+class HeaderBuilder(Block):
+    """`width` is that of the header beats, and `lane_width` that of the rows of payload.
 
-    Latency: 2 cycles to `gather_valid`, 3 to the first header beat.
-    Throughput: 1 header beat per cycle, but at most a packet per 2 cycles.
+    Latency: 2 cycles to the first piece, 3 to the first header beat.
+    Throughput: 1 header beat and 1 piece per cycle. `i.ready` is a register.
     """
 
-    settings: Any
-    i: Any
-    order: Any
-    gather_valid: Signal
-    header_valid: Signal
-
-    def __init__(self, width: int, planes: int) -> None:
-        self._width = width
-        super().__init__(
-            {
-                "settings": In(PORT_SETTINGS),
-                "i": In(stream.Signature(TX_PACKET)),
-                "order": Out(order_layout(width)),
-                "gather_valid": Out(planes),
-                "header_valid": Out(planes),
-            }
-        )
+    def __init__(self, width: int, lane_width: int, planes: int) -> None:
+        self._width, self._lane_width = width, lane_width
+        super().__init__(builder_ports(width, planes))
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         bits = exact_log2(self._width // 8)
-        order: Any = Signal(order_layout(self._width), reset_less=True, name="next_order")
-        m.d.comb += self.order.eq(order)
+        order = held(m, self.order, "next_order")
+        advance = Signal(init=1)
+        m.d.comb += self.i.ready.eq(advance)
 
         # Stage 1: the descriptor, and the sums that later ones build on.
-        held = Signal()
-        packet: Any = Signal(TX_PACKET, reset_less=True)
-        is_write = Signal(reset_less=True)
-        transport_length = Signal(7, reset_less=True)  # UDP header to the last extension header
-        udp_length = Signal(13, reset_less=True)
-        payload_length = Signal(13, reset_less=True)
-        partial_checksum = Signal(19, reset_less=True)
-        tagged = Signal(reset_less=True)
-        advance = Signal(init=1)
-
-        m.d.comb += self.i.ready.eq(~held)
-        offer = self.i.payload
-        opcode = offer.transport.opcode
-        write = named(m, h.is_write(opcode) | offer.raw)
-        payload = named(m, Mux(write, offer.payload_length, 0))
-        fixed = named(m, h.size_with_extension(opcode, offer.transport.ts, size(h.UDP, h.BTH)))
-        dest_sum = offer.dest_ip[:16] + offer.dest_ip[16:32]
-        other_sum = self._constant_checksum(m) + Cat(offer.ecn, offer.dscp)
+        loaded = Signal()
+        packet, sums = view(ROUTED, "packet"), view(SUMS, "sums")
+        present = Signal(MAX_SGES, reset_less=True)
+        summing = tx_fields.sum_up(m, sums, self.settings, self.i.payload)
         with m.If(advance):
-            m.d.sync += held.eq(0)
-        with m.If(self.i.ready):
-            m.d.sync += [
-                held.eq(self.i.valid),
-                packet.eq(offer),
-                is_write.eq(write),
-                tagged.eq(offer.vlan != 0),
-                payload_length.eq(payload),
-                transport_length.eq(fixed),
-                partial_checksum.eq(dest_sum + other_sum),
-                udp_length.eq((payload + fixed + (h.ICRC_BYTES + 3)) & ~3),
-            ]
+            m.d.sync += [loaded.eq(self.i.valid), packet.eq(self.i.payload), *summing]
+            m.d.sync += present.eq(Cat(segment.length != 0 for segment in self.i.payload.segments))
 
         # Stage 2: the headers, held while their beats go out.
         busy = Signal()
+        last = Signal(reset_less=True)
         plane = Signal(3, reset_less=True)
         writing = Signal(reset_less=True)
-        tunnel = Signal(range(len(h.TUNNEL_SIZES)), reset_less=True)
+        tunnel = Signal(range(len(IP_STARTS)), reset_less=True)
         outer = Signal(8 * size(h.ETHERNET, h.IPV6, h.SRH), reset_less=True)
         inner = Signal(8 * _INNER_BYTES, reset_less=True)
-        frame: Any = Signal(FRAME, reset_less=True)
+        frame = view(FRAME, "frame")
         beat = Signal.like(order.beat, reset_less=True)
         has_tag = Signal(reset_less=True)
         tag = Signal(16, reset_less=True)
 
-        next_tunnel = named(m, Mux(packet.encapsulation[1], 2, packet.encapsulation[0]), 2)
-        starts = [size(h.ETHERNET) + length for length in h.TUNNEL_SIZES]
-
-        def after_tunnel(extra: int) -> Value:
-            plain, longer = (
-                choose(next_tunnel, [Const(start + extra + more, 7) for start in starts])
-                for more in (0, size(h.VLAN))
-            )
-            return Mux(tagged, longer, plain)
-
-        udp_start = named(
-            m, Mux(packet.ipv6, after_tunnel(size(h.IPV6)), after_tunnel(size(h.IPV4)))
-        )
-        header_length = named(m, Mux(packet.raw, 0, udp_start + transport_length), 8)
-        has_payload = named(m, payload_length != 0)
-        reach = header_length[:bits] + payload_length + ((1 << bits) - 1)
-        rows = named(m, Mux(has_payload, reach[bits:], 0))
-        next_inner = self._inner(m, packet, is_write, udp_length, partial_checksum)
-
+        fields = HeaderFields(m, self.settings, packet, sums)
+        places = tx_fields.places_in(m, packet, sums)
+        rows = tx_fields.payload_rows(m, places, sums, exact_log2(self._lane_width // 8))
+        next_inner = _inner(m, fields, packet, sums.is_write)
         # No header ends on a beat's edge, as Ethernet's is 14 or 18 bytes.
         # A raw frame has none, and takes one beat.
-        ends_next = beat + 1 == frame.header_length[bits:]
-        m.d.sync += advance.eq(Mux(advance, ~held | (header_length[bits:] == 0), ends_next))
-        m.d.sync += beat.eq(beat + 1)
+        goes_on = named(m, Mux(advance, loaded, busy & ~last))
+        only_one = places.header_length[bits:] == 0
+        ends = named(m, Mux(advance, only_one, beat + 1 == frame.header_length[bits:]))
+        m.d.sync += [busy.eq(goes_on), last.eq(ends), beat.eq(beat + 1)]
         with m.If(advance):
             m.d.sync += [
-                busy.eq(held),
                 beat.eq(0),
                 plane.eq(packet.plane),
-                writing.eq(is_write),
-                tunnel.eq(next_tunnel),
-                outer.eq(self._outer(packet, udp_length)),
+                writing.eq(sums.is_write),
+                tunnel.eq(places.tunnel),
+                outer.eq(join(fields.ethernet(), fields.outer_ipv6(), fields.srh())),
                 inner.eq(next_inner),
-                has_tag.eq(tagged),
+                has_tag.eq(sums.tagged),
                 tag.eq(packet.vlan),
-                frame.raw.eq(packet.raw),
-                frame.ipv6.eq(packet.ipv6),
-                frame.ip_start.eq(after_tunnel(0)),
-                frame.header_length.eq(header_length),
-                frame.payload_end.eq(header_length + payload_length),
-                frame.payload_length.eq(payload_length),
-                frame.has_payload.eq(has_payload),
-                frame.rows.eq(rows),
-                frame.icrc_word.eq(
-                    Mux(packet.raw, (payload_length - 5)[2:], udp_start[2:] + udp_length[2:] - 1)
-                ),
-                frame.fault.source_qp.eq(packet.source_qp),
-                frame.fault.psn.eq(packet.transport.psn),
+                *assign(frame, **tx_fields.frame_lengths(packet, sums, places, rows)),
+                *tx_fields.frame_copies(frame, packet, sums),
+                *assign(order.piece, offset=places.header_length, rows=rows),
             ]
-        m.d.sync += [
-            self.gather_valid.eq((advance & held & has_payload) << packet.plane),
-            order.gather.segments.eq(packet.segments),
-            order.gather.present.eq(Cat(segment.length != 0 for segment in packet.segments)),
-            order.gather.header_length.eq(header_length),
-            order.gather.rows.eq(rows),
-        ]
+        wanted = named(m, Mux(loaded & sums.is_write, present, 0))
+        more = self._pieces(m, order.piece, packet, wanted, Mux(advance, packet.plane, plane))
+        m.d.sync += advance.eq((~goes_on | ends) & ~more)
 
         # Stage 3: one beat.
-        if any(length % (1 << bits) for length in h.TUNNEL_SIZES):
-            choices = []
-            for start in starts:
-                beats = -(-(start + _INNER_BYTES) >> bits)
-                image = named(m, join(h.cut(outer, 0, start), inner, fill_to=beats << bits))
-                choices.append(choose(beat, split(image, self._width)[::-1]))
-            plain = named(m, choose(tunnel, choices))
-        else:
-            inner_beat = Signal(signed(len(beat) + 1), reset_less=True)
-            first = choose(next_tunnel, [Const(-(n >> bits), inner_beat.shape()) for n in starts])
-            m.d.sync += inner_beat.eq(Mux(advance, first, inner_beat + 1))
-            plain = self._aligned_beat(m, outer, beat, inner, inner_beat)
+        choices = []
+        for start in IP_STARTS:
+            beats = -(-(start + _INNER_BYTES) >> bits)
+            image = named(m, join(h.cut(outer, 0, start), inner, fill_to=beats << bits))
+            choices.append(choose(beat, split(image, self._width)[::-1]))
+        plain = named(m, choose(tunnel, choices))
         header = named(m, Mux(has_tag, _with_tag(m, plain, beat, tag), plain))
-        m.d.sync += [
-            self.header_valid.eq(busy << plane),
-            order.header.eq(swap_bytes(header)),
-            order.beat.eq(beat),
-            order.last.eq(advance),
-            order.is_write.eq(writing),
-            order.frame.eq(frame),
-        ]
+        m.d.sync += self.header_valid.eq(busy << plane)
+        m.d.sync += assign(
+            order, header=swap_bytes(header), beat=beat, last=last, is_write=writing, frame=frame
+        )
         return m
 
-    def _aligned_beat(
-        self, m: Module, outer: Value, beat: Value, inner: Value, inner_beat: Value
-    ) -> Signal:
-        """Where every tunnel is whole beats, all share one multiplexer of the inner headers.
+    def _pieces(self, m: Module, piece: Any, packet: Any, wanted: Value, plane: Value) -> Value:
+        """The first leaves with stage 2, and the others wait there. Returns whether any will."""
+        advance = self.i.ready
+        waiting = Signal(MAX_SGES)
+        segments = [Value.cast(segment) for segment in packet.segments]
+        kept = [Signal.like(s, name=f"segment{n}", reset_less=True) for n, s in enumerate(segments)]
+        with m.If(advance):
+            m.d.sync += [new.eq(old) for new, old in zip(kept[1:], segments[1:], strict=True)]
+        unsent = named(m, Mux(advance, wanted, waiting))
+        turn = lowest(m, unsent)
+        later = named(m, unsent & ~turn)
+        segment = Mux(advance, select(turn, segments), select(turn[1:], kept[1:]))
+        m.d.sync += [waiting.eq(later), self.piece_valid.eq(unsent.any() << plane)]
+        m.d.sync += assign(piece, segment=segment, first=advance, last=~later.any())
+        return later.any()
 
-        `inner_beat` is 0 in the beat where they start.
-        """
-        beat_bytes = self._width // 8
-        lead = size(h.ETHERNET) % beat_bytes
 
-        def beat_of(index: Value, *parts: Value) -> Value:
-            beats = -(-sum(len(part) for part in parts) // self._width)
-            image = named(m, join(*parts, fill_to=beats * beat_bytes))
-            return named(m, choose(index, split(image, self._width)[::-1]))
-
-        early, late = beat_of(beat, outer), beat_of(inner_beat, Const(0, 8 * lead), inner)
-        ends = Mux(inner_beat <= 0, h.cut(early, 0, lead), h.cut(late, 0, lead))
-        return named(m, join(ends, Mux(inner_beat < 0, early, late)[: self._width - 8 * lead]))
-
-    def _ipv4(self, **fields: Any) -> Value:
-        return pack(
-            h.IPV4,
-            version=4,
-            ihl=size(h.IPV4) // 4,
-            dont_fragment=1,
-            ttl=self.settings.hop_limit,
-            protocol=h.PROTOCOL_UDP,
-            source=self.settings.ipv4,
-            **fields,
-        )
-
-    def _ipv6(self, packet: Any, **fields: Any) -> Value:
-        return pack(
-            h.IPV6,
-            version=6,
-            dscp=packet.dscp,
-            ecn=packet.ecn,
-            label=Mux(self.settings.ev_swap, packet.entropy[:16], packet.entropy[16:]),
-            hop_limit=self.settings.hop_limit,
-            source=self.settings.ipv6,
-            **fields,
-        )
-
-    def _constant_checksum(self, m: Module) -> Value:
-        """The sum of an IPv4 header's halfwords that depend on no packet."""
-        halves = split(named(m, self._ipv4(total_length=size(h.IPV4))), 16)
-        return Value.cast(registered(m, named(m, sum(halves), 18), "constant_checksum"))
-
-    def _outer(self, packet: Any, udp_length: Value) -> Value:
-        """Ethernet, the outer IPv6 header and the SRH, of which a packet may use only some."""
-        plain = packet.encapsulation == Encapsulation.PLAIN
-        has_srh = packet.encapsulation[1]
-        inner_protocol = Mux(packet.ipv6, h.PROTOCOL_IPV6, h.PROTOCOL_IPV4)
-        before_udp = Mux(
-            has_srh,
-            Mux(packet.ipv6, size(h.SRH, h.IPV6), size(h.SRH, h.IPV4)),
-            Mux(packet.ipv6, size(h.IPV6), size(h.IPV4)),
-        )
-        return join(
-            pack(
-                h.ETHERNET,
-                dest=packet.dest_mac,
-                source=packet.source_mac,
-                ethertype=Mux(plain & ~packet.ipv6, h.ETHERTYPE_IPV4, h.ETHERTYPE_IPV6),
-            ),
-            self._ipv6(
-                packet,
-                payload_length=udp_length + before_udp,
-                next_header=Mux(has_srh, h.PROTOCOL_ROUTING, inner_protocol),
-                dest=packet.outer_dest,
-            ),
-            pack(
-                h.SRH,
-                next_header=inner_protocol,
-                length=h.SRH_LENGTH,
-                type=h.SRH_TYPE,
-                segments_left=packet.encapsulation == Encapsulation.SRH_FURTHER,
-                segment=packet.srh_segment,
-            ),
-        )
-
-    def _inner(
-        self, m: Module, packet: Any, is_write: Value, udp_length: Value, partial_checksum: Value
-    ) -> Value:
-        """From the IP header to the last extension header."""
-        transport = packet.transport
-        stated = transport.ext.nack.udp_length
-        udp = pack(
-            h.UDP,
-            source_port=Mux(self.settings.ev_swap, packet.entropy[16:], packet.entropy[:16]),
-            dest_port=self.settings.udp_port,
-            length=Mux((transport.opcode == Opcode.NACK) & (stated != 0), stated, udp_length),
-        )
-        has_key = registered(m, self.settings.control_p_key != 0, "has_control_p_key")
-        own_key = named(m, has_key & h.is_control(transport.opcode))
-        bth = pack(
-            h.BTH,
-            opcode=transport.opcode,
-            pad=Mux(is_write, (-packet.payload_length)[:2], 0),
-            p_key=Mux(own_key, self.settings.control_p_key, self.settings.p_key),
-            dest_qp=transport.dest_qp,
-            ack_req=transport.ack_req,
-            rtx=transport.rtx,
-            ts=transport.ts & is_write,
-            psn=transport.psn,
-        )
-        rest = named(m, join(udp, bth, _extension(m, packet, is_write)))
-
-        total = named(m, partial_checksum + udp_length, 19)
-        folded = named(m, total[:16] + total[16:])
-        ipv4 = self._ipv4(
-            dscp=packet.dscp,
-            ecn=packet.ecn,
-            total_length=udp_length + size(h.IPV4),
-            # After a carry the sum is below 8, so adding the carry back changes four bits.
-            checksum=~Cat((folded[:4] + folded[16])[:4], folded[4:16]),
-            dest=packet.dest_ip[:32],
-        )
-        ipv6 = self._ipv6(
-            packet, payload_length=udp_length, next_header=h.PROTOCOL_UDP, dest=packet.dest_ip
-        )
-        return Mux(packet.ipv6, join(ipv6, rest), join(ipv4, rest, fill_to=_INNER_BYTES))
+def _inner(m: Module, fields: HeaderFields, packet: Any, is_write: Value) -> Value:
+    """From the IP header to the last extension header. What follows that is never sent."""
+    transport, control = packet.transport, fields.control()
+    kind = Cat(
+        is_write & transport.ts,
+        is_write & ~transport.ts,
+        *(transport.opcode == opcode for opcode in control),
+    )
+    forms = [
+        join(fields.meth(), fields.tseth(), fields.reth_and_immediate()),
+        join(fields.meth(), fields.reth_and_immediate()),
+        *control.values(),
+    ]
+    extension = select(named(m, kind), [join(form, fill_to=h.MAX_EXTENSION) for form in forms])
+    rest = named(m, join(fields.udp(fields.states_length()), fields.bth(), extension))
+    ipv4 = join(fields.ipv4(fields.checksum()), rest, fill_to=_INNER_BYTES)
+    return Mux(packet.ipv6, join(fields.ipv6(), rest), ipv4)
 
 
 def _with_tag(m: Module, plain: Value, beat: Value, tag: Value) -> Value:
@@ -310,52 +149,3 @@ def _with_tag(m: Module, plain: Value, beat: Value, tag: Value) -> Value:
         later = Mux(beat == tag_beat, inserted, earlier[n]) if n == tag_word else earlier[n]
         moved.append(Mux(beat < tag_beat + (n < tag_word), word, later))
     return join(*moved)
-
-
-def _extension(m: Module, packet: Any, is_write: Value) -> Value:
-    """The headers after the BTH. What follows the opcode's own is never sent."""
-    transport = packet.transport
-    ext, timestamp = transport.ext, transport.tx_timestamp
-
-    def fields(view: Any, *omitted: str) -> dict[str, Value]:
-        return {name: view[name] for name, _ in view.shape() if name not in omitted}
-
-    stamp = pack(h.TSETH, tx_timestamp=timestamp, ftype=h.FTYPE_TIMESTAMP)
-    optional_stamp = named(m, Mux(transport.ts, stamp, 0))
-    meth = pack(h.METH, rqmsn=ext.write.rqmsn, msn=ext.write.msn)
-    reth = pack(h.RETH, va=ext.write.va, r_key=ext.write.r_key, dma_length=ext.write.dma_length)
-    reply = {
-        "spdcid": transport.dest_qp[:16],
-        "dpdcid": packet.source_qp,
-        "tx_timestamp": timestamp,
-    }
-    control = {
-        Opcode.ACK: pack(h.AETH, **fields(ext.ack)),
-        Opcode.SACK: pack(h.SETH, **fields(ext.sack), **reply),
-        Opcode.NACK: pack(
-            h.NETH, **fields(ext.nack, "udp_length"), **reply, cc_type=h.NACK_CC_TYPE
-        ),
-        Opcode.PROBE: pack(
-            h.PETH,
-            probe_id=ext.probe.probe_id,
-            spdcid=packet.source_qp,
-            dpdcid=transport.dest_qp[:16],
-            tseth=optional_stamp,
-        ),
-        Opcode.ENDPOINT_REQUEST: pack(h.ERTH, **fields(ext.endpoint), tseth=optional_stamp),
-        Opcode.ENDPOINT_RESPONSE: pack(h.EETH, op=ext.endpoint.op, tx_timestamp=timestamp),
-    }
-    kind = named(
-        m,
-        Cat(
-            is_write & transport.ts,
-            is_write & ~transport.ts,
-            *(transport.opcode == opcode for opcode in control),
-        ),
-    )
-    forms = [
-        join(meth, stamp, reth, ext.write.immdt),
-        join(meth, reth, ext.write.immdt),
-        *control.values(),
-    ]
-    return select(kind, [join(form, fill_to=h.MAX_EXTENSION) for form in forms])

@@ -9,10 +9,18 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from mrc_rtl.datapath.buses import axi4_read_signature, axis_signature
-from mrc_rtl.datapath.tx_layouts import FAULT, FRAME, HEADER_SLOT, order_layout
+from mrc_rtl.datapath.tx_layouts import FAULT, FRAME, order_layout
 from mrc_rtl.datapath.tx_reader import PayloadReader
 from mrc_rtl.datapath.tx_sender import FrameSender
-from mrc_rtl.datapath.words import count_in_beat, ones_below, registered
+from mrc_rtl.datapath.words import (
+    NARROW,
+    choose,
+    count_in_beat,
+    delayed,
+    ones_below,
+    registered,
+    split,
+)
 from mrc_rtl.descriptors import CONTROL_DEPTH, DATA_DEPTH, DATA_DONE, WRITTEN
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.ram import apart
@@ -25,12 +33,15 @@ class TxLane(wiring.Component):  # type: ignore[type-arg]
     A write starts only when all its payload is in the buffer, so a frame has no gap and one that
     could not be read is never begun.
 
-    Latency: 3 cycles from a control packet's last header beat to `FrameSender`.
+    Header beats may be wider than the lane's. A lane that is `far` registers them, and its pieces.
+
+    Latency: 3 cycles from a control packet's last header beat to `FrameSender`, 1 more unless the
+    bus is narrow, and 1 more if it is `far`.
     Throughput: 1 beat per cycle, with no cycle between frames.
     """
 
     order: Any
-    gather_valid: Signal
+    piece_valid: Signal
     header_valid: Signal
     axi: Any
     tx: Any
@@ -40,12 +51,12 @@ class TxLane(wiring.Component):  # type: ignore[type-arg]
     payload_read: Signal
     read_fault: Any
 
-    def __init__(self, width: int, buffer_bytes: int) -> None:
-        self._width, self._buffer_bytes = width, buffer_bytes
+    def __init__(self, width: int, buffer_bytes: int, header_width: int, *, far: bool) -> None:
+        self._width, self._buffer_bytes, self._far = width, buffer_bytes, far
         super().__init__(
             {
-                "order": In(order_layout(width)),
-                "gather_valid": In(1),
+                "order": In(order_layout(header_width)),
+                "piece_valid": In(1),
                 "header_valid": In(1),
                 "axi": Out(axi4_read_signature(width)),
                 "tx": Out(axis_signature(width)),
@@ -60,27 +71,32 @@ class TxLane(wiring.Component):  # type: ignore[type-arg]
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         width, order = self._width, self.order
+        piece_valid, header_valid = self.piece_valid, self.header_valid
+        if self._far:
+            order = registered(m, order, "crossed")
+            piece_valid = registered(m, piece_valid, "crossed_piece", reset=True)
+            header_valid = registered(m, header_valid, "crossed_header", reset=True)
         size = width // 8
         bits = exact_log2(size)
 
+        extra = int(width != NARROW)  # a register after the two block RAMs
         m.submodules.reader = reader = PayloadReader(width, self._buffer_bytes)
-        m.submodules.sender = sender = FrameSender(width)
+        m.submodules.sender = sender = FrameSender(width, extra)
         m.submodules.writes = writes = Fifo(FRAME, DATA_DEPTH)
         m.submodules.controls = controls = Fifo(FRAME, CONTROL_DEPTH)
-        headers: Any = Memory(
-            shape=width, depth=(DATA_DEPTH + CONTROL_DEPTH) * HEADER_SLOT // size, init=[]
-        )
+        rows = (DATA_DEPTH + CONTROL_DEPTH) << len(order.beat)
+        headers: Any = Memory(shape=len(order.header), depth=rows, init=[])
         m.submodules.headers = headers
         store = headers.write_port()
         fetch = headers.read_port()
         wiring.connect(m, reader.axi, wiring.flipped(self.axi))
         wiring.connect(m, sender.tx, wiring.flipped(self.tx))
 
-        stored = named(m, self.header_valid & order.last)
+        stored = named(m, header_valid & order.last)
         m.d.comb += [
-            reader.gather.valid.eq(self.gather_valid),
-            reader.gather.payload.eq(order.gather),
-            store.en.eq(self.header_valid),
+            reader.pieces.valid.eq(piece_valid),
+            reader.pieces.payload.eq(order.piece),
+            store.en.eq(header_valid),
             store.addr.eq(Cat(order.beat, _slot(m, "store", order.is_write, stored))),
             store.data.eq(order.header),
             writes.i.valid.eq(stored & order.is_write),
@@ -136,15 +152,19 @@ class TxLane(wiring.Component):  # type: ignore[type-arg]
                 ]
 
         def bytes_below(limit: Value, name: str) -> Value:
-            count = registered(m, count_in_beat(beat, limit, size), name)
+            count = delayed(m, count_in_beat(beat, limit, size), 1 + extra, name)
             return named(m, ones_below(count, size, 8))
 
         header_mask = bytes_below(frame.header_length, "header_bytes")
         used_mask = bytes_below(frame.payload_end, "used_bytes")
+        parts = split(delayed(m, fetch.data, extra, "header_row"), width)
+        part = beat[: exact_log2(len(parts))]
+        header = choose(delayed(m, part, 1 + extra, "part") if len(part) else part, parts)
+        payload = delayed(m, reader.row, extra, "payload_row")
         slot = _slot(m, "fetch", is_write, issue & last)
         m.d.comb += [
             fetch.en.eq(apart(fetch, store)),
-            fetch.addr.eq(Cat(beat[: len(order.beat)], slot)),
+            fetch.addr.eq(Cat(beat[len(part) :][: len(order.beat)], slot)),
             reader.next_row.eq(issue & in_payload),
             sender.issue.eq(issue),
             sender.beat.eq(beat),
@@ -152,7 +172,7 @@ class TxLane(wiring.Component):  # type: ignore[type-arg]
             sender.frame.eq(frame),
             sender.is_write.eq(is_write),
             sender.drop.eq(drop),
-            sender.data.eq(fetch.data & header_mask | reader.row & used_mask & ~header_mask),
+            sender.data.eq(header & header_mask | payload & used_mask & ~header_mask),
             self.data_done.eq(sender.data_done),
             self.control_done.eq(sender.control_done),
             self.raw_done.eq(sender.raw_done),

@@ -1,23 +1,28 @@
 """What the shared header builder hands to a lane."""
 
-from amaranth.lib import data
+from typing import Any
 
-from mrc_driver.config import MAX_SGES
-from mrc_rtl.descriptors import SEGMENT
+from amaranth.lib import data, stream
+from amaranth.lib.wiring import In, Out
+
+from mrc_rtl.descriptors import PORT_SETTINGS, ROUTED, SEGMENT
 
 HEADER_SLOT = 256
 """Bytes of a lane's header RAM per packet."""
 
 FAULT = data.StructLayout({"source_qp": 16, "psn": 24})
 
-GATHER = data.StructLayout(
+PIECE = data.StructLayout(
     {
-        "segments": data.ArrayLayout(SEGMENT, MAX_SGES),
-        "present": MAX_SGES,  # the segments that are not empty; at least one
-        "header_length": 8,
+        "segment": SEGMENT,  # never empty
+        "first": 1,
+        "last": 1,
+        # These two are of the whole payload.
+        "offset": 7,  # the header's length, of which only the place in a beat counts
         "rows": 11,  # beats of the frame that hold payload
     }
 )
+"""A part of a payload."""
 
 FRAME = data.StructLayout(
     {
@@ -36,14 +41,25 @@ FRAME = data.StructLayout(
 
 
 def order_layout(width: int) -> data.StructLayout:
-    """One bus to all lanes. `gather` and the header beats each have a strobe per lane."""
+    """One bus to all lanes. `piece` and the header beats each have a strobe per lane."""
     return data.StructLayout(
         {
-            "gather": GATHER,
+            "piece": PIECE,
             "header": width,
             "beat": range(HEADER_SLOT * 8 // width),
             "last": 1,
             "is_write": 1,
-            "frame": FRAME,
+            "frame": FRAME,  # with the last beat
         }
     )
+
+
+def builder_ports(width: int, planes: int) -> dict[str, Any]:
+    """A header builder sends each packet's pieces and beats to its lane, which always has room."""
+    return {
+        "settings": In(PORT_SETTINGS),
+        "i": In(stream.Signature(ROUTED)),
+        "order": Out(order_layout(width)),
+        "piece_valid": Out(planes),
+        "header_valid": Out(planes),
+    }

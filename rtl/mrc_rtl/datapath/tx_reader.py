@@ -2,20 +2,21 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Signal, Value
+from amaranth.hdl import Cat, Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
-from amaranth.utils import exact_log2
+from amaranth.utils import ceil_log2, exact_log2
 
 from mrc_driver.config import MAX_SGES
 from mrc_rtl.datapath.bursts import BurstSplitter, drive_address
-from mrc_rtl.datapath.buses import axi4_read_signature
+from mrc_rtl.datapath.buses import BOUNDARY, axi4_read_signature
 from mrc_rtl.datapath.packer import Packer, span_layout
-from mrc_rtl.datapath.tx_layouts import GATHER
+from mrc_rtl.datapath.tx_layouts import PIECE
 from mrc_rtl.datapath.words import registered
-from mrc_rtl.descriptors import DATA_DEPTH, SEGMENT
-from mrc_rtl.lib.bits import named, select
+from mrc_rtl.descriptors import DATA_DEPTH
+from mrc_rtl.lib.bits import named
+from mrc_rtl.lib.block import assign, copy
 from mrc_rtl.lib.ram import apart
 from mrc_rtl.lib.streams import Fifo
 
@@ -31,7 +32,7 @@ class PayloadReader(wiring.Component):  # type: ignore[type-arg]
     Throughput: 1 beat per cycle, at most 1 idle cycle per packet, and 2 cycles per segment.
     """
 
-    gather: Any
+    pieces: Any
     axi: Any
     landed: Any
     finished: Signal
@@ -42,7 +43,7 @@ class PayloadReader(wiring.Component):  # type: ignore[type-arg]
         self._width, self._buffer_bytes = width, buffer_bytes
         super().__init__(
             {
-                "gather": In(stream.Signature(GATHER, always_ready=True)),
+                "pieces": In(stream.Signature(PIECE, always_ready=True)),
                 "axi": Out(axi4_read_signature(width)),
                 "landed": Out(stream.Signature(1)),
                 "finished": Out(1),  # a packet has had its last R beat
@@ -57,7 +58,7 @@ class PayloadReader(wiring.Component):  # type: ignore[type-arg]
         bits, position_bits = exact_log2(width // 8), exact_log2(self._buffer_bytes)
         depth = self._buffer_bytes >> bits
 
-        m.submodules.jobs = jobs = Fifo(GATHER, DATA_DEPTH)
+        m.submodules.pieces = pieces = Fifo(PIECE, 1 << ceil_log2(MAX_SGES * DATA_DEPTH))
         m.submodules.bursts = bursts = BurstSplitter(width)
         m.submodules.spans = spans = Fifo(span_layout(width, position_bits), 2 * DATA_DEPTH)
         m.submodules.packer = packer = Packer(width, position_bits, gather=True)
@@ -67,44 +68,31 @@ class PayloadReader(wiring.Component):  # type: ignore[type-arg]
         write = buffer.write_port()
         read = buffer.read_port()
 
-        m.d.comb += [jobs.i.valid.eq(self.gather.valid), jobs.i.payload.eq(self.gather.payload)]
-        job = jobs.o.payload
+        m.d.comb += assign(pieces.i, valid=self.pieces.valid, payload=self.pieces.payload)
 
+        # The queue is block RAM, so what goes into logic is registered first.
+        piece = registered(m, pieces.o.payload, "piece")
+        loaded = Signal()
         free = Signal(range(depth + 1), init=depth)
         tail = Signal(range(depth))
         head = Signal(range(depth))
-        waiting = Signal(MAX_SGES)  # segments of the job whose rows are reserved
-        first = Signal(reset_less=True)
-        position = Signal(position_bits, reset_less=True)
-
-        reserve = named(m, jobs.o.valid & (waiting == 0) & (free >= job.rows))
+        fits = ~piece.first | (free >= piece.rows)
+        issue = named(m, loaded & fits & bursts.i.ready & spans.i.ready)
         available = named(m, free + registered(m, self.next_row, "freed", reset=True))
-        m.d.sync += free.eq(available)
-        with m.If(reserve):
-            m.d.sync += [
-                free.eq(available - job.rows),
-                tail.eq(tail + job.rows),
-                waiting.eq(job.present),
-                first.eq(1),
-                position.eq(Cat(job.header_length[:bits], tail)),
-            ]
+        m.d.sync += [free.eq(available), loaded.eq(pieces.o.valid & ~issue)]
+        with m.If(issue & piece.first):
+            m.d.sync += [free.eq(available - piece.rows), tail.eq(tail + piece.rows)]
 
-        later = named(m, waiting & (waiting - 1), MAX_SGES)
-        chosen = select(named(m, waiting ^ later), [Value.cast(s) for s in job.segments])
-        segment: Any = SEGMENT(named(m, chosen))
-        issue = named(m, waiting.any() & bursts.i.ready & spans.i.ready)
-        with m.If(issue):
-            m.d.sync += [waiting.eq(later), first.eq(0)]
+        length, low = piece.segment.length, piece.segment.address[: exact_log2(BOUNDARY)]
+        address = Cat(low, pieces.o.payload.segment.address[len(low) :])
         m.d.comb += [
-            jobs.o.ready.eq(issue & (later == 0)),
+            pieces.o.ready.eq(issue),
             bursts.i.valid.eq(issue),
-            bursts.i.payload.eq(segment),
+            *assign(bursts.i.payload, address=address, length=length),
             spans.i.valid.eq(issue),
-            spans.i.payload.offset.eq(segment.address),
-            spans.i.payload.last_byte.eq(segment.address[:bits] + segment.length - 1),
-            spans.i.payload.first.eq(first),
-            spans.i.payload.last.eq(later == 0),
-            spans.i.payload.position.eq(position),
+            *assign(spans.i.payload, offset=low, last_byte=low[:bits] + length - 1),
+            *copy(spans.i.payload, piece, ("first", "last")),
+            spans.i.payload.position.eq(Cat(piece.offset[:bits], tail)),
             axi.arvalid.eq(bursts.o.valid),
             bursts.o.ready.eq(axi.arready),
         ]

@@ -22,11 +22,12 @@ _CREDITS = 16
 class FrameSender(wiring.Component):  # type: ignore[type-arg]
     """Finish frames whose beats are issued whenever there is `room`.
 
-    A beat's `data` comes one cycle after `issue`, and is zero past the payload. A frame with
-    `drop` takes its turn and is reported as done, but the MAC does not see it. A raw frame gets
-    no iCRC.
+    A beat's `data` comes 1 + `extra` cycles after `issue`, and is zero past the payload. A frame
+    with `drop` takes its turn and is reported as done, but the MAC does not see it. A raw frame
+    gets no iCRC.
 
-    Latency: 7 cycles from `issue` to `tvalid` at 64 bits, and 1 more per doubling of the width.
+    Latency: 7 cycles from `issue` to `tvalid` at 64 bits, 1 more per doubling of the width, and
+    `extra`.
     Throughput: 1 beat per cycle.
     """
 
@@ -43,7 +44,8 @@ class FrameSender(wiring.Component):  # type: ignore[type-arg]
     control_done: Signal
     raw_done: Any
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, extra: int) -> None:
+        self._extra = extra
         super().__init__(
             {
                 "room": Out(1),
@@ -63,7 +65,12 @@ class FrameSender(wiring.Component):  # type: ignore[type-arg]
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        width, frame, tx = len(self.data), self.frame, self.tx
+        width, tx, extra = len(self.data), self.tx, self._extra
+        issue = delayed(m, self.issue, extra, "issue_late", reset=True)
+        frame, beat, last, is_write, drop = (
+            delayed(m, getattr(self, name), extra, f"{name}_late")
+            for name in ("frame", "beat", "last", "is_write", "drop")
+        )
         words = width // 32
         word_bits = exact_log2(words)
         note_layout = data.StructLayout(
@@ -88,26 +95,26 @@ class FrameSender(wiring.Component):  # type: ignore[type-arg]
         issued: Any = Signal(note_layout)
         m.d.comb += [
             issued.word.eq(frame.icrc_word),
-            issued.opens_icrc.eq(self.beat == frame.icrc_word[word_bits:]),
-            issued.last.eq(self.last),
-            issued.is_write.eq(self.is_write),
-            issued.drop.eq(self.drop),
+            issued.opens_icrc.eq(beat == frame.icrc_word[word_bits:]),
+            issued.last.eq(last),
+            issued.is_write.eq(is_write),
+            issued.drop.eq(drop),
             issued.raw.eq(frame.raw),
             issued.payload_length.eq(frame.payload_length),
             # A last beat with only the iCRC's second half adds nothing to it.
-            icrc.valid.eq(self.issue & (issued.opens_icrc | ~self.last)),
-            icrc.beat.eq(self.beat),
+            icrc.valid.eq(issue & (issued.opens_icrc | ~last)),
+            icrc.beat.eq(beat),
             icrc.ip_start.eq(frame.ip_start),
             icrc.ipv6.eq(frame.ipv6),
             icrc.halfwords.eq(2 * words),
             icrc.data.eq(self.data),
-            beats.i.valid.eq(registered(m, self.issue, "fetched", reset=True)),
+            beats.i.valid.eq(registered(m, issue, "fetched", reset=True)),
             beats.i.payload.eq(self.data),
         ]
         unwinding = unwinding_cycles(width)
         summed = delayed(m, issued, Icrc.LATENCY, "issued")
         m.d.comb += [
-            notes.i.valid.eq(delayed(m, self.issue, Icrc.LATENCY + unwinding, "issue", reset=True)),
+            notes.i.valid.eq(delayed(m, issue, Icrc.LATENCY + unwinding, "issue", reset=True)),
             notes.i.payload.note.eq(delayed(m, summed, unwinding, "summed")),
             notes.i.payload.icrc.eq(icrc_from_state(m, icrc.state, summed.word)),
         ]

@@ -9,7 +9,6 @@ from amaranth.utils import ceil_log2, exact_log2
 
 from mrc_rtl.lib.bits import from_bit, named
 
-
 NARROW = 64
 """A bus of this many bits takes headers a row at a time, and never holds them whole."""
 

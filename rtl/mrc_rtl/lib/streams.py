@@ -99,7 +99,7 @@ class Merge(Block):
     """Take from several streams in turn.
 
     Latency: 1 cycle, or 2 from more than two streams. Throughput: 1 per 2 cycles.
-    `o.ready` does not reach `i[n].ready`. Until `o.valid`, `coming` is what `o` will offer.
+    `o.ready` does not reach `i[n].ready`.
     """
 
     def __init__(self, shape: ShapeLike, count: int) -> None:
@@ -107,7 +107,6 @@ class Merge(Block):
             {
                 "i": In(stream.Signature(shape)).array(count),
                 "o": Out(stream.Signature(shape)),
-                "coming": Out(shape),
             }
         )
 
@@ -124,8 +123,7 @@ class Merge(Block):
             held = Signal.like(offers, name="grant_held")
             m.d.sync += held.eq(Mux(held.any(), Mux(stage.i.ready, 0, held), grant))
             grant = offers = held
-        chosen = Value.cast(self.coming)
-        m.d.comb += chosen.eq(select(grant, [source.payload for source in self.i]))
+        chosen = select(grant, [source.payload for source in self.i])
         m.d.comb += [stage.i.valid.eq(offers.any()), Value.cast(stage.i.payload).eq(chosen)]
         with m.If(stage.i.ready & offers.any()):
             m.d.comb += [source.ready.eq(grant[n]) for n, source in enumerate(self.i)]
