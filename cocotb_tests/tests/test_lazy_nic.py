@@ -57,9 +57,8 @@ def when(settings, latency_ns):
 
 PLANTED = {
     "requestor/plane_choice.py": (
-        "self._take(self._ready & preferred)",
-        "self._take(self._ready & preferred"
-        f" & Mux({when('self._qp.io.settings', ONE_PLANE)}, 1, 0xFF))",
+        "self._ready & self._preferred",
+        f"self._ready & self._preferred & Mux({when('qp.io.settings', ONE_PLANE)}, 1, 0xFF)",
     ),
     "requestor/timers.py": (
         "assign(clock, now=qp.io.now,",

@@ -83,7 +83,7 @@ class NicConfig:
     profiles: int = 16
     mrs: int = 256
     cqs: int = 256
-    wqes: int = 2048
+    wqes: int = 4096
     """Work requests held on chip from fetch to completion, shared by all QPs."""
     pages: int = 512
     """Pages of per-packet records, shared by all QPs."""

@@ -36,6 +36,9 @@ class RingEvent(IntEnum):
     FRAME = 3
 
 
+BATCHED_EVENTS = frozenset({RequestorEvent.FETCH, RequestorEvent.WQE, RequestorEvent.COMPLETE})
+"""One of these may stand for up to eight steps of the model, which `plane` counts."""
+
 FRAME_SENT = 8
 """In `link` of a FRAME event."""
 
@@ -49,7 +52,7 @@ REQUESTOR_INPUTS = Layout(
     context=14,
     now=32,
     ports=(8, "link_up and port_enable, as sampled"),
-    plane=(3, "Of the packet taken or sent"),
+    plane=(3, "Of the packet taken or sent. For FETCH, WQE, COMPLETE: work requests, less one"),
     chose=(1, "A plane was chosen; for a probe, that it had room"),
     yielded=(1, "The QP's turn ends with this packet"),
 )

@@ -183,7 +183,7 @@ def test_nets_have_names_and_modules_say_where_they_come_from(tiny):
     ("file", "before", "after"),
     [
         ("descriptors.py", '"raw": 1,', '"raw": 1, "spare": 3,'),
-        ("requestor/qp.py", '"error_psn": 24,', '"error_psn": 25,'),
+        ("requestor/state.py", "error_psn = field(24)", "error_psn = field(25)"),
         ("lib/bits.py", "if len(word) > 8:", "if len(word) > 6:"),
     ],
 )

@@ -154,7 +154,7 @@ class MrcNic(Block):
                 queued=requestor.queued,
                 raw=(router.raw.valid & router.raw.ready) << router.raw.payload.plane,
                 payload_read=core.payload_read,
-                fetch=ring_port.read.valid,
+                fetch=ring_port.reads_begun,
                 fetched=ring_port.read_done,
                 completion=completions.began,
                 completed=ring_port.write_done,

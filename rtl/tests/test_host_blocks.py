@@ -3,12 +3,14 @@
 import random
 
 import pytest
+from amaranth.hdl import Cat
 from amaranth.sim import Simulator
 
 from mrc_driver import preset, registers
 from mrc_driver.verdict import Verdict
 from mrc_rtl.host.completions import Completions
 from mrc_rtl.host.counters import Counters
+from mrc_rtl.host.fence import Fence
 from mrc_rtl.host.registers import Registers
 
 OKAY, SLVERR = 0, 2
@@ -92,5 +94,24 @@ def test_irq_rises_anew_for_an_interrupt_that_comes_with_a_clear(delay):
             levels += str(irq)
         assert 0 < cleared < 8 and "10" in levels
         assert levels.endswith("1") == (delay >= cleared)
+
+    run(dut, bench)
+
+
+def test_the_fence_waits_for_a_write_and_a_slow_frame_of_the_same_cycle():
+    dut = Fence(preset("tiny"))
+
+    async def pulse(ctx, port, value):
+        ctx.set(port, value)
+        await ctx.tick()
+        ctx.set(port, 0)
+        await ctx.tick().repeat(4)
+        return ctx.get(dut.drained)
+
+    async def bench(ctx):
+        ctx.set(dut.queued, {"plane": 1, "payload_length": 64})
+        await pulse(ctx, Cat(dut.queued.data, dut.raw), 0b101)
+        ends = (dut.payload_read, 0b10)
+        assert [await pulse(ctx, *step) for step in ((dut.start, 1), ends, ends)] == [0, 0, 1]
 
     run(dut, bench)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Signal
+from amaranth.hdl import Cat, Module, Signal, Value
 from amaranth.lib import stream
 from amaranth.lib.wiring import In, Out
 
@@ -21,7 +21,7 @@ from mrc_rtl.host.contract import (
     pulse,
     struct,
 )
-from mrc_rtl.host.ring_port import RING_WRITE
+from mrc_rtl.host.ring_port import RING_WRITE, batch_size
 from mrc_rtl.lib.bits import named, select
 from mrc_rtl.lib.block import Block, assign, view
 from mrc_rtl.lib.sequencer import Sequencer, Source
@@ -32,6 +32,8 @@ _OPEN, _DOORBELL, _CLEAR, _LINK, _POST = range(5)
 
 class Completions(Block):
     """Gives each completion its place in a ring, or refuses it if the ring is full.
+
+    A batch is refused too if the ring is nearly full, or if it could run over the ring's end.
 
     Latency: 4 cycles to `done`. Throughput: 1 per 3 cycles, or 4 while its client commits.
     """
@@ -47,7 +49,7 @@ class Completions(Block):
                 "link": In(config.planes),
                 "write": Out(stream.Signature(RING_WRITE)),
                 "interrupt": In(1),  # a write that asked for it has its response
-                "began": Out(1),  # an entry has been given its place
+                "began": Out(range(batch_size(config) + 1)),  # entries given their place
                 "irq": Out(1),
                 "idle": Out(1),
                 "counts": Out(COUNTS),
@@ -90,20 +92,31 @@ class Completions(Block):
         m.d.sync += [self.trace.valid.eq(0), self.irq.eq(irq), done.eq(0)]
         m.d.comb += used.eq(s.produced - s.consumed)
 
+        batch = batch_size(config)
+        more = Signal(range(batch))
+        asked = named(m, select(serving[2:], [post.more for post in self.posts]), len(more))
+
+        def near_end(index: Value) -> Value:
+            return (index | ~slot_mask | batch - 1).all()
+
         with engine.steps(sources):
             with m.State("OPEN"):
                 index = argument(bus, Op.SET_CQ).index
                 m.d.sync += assign(s, open=1, armed=0, produced=index, consumed=index)
                 engine.finish()
             with m.State("TEST"):
-                m.d.sync += accepted.eq(s.open & ~(used & ~slot_mask).any())
+                fits = (asked == 0) | ~(near_end(used) | near_end(s.produced))
+                m.d.sync += [
+                    accepted.eq(s.open & ~(used & ~slot_mask).any() & fits),
+                    more.eq(asked),
+                ]
                 m.d.sync += slot.eq(s.produced & slot_mask)
                 with m.If(~unsettled & (~writing | write.ready)):
                     m.d.sync += done.eq(serving)
                     m.next = "DONE"
             with m.State("DONE"):
                 address = (place.base >> 6 << 6) + slot * CQE_BYTES
-                m.d.sync += assign(out, address=address, cqe=cqe, interrupt=s.armed)
+                m.d.sync += assign(out, address=address, cqe=cqe, more=more, interrupt=s.armed)
                 m.d.sync += out.cqe.owner.eq(~s.produced.bit_select(place.log_size, 1))
                 with m.If(event == _DOORBELL):
                     armed = s.open & (s.armed | doorbell.arm)
@@ -114,8 +127,8 @@ class Completions(Block):
                     m.d.sync += irq.eq(0)
                     m.d.comb += clearing.eq(1)
                 with m.Elif(accepted):
-                    m.d.sync += [*assign(s, produced=s.produced + 1, armed=0), writing.eq(1)]
-                    m.d.comb += self.began.eq(1)
+                    m.d.sync += [*assign(s, produced=s.produced + more + 1, armed=0), writing.eq(1)]
+                    m.d.comb += self.began.eq(more + 1)
                 m.d.comb += self.counts.drop_event.eq((event == _LINK) & ~accepted)
                 m.d.sync += [self.trace.valid.eq(event < _POST), serving.eq(0)]
                 traced = Cat(event == _CLEAR, event == _LINK)

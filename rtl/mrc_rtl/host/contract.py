@@ -48,6 +48,7 @@ POST = wiring.Signature(
         "valid": Out(1),  # holds until `done`
         "cq": Out(14),
         "cqe": Out(CQE),
+        "more": Out(3),  # further entries, each with the next index; all are taken or none
         "done": In(1),
         "accepted": In(1),
         "unsettled": Out(1),

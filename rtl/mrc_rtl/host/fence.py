@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Module, Signal, Value
 from amaranth.lib.wiring import In, Out
 
 from mrc_driver.config import NicConfig
 from mrc_rtl.credits import QUEUED
 from mrc_rtl.datapath.words import registered
 from mrc_rtl.descriptors import DATA_DEPTH
-from mrc_rtl.host.ring_port import MOST_OUTSTANDING
+from mrc_rtl.host.ring_port import batch_size, most_under_way
 from mrc_rtl.lib.block import Block
 
 
@@ -24,15 +24,16 @@ class Fence(Block):
     """
 
     def __init__(self, config: NicConfig) -> None:
+        self._most = most_under_way(config)
         super().__init__(
             {
                 "start": In(1),
                 "queued": In(QUEUED),
                 "raw": In(config.planes),  # the slow path's frames share the payloads' queues
                 "payload_read": In(config.planes),
-                "fetch": In(1),
+                "fetch": In(range(batch_size(config) + 1)),  # how many
                 "fetched": In(1),
-                "completion": In(1),
+                "completion": In(range(batch_size(config) + 1)),
                 "completed": In(1),
                 "drained": Out(1, init=1),
             }
@@ -47,7 +48,7 @@ class Fence(Block):
             began = registered(m, begins, f"{name}_began", reset=True)
             under_way = Signal(range(2 * most), name=f"{name}_under_way")
             owed = Signal.like(under_way, name=f"{name}_owed")
-            following = under_way + Mux(began == ends, 0, Mux(ends, -1, 1))
+            following = under_way + began - ends
             m.d.sync += under_way.eq(following)
             with m.If(start):
                 m.d.sync += owed.eq(following)
@@ -56,11 +57,11 @@ class Fence(Block):
             return owed != 0
 
         waits = [
-            owes("fetches", MOST_OUTSTANDING, self.fetch, self.fetched),
-            owes("completions", MOST_OUTSTANDING, self.completion, self.completed),
+            owes("fetches", self._most, self.fetch, self.fetched),
+            owes("completions", self._most, self.completion, self.completed),
         ]
         for n, ends in enumerate(self.payload_read):
-            begins = reads & (queued.plane == n) | self.raw[n]
+            begins = (reads & (queued.plane == n)) + self.raw[n]
             waits.append(owes(f"payloads{n}", DATA_DEPTH, begins, ends))
         m.d.sync += self.drained.eq(~start & ~Cat(waits).any())
         return m

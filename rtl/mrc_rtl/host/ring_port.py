@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Module, Signal
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
@@ -11,23 +11,46 @@ from mrc_driver.rings import CQE_BYTES, WQE_BYTES
 from mrc_rtl.datapath import buses
 from mrc_rtl.datapath.bursts import drive_address
 from mrc_rtl.host.contract import COUNTS, CQE, WQE
-from mrc_rtl.lib.block import Block, copy
+from mrc_rtl.lib.bits import named
+from mrc_rtl.lib.block import Block, assign, view
 from mrc_rtl.lib.streams import Fifo
 
-MOST_OUTSTANDING = 64
-RING_READ = data.StructLayout({"address": 64, "context": 14, "slot": 14})
-FETCHED = data.StructLayout({"wqe": WQE, "error": 1, "context": 14, "slot": 14})
-RING_WRITE = data.StructLayout({"address": 64, "cqe": CQE, "interrupt": 1})
+RING_READ = data.StructLayout({"address": 64, "more": 3, "context": 14})
+"""A work request, and `more` after it."""
+FETCHED = data.StructLayout({"wqe": WQE, "error": 1, "context": 14})
+RING_WRITE = data.StructLayout({"address": 64, "more": 3, "cqe": CQE, "interrupt": 1})
+"""A completion, and `more` after it with the next indices."""
+
+
+def batch_size(config: NicConfig) -> int:
+    """The most work requests that one event fetches, appends or completes."""
+    return 8 if config.bank_count > 1 else 1
+
+
+def _outstanding(config: NicConfig) -> int:
+    """Reads, and writes: one of each per 8 or 32 ns at 1 us of host latency."""
+    return 128 if config.bank_count > 1 else 32
+
+
+def _events_under_way(config: NicConfig) -> int:
+    return 2 * config.bank_count + 1
+
+
+def most_under_way(config: NicConfig) -> int:
+    """Entries that the engines have asked to read, or to write, and the host has not answered."""
+    return _outstanding(config) + 2 * (_events_under_way(config) + 1) * batch_size(config)
 
 
 class RingPort(Block):
-    """One burst per entry, in order. A beat that is wider than an entry is read whole."""
+    """One burst per entry, in order. A beat that is wider than an entry is read whole.
+
+    Throughput: 1 entry per 2 cycles each way, if an entry fits a beat.
+    """
 
     def __init__(self, config: NicConfig) -> None:
         self._beat = config.data_bytes
-        # Reads, and writes: one of each per 32 or 16 ns at 1 us of host latency.
-        self._outstanding = 32 if config.bank_count == 1 else MOST_OUTSTANDING
-        self._under_way = 2 * config.bank_count + 1
+        self._outstanding, self._batch = _outstanding(config), batch_size(config)
+        self._under_way, self._qps = _events_under_way(config), config.qps
         super().__init__(
             {
                 "axi": Out(buses.axi4_signature(config.data_width)),
@@ -36,6 +59,7 @@ class RingPort(Block):
                 "fetched": Out(stream.Signature(FETCHED)),
                 "write": In(stream.Signature(RING_WRITE)),
                 "interrupt": Out(1),
+                "reads_begun": Out(range(self._batch + 1)),
                 "read_done": Out(1),
                 "write_done": Out(1),
                 "counts": Out(COUNTS),
@@ -51,54 +75,69 @@ class RingPort(Block):
         m.d.sync += self.write_done.eq(axi.bvalid & axi.bready)
         return m
 
-    def _address(self, m: Module, channel: str, address: Any, size: int) -> None:
+    def _address(self, m: Module, channel: str, address: Value, size: int) -> None:
         beats = max(size // self._beat, 1)
         drive_address(m, self.axi, channel, address & -self._beat, beats - 1, 8 * self._beat)
 
     def _reads(self, m: Module) -> None:
         axi, read, fetched = self.axi, self.read, self.fetched
         depth, entries = 4 * self._under_way, max(self._beat // WQE_BYTES, 1)
-        part = data.StructLayout({"context": 14, "slot": 14, "part": range(entries)})
-        m.submodules.addresses = addresses = Fifo(58, 1 << depth.bit_length() - 1, quick=True)
-        m.submodules.tags = tags = Fifo(part, self._outstanding)
+        context, more = range(self._qps), range(self._batch)
+        batch = data.StructLayout({"entry": 58, "more": more, "context": context})
+        tag = data.StructLayout({"context": context, "part": range(entries)})
+        m.submodules.batches = batches = Fifo(batch, 1 << depth.bit_length() - 1, quick=True)
+        m.submodules.tags = tags = Fifo(tag, self._outstanding)
+        asked, wanted = batches.i.payload, batches.o.payload
         m.d.comb += [
-            addresses.i.valid.eq(read.valid),
-            addresses.i.payload.eq(read.payload.address[6:]),
-            tags.i.valid.eq(read.valid),
-            *copy(tags.i.payload, read.payload, ("context", "slot")),
-            tags.i.payload.part.eq(read.payload.address[6:]),
-            axi.arvalid.eq(addresses.o.valid),
-            addresses.o.ready.eq(axi.arready),
-            axi.rready.eq(~fetched.valid & tags.o.valid),
-            *copy(fetched.payload, tags.o.payload, ("context", "slot")),
-            tags.o.ready.eq(fetched.valid & fetched.ready),
+            batches.i.valid.eq(read.valid),
+            *assign(asked, entry=read.payload.address[6:], more=read.payload.more),
+            asked.context.eq(read.payload.context),
+            self.reads_begun.eq(Mux(read.valid, asked.more + 1, 0)),
         ]
-        self._address(m, "ar", addresses.o.payload << 6, WQE_BYTES)
-        m.d.sync += self.read_room.eq(
-            (addresses.level < self._under_way) & (tags.level < self._outstanding - self._under_way)
-        )
-        entry = Signal(WQE.size, reset_less=True)
+        m.d.sync += self.read_room.eq(batches.level < self._under_way)
+        done = Signal(more, name="reads_issued")
+        entry = named(m, wanted.entry + done, 58)
+        self._address(m, "ar", entry << 6, WQE_BYTES)
+        m.d.comb += [
+            axi.arvalid.eq(batches.o.valid & tags.i.ready),
+            tags.i.valid.eq(axi.arvalid & axi.arready),
+            *assign(tags.i.payload, context=wanted.context, part=entry),
+            batches.o.ready.eq(tags.i.valid & (done == wanted.more)),
+        ]
+        with m.If(tags.i.valid):
+            m.d.sync += done.eq(Mux(batches.o.ready, 0, done + 1))
+
+        wqe = Signal(WQE.size, reset_less=True)
         error = Signal()
+        owner = Signal(context, reset_less=True)
         beat = axi.rdata.word_select(tags.o.payload.part, WQE.size) if entries > 1 else axi.rdata
-        m.d.comb += [fetched.payload.wqe.eq(entry), fetched.payload.error.eq(error)]
-        with m.If(axi.rvalid & axi.rready):
-            m.d.sync += entry.eq(Cat(entry[len(beat) :], beat))
-            m.d.sync += [error.eq(error | axi.rresp[1]), fetched.valid.eq(axi.rlast)]
+        m.d.comb += assign(fetched.payload, wqe=wqe, error=error, context=owner)
+        m.d.comb += axi.rready.eq((~fetched.valid | fetched.ready) & tags.o.valid)
         with m.If(fetched.valid & fetched.ready):
             m.d.sync += [fetched.valid.eq(0), error.eq(0)]
+        with m.If(axi.rvalid & axi.rready):
+            m.d.comb += tags.o.ready.eq(axi.rlast)
+            m.d.sync += [wqe.eq(Cat(wqe[len(beat) :], beat)), owner.eq(tags.o.payload.context)]
+            m.d.sync += error.eq(error & ~fetched.valid | axi.rresp[1])
+            m.d.sync += fetched.valid.eq(axi.rlast)
 
     def _writes(self, m: Module) -> None:
         axi, write = self.axi, self.write
         m.submodules.interrupts = interrupts = Fifo(1, self._outstanding)
-        entry = Signal(CQE.size, reset_less=True)
+        entry = view(CQE, "entry")
         target = Signal(64, reset_less=True)
         self._address(m, "aw", target, CQE_BYTES)
         left = Signal(range(max(CQE_BYTES // self._beat, 2)))
+        more = Signal(range(self._batch), name="writes_to_come")
+        free = named(m, ~axi.awvalid & ~axi.wvalid & interrupts.i.ready)
+        goes_on = named(m, free & more.any())
+        place = target[5 : self._beat.bit_length() - 1] if self._beat > CQE_BYTES else 0
         m.d.comb += [
-            write.ready.eq(~axi.awvalid & ~axi.wvalid & interrupts.i.ready),
-            interrupts.i.valid.eq(write.valid & write.ready),
-            interrupts.i.payload.eq(write.payload.interrupt),
-            axi.wdata.eq(entry.replicate(4)),
+            write.ready.eq(free & ~more.any()),
+            interrupts.i.valid.eq(write.valid & write.ready | goes_on),
+            interrupts.i.payload.eq(write.payload.interrupt & ~goes_on),
+            axi.wdata.eq(entry.as_value().replicate(4)),
+            axi.wstrb.eq(Const((1 << CQE_BYTES) - 1) << place * CQE_BYTES),
             axi.wlast.eq(left == 0),
             axi.bready.eq(interrupts.o.valid),
             interrupts.o.ready.eq(axi.bvalid),
@@ -108,16 +147,15 @@ class RingPort(Block):
         with m.If(axi.awready):
             m.d.sync += axi.awvalid.eq(0)
         with m.If(axi.wvalid & axi.wready):
-            m.d.sync += [entry.eq(entry >> len(axi.wdata)), left.eq(left - 1)]
-            m.d.sync += axi.wvalid.eq(~axi.wlast)
+            m.d.sync += [left.eq(left - 1), axi.wvalid.eq(~axi.wlast)]
+            if self._beat < CQE_BYTES:
+                # It comes round again for the next of a batch.
+                m.d.sync += entry.eq(entry.as_value().rotate_right(len(axi.wdata)))
+        with m.If(interrupts.i.valid):
+            m.d.sync += [axi.awvalid.eq(1), axi.wvalid.eq(1), left.eq(axi.awlen)]
+        with m.If(goes_on):
+            m.d.sync += [target.eq(target + CQE_BYTES), entry.index.eq(entry.index + 1)]
+            m.d.sync += more.eq(more - 1)
         with m.If(write.valid & write.ready):
-            address, ones = write.payload.address, (1 << CQE_BYTES) - 1
-            place = address[5 : self._beat.bit_length() - 1] if self._beat > CQE_BYTES else 0
-            m.d.sync += [
-                axi.awvalid.eq(1),
-                target.eq(address),
-                axi.wvalid.eq(1),
-                axi.wstrb.eq(Const(ones) << place * CQE_BYTES),
-                entry.eq(write.payload.cqe),
-                left.eq(axi.awlen),
-            ]
+            m.d.sync += [target.eq(write.payload.address), entry.eq(write.payload.cqe)]
+            m.d.sync += more.eq(write.payload.more)

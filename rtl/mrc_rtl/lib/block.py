@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from inspect import isfunction
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from amaranth.hdl import Cat, Elaboratable, Module, ShapeLike, Signal, Value
 from amaranth.lib import data, wiring
 
 from mrc_driver.config import NicConfig
+
+Struct: TypeAlias = Any
+"""A `data.View`, or a port made of fields. Their names are known only at run time."""
 
 
 class Block(wiring.Component):  # type: ignore[type-arg]

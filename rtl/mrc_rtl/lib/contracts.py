@@ -3,10 +3,10 @@
 from amaranth.hdl import Assert, Module, ResetSignal, Signal, Value, ValueLike
 
 
-def expect(m: Module, holds: ValueLike, otherwise: str) -> None:
+def expect(m: Module, holds: ValueLike, otherwise: str, *, src_loc_at: int = 0) -> None:
     """Under the enclosing conditions. Registers are anything at power-up, so a reset excuses."""
     reset = ResetSignal(allow_reset_less=True)
-    m.d.sync += Assert(reset | Value.cast(holds).bool(), otherwise, src_loc_at=1)
+    m.d.sync += Assert(reset | Value.cast(holds).bool(), otherwise, src_loc_at=1 + src_loc_at)
 
 
 class Followers:
@@ -27,4 +27,5 @@ class Followers:
         for register in registers:
             rule, width = self._rules[id(register)], len(register)
             current = register[:] == rule[:width] if len(rule) >= width else register == rule
-            expect(self._m, current, f"{register.name} is used before it has caught up")
+            message = f"{register.name} is used before it has caught up"
+            expect(self._m, current, message, src_loc_at=1)

@@ -2,20 +2,21 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal, Value, signed
+from amaranth.hdl import Cat, Module, Mux, Signal, Value, ValueLike, signed
 from amaranth.lib import wiring
 
 from mrc_driver.config import NicConfig
 from mrc_rtl.descriptors import Opcode
 from mrc_rtl.host.contract import context_of, low, qp_exists
 from mrc_rtl.lib.bits import named, round_robin, select, tree
-from mrc_rtl.lib.block import Block, assign, copy, repeated, view
+from mrc_rtl.lib.block import Block, Struct, assign, copy, repeated, view
 from mrc_rtl.lib.streams import Fifo, Stage
 from mrc_rtl.requestor.cutter import ORDER, Cutter
 from mrc_rtl.requestor.engine import PAUSE, Engine
-from mrc_rtl.requestor.intake import CHECKED, Intake
+from mrc_rtl.requestor.intake import CHECKED, UNDER_WAY, Intake
 from mrc_rtl.requestor.ports import REPLY, requestor_signature
 from mrc_rtl.requestor.sending import TAIL_PROBE
+from mrc_rtl.requestor.state import CHECKED_DEPTH
 
 _REPLY_CYCLES = 40  # that a SACK and an ACK take of the slowest engine on their way
 _REPLIES_AT_ONCE = 16
@@ -48,16 +49,18 @@ class Requestor(Block):
         wiring.connect(m, intake.store, cutter.store)
         wiring.connect(m, orders.o, cutter.i)
         wiring.connect(m, cutter.o, wiring.flipped(self.outgoing))
-        m.d.comb += [intake.bus.eq(self.bus), cutter.store_slot.eq(self.fetched.payload.slot)]
+        m.d.comb += [intake.bus.eq(self.bus), *copy(cutter, intake, ("store_slot", "translated"))]
+        for bank, numbers in zip(banks, cutter.numbers, strict=True):
+            wiring.connect(m, bank.numbers, numbers)
 
         contended = Signal()
         m.d.sync += contended.eq(Cat(bank.contends for bank in banks).any())
         m.d.comb += [bank.contended.eq(contended) for bank in banks]
         self._deal_inputs(m)
-        waiting = self._deal_work(m, intake.o)
+        waiting = self._deal_work(m, intake)
         # While an order waits, no slot is freed: its message must still be there to be cut.
         holder = self._take_turns(m, stalled=orders.o.valid & ~orders.o.ready)
-        outputs = {"order": orders.i, "numbers": cutter.numbers, "trace": self.trace}
+        outputs = {"order": orders.i, "trace": self.trace}
         outputs |= {name: getattr(self, name) for name in ("ring_read", "feedback", "error")}
         for name, sink in outputs.items():
             sources = [getattr(bank, name) for bank in banks]
@@ -119,7 +122,9 @@ class Requestor(Block):
         m.d.comb += [bank.turn.eq(turn[n]) for n, bank in enumerate(self._banks)]
         return holder
 
-    def _deal(self, m: Module, source: Any, context: Any, sinks: list[Any], payload: Any) -> None:
+    def _deal(
+        self, m: Module, source: Struct, context: Value, sinks: list[Struct], payload: ValueLike
+    ) -> None:
         bank = named(m, low(context, len(sinks)))
         for n, sink in enumerate(sinks):
             m.d.comb += [
@@ -156,24 +161,38 @@ class Requestor(Block):
             psn=Mux(is_sack, sack.cack_psn, Mux(is_nack, nack.nack_psn, bth.psn)),
             cause=Mux(is_sack, sack.cack_psn + sack.ack_psn_offset, nack.nack_psn),
         )
-        stages = [Stage(REPLY) for _ in self._banks]
+        # With a queue, a bank in a long event does not hold up the others' replies.
+        lone = len(self._banks) == 1
+        stages = [Stage(REPLY) if lone else Fifo(REPLY, _REPLIES_AT_ONCE) for _ in self._banks]
         for n, (stage, bank) in enumerate(zip(stages, self._banks, strict=True)):
             m.submodules[f"replies{n}"] = stage
             wiring.connect(m, stage.o, bank.response)
         self._deal(m, self.response, reply.context, [stage.i for stage in stages], reply)
 
-    def _deal_work(self, m: Module, checked: Any) -> Any:
+    def _deal_work(self, m: Module, intake: Intake) -> Value:
         """Returns whether any checked request waits here."""
-        if len(self._banks) == 1:
-            wiring.connect(m, checked, self._banks[0].checked)
+        banks, checked = self._banks, intake.o
+        bank = named(m, low(self.fetched.payload.context, len(banks)))
+        slots = Cat(each.slot.payload for each in banks)
+        slot = slots.word_select(bank, len(banks[0].slot.payload))
+        m.d.comb += intake.slot.payload.eq(Cat(slot, bank))
+        m.d.comb += [
+            each.slot.ready.eq(intake.slot.ready & (bank == n)) for n, each in enumerate(banks)
+        ]
+        if len(banks) == 1:
+            wiring.connect(m, checked, banks[0].checked)
+            m.d.comb += intake.room.eq(intake.idle)
             return Value.cast(0)
         # So that a bank in a long event does not hold up the others' work.
-        queues = [Fifo(CHECKED, 16, quick=True) for _ in self._banks]
-        for n, (queue, bank) in enumerate(zip(queues, self._banks, strict=True)):
+        queues = [Fifo(CHECKED, CHECKED_DEPTH, quick=True) for _ in banks]
+        room = Signal(len(banks), name="checked_room")
+        for n, (queue, each) in enumerate(zip(queues, banks, strict=True)):
             m.submodules[f"checked{n}"] = queue
-            wiring.connect(m, queue.o, bank.checked)
+            wiring.connect(m, queue.o, each.checked)
+            m.d.sync += room[n].eq(queue.level < CHECKED_DEPTH - UNDER_WAY)
+        m.d.comb += intake.room.eq(room.bit_select(bank, 1))
         self._deal(m, checked, checked.payload.context, [q.i for q in queues], checked.payload)
-        return Cat(queue.level for queue in queues).any()
+        return named(m, Cat(queue.level for queue in queues).any())
 
     def _share_reverse(self, m: Module) -> None:
         ours, theirs = self.reverse, [bank.reverse for bank in self._banks]

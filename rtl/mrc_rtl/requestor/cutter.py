@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal, signed
+from amaranth.hdl import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
 from mrc_driver.config import MAX_SGES, NicConfig
 from mrc_rtl.descriptors import ECN_CAPABLE, Opcode
-from mrc_rtl.lib.block import Block, assign, copy, view
+from mrc_rtl.lib.block import Block, Struct, assign, copy, view
 from mrc_rtl.lib.ram import Ram
 from mrc_rtl.router import OUTGOING
 from mrc_rtl.serial import at_least_zero
@@ -19,15 +19,18 @@ MESSAGE = data.StructLayout(
         "r_key": 32,
         "immdt": 32,
         "immediate": 1,
-        "addresses": data.ArrayLayout(64, MAX_SGES),
         # Of each segment in the message; the last is its length.
         "ends": data.ArrayLayout(32, MAX_SGES),
     }
 )
+TRANSLATED = data.StructLayout({"segments": MAX_SGES, "slot": 14, "address": 64})
+"""A message's source address on the bus, for those of its segments whose bit is set."""
 _NUMBERS = data.StructLayout({"msn": 16, "rqmsn": 16, "first_psn": 24})
 NUMBERED = data.StructLayout({**_NUMBERS.members, "slot": 14})
 """A message's place in its QP."""
-_WHOLE = data.StructLayout({**MESSAGE.members, **_NUMBERS.members})
+_WHOLE = data.StructLayout(
+    {**MESSAGE.members, **_NUMBERS.members, "addresses": data.ArrayLayout(64, MAX_SGES)}
+)
 
 ORDER = data.StructLayout(
     {
@@ -60,7 +63,10 @@ class Cutter(Block):
             {
                 "store": In(stream.Signature(MESSAGE, always_ready=True)),
                 "store_slot": In(range(config.wqes)),
-                "numbers": In(stream.Signature(NUMBERED, always_ready=True)),
+                "translated": In(TRANSLATED),
+                "numbers": In(stream.Signature(NUMBERED, always_ready=True)).array(
+                    config.bank_count
+                ),
                 "i": In(stream.Signature(ORDER)),
                 "o": Out(stream.Signature(OUTGOING)),
                 "idle": Out(1),
@@ -73,16 +79,8 @@ class Cutter(Block):
         valid = Signal(4)
         m.d.comb += advance.eq(~self.o.valid)
         m.d.comb += self.idle.eq(~valid.any() & ~self.o.valid)
-        messages = Ram(m, "messages", MESSAGE, self._config.wqes)
-        with m.If(self.store.valid):
-            messages.write(self.store_slot, self.store.payload)
-        numbers = Ram(m, "numbers", _NUMBERS, self._config.wqes)
-        with m.If(self.numbers.valid):
-            numbers.write(self.numbers.payload.slot, self.numbers.payload)
-        rams = (messages, numbers)
-        slot = self.i.payload.slot
-        stored: Any = _WHOLE(Cat(ram.read(slot, enable=advance, old_row=False) for ram in rams))
         orders = [view(ORDER, f"order{n}") for n in range(4)]
+        stored = self._look_up(m, orders[0].slot)
         second, third, fourth = (view(_WHOLE, f"message{n}") for n in (1, 2, 3))
         offset = Signal(31, reset_less=True)
         later = Signal(2, reset_less=True)
@@ -119,9 +117,39 @@ class Cutter(Block):
             self._assemble(m, out, orders[3], fourth, within, later[1], last)
         return m
 
+    def _look_up(self, m: Module, earlier_slot: Value) -> Struct:
+        """The message of the order that was taken last, whose slot is `earlier_slot`."""
+        config, slot, translated = self._config, self.i.payload.slot, self.translated
+
+        def read(ram: Ram) -> Value:
+            return Value.cast(ram.read(slot, enable=self.i.ready, old_row=False))
+
+        messages = Ram(m, "messages", MESSAGE, config.wqes)
+        with m.If(self.store.valid):
+            messages.write(self.store_slot, self.store.payload)
+        addresses = [Ram(m, f"addresses{n}", 64, config.wqes) for n in range(MAX_SGES)]
+        for ours, ram in zip(translated.segments, addresses, strict=True):
+            with m.If(ours):
+                ram.write(translated.slot, translated.address)
+        # One RAM per bank, since banks append their requests side by side.
+        share = config.per_bank.wqes
+        numbers = [Ram(m, f"numbers{n}", _NUMBERS, share) for n in range(config.bank_count)]
+        for port, ram in zip(self.numbers, numbers, strict=True):
+            with m.If(port.valid):
+                ram.write(port.payload.slot, port.payload)
+        bank = earlier_slot[(share - 1).bit_length() : (config.wqes - 1).bit_length()]
+        numbered = Cat(map(read, numbers)).word_select(bank, _NUMBERS.size)
+        return _WHOLE(Cat(read(messages), numbered, *map(read, addresses)))
+
     @staticmethod
     def _assemble(
-        m: Module, out: Any, order: Any, message: Any, within: Any, later: Any, last: Any
+        m: Module,
+        out: Struct,
+        order: Struct,
+        message: Struct,
+        within: list[Signal],
+        later: Value,
+        last: Value,
     ) -> None:
         packet, bth = out.packet, out.packet.transport
         final = Mux(later, Opcode.WRITE_LAST, Opcode.WRITE_ONLY) + message.immediate

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Module, Mux, Signal
+from amaranth.hdl import Module, Mux, Signal, Value, ValueLike
 
 from mrc_driver import trace
 from mrc_driver.commands import Op, QpState
@@ -11,9 +11,12 @@ from mrc_driver.rings import Status
 from mrc_driver.trace import RequestorEvent as Event
 from mrc_rtl.congestion.slot import Cause
 from mrc_rtl.host.contract import argument, context_of
-from mrc_rtl.lib.block import Block, Fields, assign, copy
+from mrc_rtl.lib.bits import named
+from mrc_rtl.lib.block import Block, Declared, Struct, assign, copy, field
 from mrc_rtl.lib.sequencer import Source
 from mrc_rtl.lib.streams import Fifo
+from mrc_rtl.requestor.completing import Completing
+from mrc_rtl.requestor.fetching import Fetching
 from mrc_rtl.requestor.mpr_window import MprWindow
 from mrc_rtl.requestor.parts import Parts
 from mrc_rtl.requestor.ports import engine_signature
@@ -22,11 +25,22 @@ from mrc_rtl.requestor.responses import Responses
 from mrc_rtl.requestor.round_trip import FIRST_MARGIN
 from mrc_rtl.requestor.scheduler import Line, Scheduler
 from mrc_rtl.requestor.sending import Sending
+from mrc_rtl.requestor.steps import Step
 from mrc_rtl.requestor.timers import Timers
 from mrc_rtl.requestor.work_queue import WorkQueue
 
 _BATCH = 16  # responses that may go ahead of the packet after one with AckReq
+_LEAST_RUN = 8
 PAUSE = 64  # cycles between path probes, and after a full ring refused a completion
+
+
+class Given(Declared):
+    """What came with the event."""
+
+    cwnd = field(24)  # from congestion control
+    failed = field()  # the responder's half of the QP has
+    psn = field(24)  # of the packet whose payload could not be read
+    plane = field(3)
 
 
 class Engine(Block):
@@ -50,21 +64,32 @@ class Engine(Block):
         woken = Mux(qp.wake_now.send & idle, Line.WOKEN, Line.BUSY)
         m.d.comb += scheduler.line.eq(Mux(timers.unanswered, Line.UNANSWERED, woken))
 
-        given = Fields("given", {"cwnd": 24, "failed": 1, "psn": 24, "plane": 3})
+        fetching, completing = Fetching(qp, parts.work), Completing(qp, parts.work)
+        given = Given("given", self._config)
         with m.If(qp.engine.load):
             m.d.sync += assign(
                 given, cwnd=self.window.payload.cwnd, failed=self.note.payload.failed
             )
             m.d.sync += copy(given, self.read_fault.payload, ("psn", "plane"))
         queues = self._work_queues(m, qp, scheduler)
-        with qp.engine.steps(self._sources(qp, queues, parts.work, scheduler, timers)):
+        sources = self._sources(qp, queues, parts.work, completing, scheduler, timers)
+        m.d.comb += self.checked.ready.eq(sources[Event.WQE].taken | fetching.appends_next)
+        with qp.engine.steps(sources):
             self._small_steps(qp, parts.window, given)
             parts.pacing.steps(given.cwnd)
-            for part in (parts.work, sending, responses, parts.queue, timers, parts.health):
+            for part in (
+                fetching,
+                completing,
+                sending,
+                responses,
+                parts.queue,
+                timers,
+                parts.health,
+            ):
                 part.steps()
             parts.evs.reset_steps()
             qp.fail_step()
-            qp.notify_step(responses.packet)
+            qp.notify_step(responses.reply.packet)
         parts.rtt.after_steps()
         parts.balance.after_steps()
         for name in QUEUES:
@@ -79,11 +104,15 @@ class Engine(Block):
         m.d.comb += self.trace.valid.eq(qp.engine.write_back & qp.traced)
         m.d.comb += copy(self.trace.payload, qp, trace.REQUESTOR_INPUTS.fields)
         m.d.comb += self.trace.payload.context.eq(qp.number)
+        # In a run, `qp.plane` has moved on by now. An event that has `more` has no plane.
+        packetiser = parts.packetiser
+        plane = Mux(packetiser.pending, packetiser.order.plane, qp.plane | qp.more)
+        m.d.comb += self.trace.payload.plane.eq(plane)
         m.d.comb += copy(self.trace.payload, qp.s, trace.REQUESTOR_STATE.fields)
         m.d.comb += self.trace.payload.timer_at.eq(Mux(qp.s.timer_armed, qp.s.timer_at, 0))
         return m
 
-    def _work_queues(self, m: Module, qp: Qp, scheduler: Scheduler) -> dict[str, Any]:
+    def _work_queues(self, m: Module, qp: Qp, scheduler: Scheduler) -> dict[str, Struct]:
         """A QP is in each queue at most once, so none can overflow."""
         outputs = {}
         for name in QUEUES:
@@ -99,21 +128,43 @@ class Engine(Block):
         return outputs
 
     @staticmethod
-    def _rested(m: Module, name: str, start: Any) -> Any:
+    def _rested(m: Module, name: str, start: Value) -> Signal:
         left = Signal(range(PAUSE), name=f"{name}_pause")
         rested = Signal(name=f"{name}_rested")
         m.d.sync += left.eq(Mux(start, PAUSE - 2, left - (left != 0)))
         m.d.sync += rested.eq(~start & (left == 0))
         return rested
 
+    def _young_run(self, qp: Qp) -> Value:
+        """Other events let a run get under way, as each break costs it a packet's time."""
+        if not qp.sends_in_runs:
+            return Value.cast(0)
+        m = qp.m
+        packets = Signal(range(_LEAST_RUN), name="run_packets")
+        with m.If(qp.engine.load):
+            m.d.sync += packets.eq(0)
+        with m.Elif(self.order.valid & ~packets.all()):
+            m.d.sync += packets.eq(packets + 1)
+        return named(m, (qp.event == Event.SEND) & ~qp.engine.between & ~packets.all())
+
     def _sources(
-        self, qp: Qp, queues: dict[str, Any], work: WorkQueue, scheduler: Scheduler, timers: Timers
+        self,
+        qp: Qp,
+        queues: dict[str, Struct],
+        work: WorkQueue,
+        completing: Completing,
+        scheduler: Scheduler,
+        timers: Timers,
     ) -> dict[int, Source]:
         m = qp.m
+        young_run = self._young_run(qp)
 
-        def source(port: Any, context: Any, step: str, allowed: Any = 1) -> Source:
+        def source(
+            port: Struct, context: Value | None, step: Step, allowed: ValueLike = 1
+        ) -> Source:
             context = port.payload if context is None else qp.local(context)
-            return Source(port.valid & allowed & ~self.bus.hold, context, port.ready, step)
+            waits = self.bus.hold if step is Step.SEND else self.bus.hold | young_run
+            return Source(port.valid & allowed & ~waits, context, port.ready, step)
 
         # A packet's replies take longer than the packet. If each asked for them, as with small
         # messages or a full window, they would swamp the engine; so waiting ones go first.
@@ -123,6 +174,9 @@ class Engine(Block):
             m.d.sync += [passed.eq(0), replies_first.eq(self.order.payload.ack_req)]
         with m.Elif(self.response.ready):
             m.d.sync += [passed.eq(passed + 1), replies_first.eq(replies_first & ~passed.all())]
+            if qp.sends_in_runs:  # so that a SACK and its ACK break a run only once
+                with m.If(passed == 0):
+                    m.d.sync += replies_first.eq(1)
         any_lane = Signal()
         m.d.sync += any_lane.eq((self.lanes.idle & self.ports).any() & self.may_send)
         may_send = any_lane & ~(self.response.valid & replies_first)
@@ -130,38 +184,49 @@ class Engine(Block):
         may_probe = self._rested(m, "probe", queues["probe"].ready)
         if self._config.bank_count > 1:
             may_probe &= self.may_probe
-        may_complete = self._rested(m, "complete", work.refused)
+        may_complete = self._rested(m, "complete", completing.refused)
         window, fault, response = self.window, self.read_fault, self.response
         checked, faulty = self.checked, Signal(range(self._config.qps), name="fault_context")
         m.d.sync += faulty.eq(context_of(fault.payload.source_qp, self._config))
+        appends = Signal()
+        # A WQE event takes further requests by itself, so no offer would hold meanwhile.
+        appending = (qp.event == Event.WQE) & ~qp.engine.between & (qp.batch > 1)
         return {
-            Event.COMMAND: source(self.command, self.bus.index, "COMMAND", may_feed),
+            Event.COMMAND: source(self.command, self.bus.index, Step.COMMAND, may_feed),
             # These two are taken even on hold, or what sends them could never become idle.
             Event.WINDOW: Source(
-                window.valid, qp.local(window.payload.context), window.ready, "WINDOW"
+                window.valid & ~young_run,
+                qp.local(window.payload.context),
+                window.ready,
+                Step.WINDOW,
             ),
             Event.WQE: Source(
-                checked.valid, qp.local(checked.payload.context), checked.ready, "WQE"
+                checked.valid & ~appending & ~young_run,
+                qp.local(checked.payload.context),
+                appends,
+                Step.WQE,
             ),
-            Event.NOTE: source(self.note, self.note.payload.context, "NOTE"),
-            Event.READ_FAULT: source(fault, faulty, "READ_FAULT"),
-            Event.RESPONSE: source(response, response.payload.context, "RESPONSE", may_feed),
-            Event.DOORBELL: source(self.doorbell, self.doorbell.payload.queue, "DOORBELL"),
-            Event.FETCH: source(queues["fetch"], None, "FETCH", work.any_slot & self.ring_room),
-            Event.TIMER: source(timers.clock.alarm, None, "TIMER", may_feed),
-            Event.COMPLETE: source(queues["complete"], None, "COMPLETE", may_complete),
-            Event.PROBE: source(queues["probe"], None, "PROBE", may_probe),
-            Event.SEND: source(scheduler.o, None, "SEND", may_send),
+            Event.NOTE: source(self.note, self.note.payload.context, Step.NOTE),
+            Event.READ_FAULT: source(fault, faulty, Step.READ_FAULT),
+            Event.RESPONSE: source(response, response.payload.context, Step.RESPONSE, may_feed),
+            Event.DOORBELL: source(self.doorbell, self.doorbell.payload.queue, Step.DOORBELL),
+            Event.FETCH: source(
+                queues["fetch"], None, Step.FETCH, work.slots.free.any() & self.ring_room
+            ),
+            Event.TIMER: source(timers.clock.alarm, None, Step.TIMER, may_feed),
+            Event.COMPLETE: source(queues["complete"], None, Step.COMPLETE, may_complete),
+            Event.PROBE: source(queues["probe"], None, Step.PROBE, may_probe),
+            Event.SEND: source(scheduler.o, None, Step.SEND, may_send),
         }
 
-    def _small_steps(self, qp: Qp, window: MprWindow, given: Fields) -> None:
+    def _small_steps(self, qp: Qp, window: MprWindow, given: Given) -> None:
         m, s, op = qp.m, qp.s, self.bus.op
         age = Signal(24, name="fault_age", reset_less=True)
         current = Signal(name="fault_current")
-        with m.State("COMMAND"):
+        with m.State(Step.COMMAND):
             with m.If(op[Op.RESET_QP]):
                 m.d.sync += s.state.eq(QpState.RESET)
-                m.next = "RELEASE"
+                m.next = Step.RELEASE
             with m.Elif(op[Op.FAIL_QP] & qp.running):
                 qp.fail(Status.WR_FLUSH_ERR, tell_responder=False)
             with m.Elif(op[Op.START_REQUESTOR] & (s.state == QpState.RESET)):
@@ -173,14 +238,14 @@ class Engine(Block):
                     s, posted=first.index, fetched=first.index, completed=first.index
                 )
                 m.d.sync += assign(s, msn=first.msn - 1, rqmsn=first.msn - 1)
-                window.start(first.psn)
+                window.start(first.psn)  # 7.4.4
                 qp.begin_feedback(Cause.START)
-                m.next = "ROWS_BEGIN"
+                m.next = Step.ROWS_BEGIN
             with m.Else():
                 qp.finish()
-        with m.State("NOTE"):
-            m.next = "NOTE_TAKE"
-        with m.State("NOTE_TAKE"):
+        with m.State(Step.NOTE):
+            m.next = Step.NOTE_TAKE
+        with m.State(Step.NOTE_TAKE):
             with m.If(qp.running & given.failed):
                 qp.fail(Status.WR_FLUSH_ERR, tell_responder=False)
             with m.Else():
@@ -188,15 +253,15 @@ class Engine(Block):
                     m.d.sync += s.receiving.eq(1)
                     qp.plan_round()
                 qp.finish()
-        with m.State("READ_FAULT"):
+        with m.State(Step.READ_FAULT):
             m.d.comb += qp.counts.read_faults.eq(1)
             m.d.sync += [qp.plane.eq(given.plane), age.eq(qp.age(given.psn))]
-            m.next = "READ_FAULT_TEST"
-        with m.State("READ_FAULT_TEST"):
+            m.next = Step.READ_FAULT_TEST
+        with m.State(Step.READ_FAULT_TEST):
             m.d.sync += current.eq(age < qp.unacked)
-            m.next = "READ_FAULT_TAKE"
-        with m.State("READ_FAULT_TAKE"):
+            m.next = Step.READ_FAULT_TAKE
+        with m.State(Step.READ_FAULT_TAKE):
             with m.If(qp.running & current):
-                qp.fail(Status.LOC_PROT_ERR, given.psn)
+                qp.fail(Status.LOC_PROT_ERR, given.psn)  # 6.2.4
             with m.Else():
                 qp.finish()

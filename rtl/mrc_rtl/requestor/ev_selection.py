@@ -1,31 +1,32 @@
 """Which EV each packet takes."""
 
-from typing import Any
-
-from amaranth.hdl import Cat, Const, Module, Mux, Signal
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data
 
 from mrc_driver.commands import Op
 from mrc_rtl.host.contract import Table
 from mrc_rtl.lib.bits import any_by_part, from_bit, index_of, lowest, named
-from mrc_rtl.lib.block import assign, view
+from mrc_rtl.lib.block import Struct, assign, copy, view
+from mrc_rtl.lib.contracts import expect
 from mrc_rtl.lib.ram import Ram
+from mrc_rtl.lib.steps import wait
 from mrc_rtl.requestor.qp import Qp
+from mrc_rtl.requestor.steps import Step
 
 DEBT_BITS = 3
 
 
-def bad_evs(debts: Any) -> Any:
+def bad_evs(debts: Struct) -> Value:
     """An EV is ASSUMED_BAD while it owes answered probes. Word n has bit n of each EV's debt."""
-    return debts[0] | debts[1] | debts[2]
+    return Value.cast(debts[0] | debts[1] | debts[2])
 
 
-def of_class(bits: Any, turn: Any) -> Any:
+def of_class(bits: Value, turn: Value) -> Value:
     """The ranks that are `turn` modulo 4. Replies take the first good EV of each class."""
     return bits & (1 << turn).replicate(8)
 
 
-def _shuffle(m: Module, bits: Any, salt: Any) -> Any:
+def _shuffle(m: Module, bits: Value, salt: Value) -> Value:
     """Bit n of the result is bit n ^ salt."""
     for level in range(len(salt)):
         span = 1 << level
@@ -37,8 +38,8 @@ def _shuffle(m: Module, bits: Any, salt: Any) -> Any:
 class EvSelection:
     """EV states are kept in rows of up to 32, so that a pick is one find-first in one word.
 
-    Each lap visits a row in a new order, rank = position ^ salt, and uses each EV once. An EV
-    whose packet came through unmarked is taken once more, out of turn, if its profile says so.
+    9.3.1: each lap visits a row in a new order, rank = position ^ salt, and uses each EV once.
+    One whose packet came through unmarked is taken once more, out of turn, if its profile says so.
     """
 
     def __init__(self, qp: Qp) -> None:
@@ -48,24 +49,30 @@ class EvSelection:
         layout = data.StructLayout(
             {
                 "debts": debts,
-                **dict.fromkeys(("skip", "awaiting"), size),
+                "skip": size,  # 9.3.1: to be passed over once
+                "awaiting": size,  # probed, and not yet answered
                 "bad_count": 6,
                 "in_use": 7,  # active EVs plus bad ones: each bad EV lets the next backup in
-                "position": range(size + 1),
+                "position": range(size + 1),  # in this lap
                 "salt": range(size),
             }
         )
         self.number = Signal(range(config.rows), name="row_number")
-        """`stored` and `profile` are of this row from the second step after it was set."""
+        """`stored` and `profile` are of this row from the third step after it was set."""
         self.address = Signal.like(self.number, name="row_address")
         m.d.comb += self.address.eq(self.number)
         self._debts = Ram(m, "ev_debts", debts, config.qps * config.rows)
         self._rows = Ram(m, "ev_rows", layout.size - debts.size, config.qps * config.rows)
         address = named(m, Cat(self.address, qp.context))
-        self.stored: Any = layout(Cat(self._debts.share_address(address), self._rows.read(address)))
-        self.profile = Table(m, config, qp.io.bus, Op.SET_EV_ROW).read(
-            self.address, qp.path.profile
+        profile = Table(m, config, qp.io.bus, Op.SET_EV_ROW).read(self.address, qp.path.profile)
+        self.stored, self.profile = view(layout, "stored_row"), view(profile.shape(), "ev_profile")
+        m.d.sync += self.stored.eq(
+            Cat(self._debts.share_address(address), self._rows.read(address))
         )
+        m.d.sync += self.profile.eq(profile)
+        self._last_read = Signal.like(self.number, name="row_last_read")
+        self._stored_number = Signal.like(self.number, name="row_stored")
+        m.d.sync += [self._last_read.eq(self.address), self._stored_number.eq(self._last_read)]
         self.row, self.new_row = view(layout, "row"), view(layout, "new_row")
         m.d.comb += self.new_row.eq(self.row)
 
@@ -82,9 +89,9 @@ class EvSelection:
         self.ev = Cat(self.rank, self.number)
         self.avoid = Signal(range(config.evs), name="avoid_ev", reset_less=True)
         self.avoiding = Signal()
-        self._may_skip = Signal()
+        self._may_skip = Signal(name="ev_may_skip")
         self._visits = Signal(range(3 * config.rows_per_plane + 1))
-        self._candidates = Signal(size, reset_less=True)
+        self._candidates = Signal(size, name="candidates", reset_less=True)
         self._position = Signal(range(size), name="pick_position")
         self._skips = Signal(size, reset_less=True)
         self._avoids = Signal(size, reset_less=True)
@@ -94,9 +101,12 @@ class EvSelection:
         self._reusable = Signal(name="ev_reusable")
         self._reused = Signal(name="ev_reused")
         self._proven_rank = Signal.like(self.rank, name="proven_rank", reset_less=True)
+        self._just_gathered = Signal(name="row_just_gathered")
+        """The step before read this row, and did not write it."""
+        m.d.sync += self._just_gathered.eq(0)
         self._within = (config.rows_per_plane - 1).bit_length()
 
-    def plane_of(self, ev: Any) -> Any:
+    def plane_of(self, ev: Value) -> Value:
         return ev[(self._qp.config.evs_per_plane - 1).bit_length() :]
 
     def write(self, *, debts_too: bool = False) -> None:
@@ -107,22 +117,24 @@ class EvSelection:
             self._debts.write_shared(debts)
             self._qp.m.d.sync += self._changing.eq(1)
 
-    def _current(self, plane: Any) -> Any:
+    def _current(self, plane: Value | int) -> Value:
         """Which of a plane's rows the QP is in."""
         rows = self._qp.s.current_rows
         return rows.word_select(plane, self._within) if self._within else Const(0, 0)
 
-    def _proven(self, plane: Any) -> Any:
+    def _proven(self, plane: Value | int) -> Value:
         """Its rank, and above that its row in the plane."""
         return self._qp.s.proven_evs.word_select(plane, len(self.rank) + self._within)
 
-    def came_through(self, ev: Any) -> None:
+    def came_through(self, ev: Value) -> None:
         plane = self.plane_of(ev)
         self._qp.m.d.sync += self._proven(plane).eq(ev)
         self._qp.m.d.sync += self._qp.s.proven.bit_select(plane, 1).eq(1)
 
-    def begin(self, plane: Any, *, may_reuse: bool) -> None:
-        """Read the plane's row. `gather` belongs in the next step, and PICK after it."""
+    def rely_on_row(self) -> None:
+        expect(self._qp.m, self._stored_number == self.number, "another row of EVs was read")
+
+    def _row_of(self, plane: Value, *, may_reuse: bool) -> Value:
         m, s, within = self._qp.m, self._qp.s, self._current(plane)
         if may_reuse and self._within:
             rows = Cat(
@@ -130,16 +142,39 @@ class EvSelection:
                 for n, proven in enumerate(s.proven)
             )
             within = named(m, rows).word_select(plane, self._within)
-        number = Cat(within, plane)
-        m.d.comb += self.address.eq(number)
+        return Cat(within, plane)
+
+    def _enter(self, number: Value, *, may_reuse: bool) -> None:
+        m = self._qp.m
         m.d.sync += [self.number.eq(number), self._may_skip.eq(1), self._visits.eq(0)]
         m.d.sync += self._reusing.eq(may_reuse)
 
+    def begin(self, plane: Value, *, may_reuse: bool) -> None:
+        """Read the plane's row. `gather` belongs two steps later, and PICK after it."""
+        number = self._row_of(plane, may_reuse=may_reuse)
+        self._qp.m.d.comb += self.address.eq(number)
+        self._enter(number, may_reuse=may_reuse)
+
+    def read_ahead(self, plane: Value) -> None:
+        """In PICK: read the row for the packet after this one, which takes another plane."""
+        self._qp.m.d.comb += self.address.eq(self._row_of(plane, may_reuse=True))
+
+    def keep_reading(self) -> None:
+        """In TRANSMIT, in case the next packet must wait for this one to commit."""
+        self._qp.m.d.comb += self.address.eq(self._last_read)
+
+    def move_on(self) -> None:
+        """In TRANSMIT: to the row that was read ahead. `gather` belongs in the next step."""
+        self._enter(self._last_read, may_reuse=True)
+
     def gather(self) -> None:
         m, row, size = self._qp.m, self.stored, self._qp.config.row_size
+        self.rely_on_row()
+        m.d.sync += self._just_gathered.eq(1)
         # A whole lap in vain, as when the active EVs are denied, lets in all backups.
         all_in = named(m, self._visits > self._qp.config.rows_per_plane)
         in_use = _shuffle(m, named(m, ~from_bit(row.in_use, size)), row.salt)
+        # 9.3.1, 9.3.2.1: no bad or denied EV is taken. A denied one is not `present`.
         sound = named(m, self.profile.present & ~bad_evs(row.debts), size)
         good = _shuffle(m, sound, row.salt)
         plane = self._qp.plane
@@ -155,11 +190,10 @@ class EvSelection:
 
     def pick_steps(self) -> None:
         m = self._qp.m
-        with m.State("PICK_READ"):
-            m.next = "PICK_GATHER"
-        with m.State("PICK_GATHER"):
+        wait(m, Step.PICK_READ, Step.PICK_WAIT, Step.PICK_GATHER)
+        with m.State(Step.PICK_GATHER):
             self.gather()
-            m.next = "PICK"
+            m.next = Step.PICK
 
     def pick(self) -> None:
         """In PICK. Goes on to TRANSMIT with a candidate in `ev`, or in the end to NO_EV."""
@@ -170,7 +204,7 @@ class EvSelection:
         m.d.sync += [self._position.eq(position), self.rank.eq(rank)]
         m.d.sync += self._skipped.eq(named(m, any_by_part(first & self._skips, 4)))
         m.d.sync += self._avoided.eq(named(m, any_by_part(first & self._avoids, 4)))
-        m.next = "TRANSMIT"
+        m.next = Step.TRANSMIT
         m.d.sync += [self._reusing.eq(0), self._reused.eq(self._reusable)]
         with m.If(self._reusing):
             m.d.sync += s.proven.bit_select(qp.plane, 1).eq(0)
@@ -178,7 +212,7 @@ class EvSelection:
             m.d.sync += self.rank.eq(self._proven_rank)
         with m.Elif(self._reusing & bool(self._within)):  # the row that was read is another
             m.d.sync += self.number[: self._within].eq(self._current(qp.plane))
-            m.next = "PICK_READ"
+            m.next = Step.PICK_READ
         with m.Elif(self._candidates == 0):
             m.d.comb += assign(self.new_row, position=0, salt=(row.salt << 2) + row.salt + 3)
             self.write()
@@ -187,14 +221,20 @@ class EvSelection:
                 m.d.sync += self._current(qp.plane).eq(following)
                 m.d.sync += self.number[: self._within].eq(following)
             m.d.sync += self._visits.eq(self._visits + 1)
-            m.next = "PICK_READ"
+            m.next = Step.PICK_READ
+            if qp.sends_in_runs and not self._within:
+                # The RAM still gives this row, and it lacks only the new lap.
+                with m.If(self._just_gathered):
+                    m.d.sync += copy(self.stored, self.new_row, ("position", "salt"))
+                    m.next = Step.PICK_GATHER
             with m.If(self._visits == 3 * qp.config.rows_per_plane):
                 m.d.sync += s.empty_planes.eq(s.empty_planes | 1 << qp.plane)
-                m.next = "NO_EV"
+                m.next = Step.NO_EV
 
     def accept(self) -> Signal:
         """In TRANSMIT: whether the candidate is taken. If not, the search goes on."""
         m, row = self._qp.m, self.row
+        # 11.2.2: an EV in SKIP is passed over and made GOOD, once per packet.
         skipped = named(m, self._skipped.any() & self._may_skip & ~self._reused)
         avoided = named(m, self._avoided.any() & self.avoiding & ~self._reused)
         taken = named(m, ~skipped & ~avoided)
@@ -203,7 +243,7 @@ class EvSelection:
             self.write()
         with m.If(~taken):
             m.d.sync += self._candidates.eq(self._candidates & self._candidates - 1)
-            m.next = "PICK"
+            m.next = Step.PICK
         with m.If(skipped):
             m.d.sync += [row.skip.eq(row.skip & ~(1 << self.rank)), self._may_skip.eq(0)]
         with m.If(avoided):
@@ -213,17 +253,17 @@ class EvSelection:
     def reset_steps(self) -> None:
         """From ROWS_BEGIN: every EV of the QP becomes GOOD."""
         qp, m = self._qp, self._qp.m
-        with m.State("ROWS_BEGIN"):
+        with m.State(Step.ROWS_BEGIN):
             m.d.sync += [self.number.eq(0), self.row.eq(0)]
-            m.next = "ROWS_READ"
-        with m.State("ROWS_READ"):
-            m.next = "ROWS_WRITE"
-        with m.State("ROWS_WRITE"):
+            m.next = Step.ROWS_READ
+        wait(m, Step.ROWS_READ, Step.ROWS_WAIT, Step.ROWS_WRITE)
+        with m.State(Step.ROWS_WRITE):
+            self.rely_on_row()
             m.d.comb += assign(
                 self.new_row, in_use=self.profile.active, salt=qp.number + self.number
             )
             self.write(debts_too=True)
             m.d.sync += self.number.eq(self.number + 1)
-            m.next = "ROWS_READ"
+            m.next = Step.ROWS_READ
             with m.If(self.number.all()):
                 qp.finish()

@@ -1,8 +1,9 @@
 """Checks each fetched work request, for all banks."""
 
+from enum import auto
 from typing import Any
 
-from amaranth.hdl import Module, Mux, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
@@ -13,8 +14,10 @@ from mrc_rtl.host.contract import COMMAND_BUS, Table, low, mtu_bits
 from mrc_rtl.host.regions import RegionCheck
 from mrc_rtl.host.ring_port import FETCHED
 from mrc_rtl.lib.bits import named
-from mrc_rtl.lib.block import Block, Fields, assign, copy, view
-from mrc_rtl.requestor.cutter import MESSAGE
+from mrc_rtl.lib.block import Block, Declared, assign, field, view
+from mrc_rtl.lib.contracts import expect
+from mrc_rtl.lib.steps import Steps
+from mrc_rtl.requestor.cutter import MESSAGE, TRANSLATED
 
 CHECKED = data.StructLayout(
     {
@@ -28,12 +31,39 @@ CHECKED = data.StructLayout(
     }
 )
 """What a QP needs to know of a work request. The rest goes straight to the cutter."""
+UNDER_WAY = 4
+"""Requests that may still come out after `room` has fallen."""
+_REGION_CYCLES = 2
+
+
+class Step(Steps):
+    FIRST = auto()
+    SECOND = auto()
+    THIRD = auto()
+    FOURTH = auto()
+
+
+class Request(Declared):
+    """What is kept of a work request until its last region check has ended."""
+
+    context = field(lambda c: range(c.qps))
+    slot = field(lambda c: range(c.wqes))
+    known = field()  # it was read without error, and this QP can do its operation
+    immediate = field()
+    signalled = field()
+    log_mtu = field(3)
+    any_bytes = field()
+    length = field(34)
+    final_byte = field(31)
+    too_long = field()
+    denied = field()  # 6.2.4: a key, a range or a right is wrong
 
 
 class Intake(Block):
     """The entries of the gather list go through the region check one after another.
 
-    Latency: 3 cycles with one entry, and 5 with more. Throughput: 1 per 4 or 6 cycles.
+    Latency: 4 cycles with one entry, and 6 with more. Throughput: 1 per 2 or 4 cycles.
+    `o` does not wait: a request is begun only while its bank has `room`.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -42,8 +72,12 @@ class Intake(Block):
             {
                 "bus": In(COMMAND_BUS),
                 "i": In(stream.Signature(FETCHED)),
+                "room": In(1),
+                "slot": In(stream.Signature(range(config.wqes), always_valid=True)),
                 "o": Out(stream.Signature(CHECKED)),
                 "store": Out(stream.Signature(MESSAGE, always_ready=True)),
+                "store_slot": Out(range(config.wqes)),
+                "translated": Out(TRANSLATED),
                 "idle": Out(1),
             }
         )
@@ -57,80 +91,105 @@ class Intake(Block):
         m.submodules.regions = regions = RegionCheck(config, remote=False)
         m.d.comb += assign(regions, bus=self.bus, pd=path.pd)
 
-        message, checked = view(MESSAGE, "message"), view(CHECKED, "checked")
-        total, stored = Signal(34, name="message_length", reset_less=True), view(MESSAGE, "stored")
-        flags = ("known", "any_bytes", "too_long", "denied")
-        x = Fields(
-            "wqe", {"used": MAX_SGES, "final_byte": 31, "log_mtu": 3, **dict.fromkeys(flags, 1)}
-        )
+        x = Request("wqe", config)
+        used = Signal(MAX_SGES, name="wqe_used", reset_less=True)
+        two_lengths = Signal(33, reset_less=True)
+        slot = Signal.like(x.slot, name="slot_taken")
+        m.d.sync += [used[n].eq(wqe[f"length{n}"] != 0) for n in range(MAX_SGES)]
+        m.d.sync += two_lengths.eq(wqe.length0 + wqe.length1)
+        length = named(m, two_lengths + wqe.length2)
         immediate = wqe.op == WqeOp.WRITE_IMM
-        m.d.sync += [x.used[n].eq(wqe[f"length{n}"] != 0) for n in range(MAX_SGES)]
-        m.d.sync += assign(
-            x,
-            known=~fetched.error & Mux(immediate, options.max_wimm != 0, wqe.op == WqeOp.WRITE),
-            log_mtu=mtu_bits(path.log_mtu),
-            any_bytes=x.used.any(),
-            too_long=total > MAX_MESSAGE,
-            final_byte=total - x.used.any(),
+        m.d.comb += assign(
+            self.store.payload,
+            va=wqe.remote_address,
+            r_key=wqe.r_key,
+            immdt=wqe.immediate,
+            immediate=immediate,
+            ends=Cat(wqe.length0, two_lengths[:32], length[:32]),
         )
-        m.d.comb += [self.o.payload.eq(checked), self.store.payload.eq(stored)]
-        m.d.comb += [
-            *copy(stored, message, ("addresses", "ends")),
-            *assign(stored, va=wqe.remote_address, r_key=wqe.r_key, immdt=wqe.immediate),
-            stored.immediate.eq(checked.immediate),
-        ]
-        with m.If(self.o.ready):
-            m.d.sync += self.o.valid.eq(0)
+        m.d.comb += self.store_slot.eq(slot)
+
+        asked = Signal(MAX_SGES)  # the entry that is being looked up
+        counts = Signal()  # the one of the cycle before is not empty
 
         def look_up(n: int) -> None:
-            length = wqe[f"length{n}"]
             m.d.comb += assign(
-                regions, key=wqe[f"l_key{n}"], address=wqe[f"address{n}"], length=length
+                regions, key=wqe[f"l_key{n}"], address=wqe[f"address{n}"], length=wqe[f"length{n}"]
             )
-            end = named(m, total + length) if n else length
-            m.d.sync += [total.eq(end), message.ends[n].eq(end)]
 
-        def judge(n: int) -> Any:
-            denied = named(m, x.denied | x.used[n] & ~regions.allowed)
-            m.d.sync += [message.addresses[n].eq(regions.bus_address), x.denied.eq(denied)]
-            return denied
+        at_rest = Signal()
+        with m.FSM(name="step"):
+            with m.State(Step.FIRST):
+                look_up(0)
+                m.d.comb += at_rest.eq(1)
+                with m.If(self.i.valid & self.room & ~self.bus.hold):
+                    # The first address goes to all three places, so that none is left undefined.
+                    m.d.comb += [asked.eq(-1), self.slot.ready.eq(1)]
+                    m.d.sync += slot.eq(self.slot.payload)
+                    m.next = Step.SECOND
+            with m.State(Step.SECOND):
+                look_up(1)
+                m.d.comb += [self.store.valid.eq(1), counts.eq(used[0])]
+                known = Mux(immediate, options.max_wimm != 0, wqe.op == WqeOp.WRITE)
+                m.d.sync += assign(x, context=context, slot=slot, known=known & ~fetched.error)
+                m.d.sync += assign(x, immediate=immediate, signalled=wqe.signalled, length=length)
+                m.d.sync += assign(x, log_mtu=mtu_bits(path.log_mtu), any_bytes=used.any())
+                with m.If(used[1:] == 0):
+                    m.d.comb += self.i.ready.eq(1)
+                    m.next = Step.FIRST
+                with m.Else():
+                    m.d.comb += asked[1].eq(1)
+                    m.next = Step.THIRD
+            with m.State(Step.THIRD):
+                look_up(2)
+                m.d.comb += [asked[2].eq(1), counts.eq(used[1])]
+                m.next = Step.FOURTH
+            with m.State(Step.FOURTH):
+                m.d.comb += [self.i.ready.eq(1), counts.eq(used[2])]
+                m.next = Step.FIRST
 
-        def conclude(denied: Any) -> None:
+        answered = _delayed(m, asked, _REGION_CYCLES, "answered")
+        judged = _delayed(m, counts, _REGION_CYCLES - 1, "judged")
+        m.d.comb += assign(
+            self.translated, segments=answered, slot=x.slot, address=regions.bus_address
+        )
+        busy = self._conclude(m, x, named(m, judged & ~regions.allowed))
+        m.d.comb += self.idle.eq(at_rest & ~busy)
+        return m
+
+    def _conclude(self, m: Module, x: Request, refused: Signal) -> Signal:
+        """Two cycles after a request has left `i`. Returns whether one is under way from there."""
+        checked = view(CHECKED, "checked")
+        left = Signal(2)
+        denied = named(m, x.denied | refused)
+        m.d.comb += self.o.payload.eq(checked)
+        m.d.sync += left.eq(Cat(self.i.ready, left))
+        m.d.sync += assign(x, too_long=x.length > MAX_MESSAGE, final_byte=x.length - x.any_bytes)
+        m.d.sync += x.denied.eq(denied & ~left[1] & ~self.idle)
+        with m.If(self.o.ready):
+            m.d.sync += self.o.valid.eq(0)
+        with m.If(left[1]):
+            expect(m, self.o.ready | ~self.o.valid, "a checked work request finds no room")
             status = Mux(denied, Status.LOC_PROT_ERR, Status.SUCCESS)
             status = Mux(x.too_long, Status.LOC_LEN_ERR, status)
-            m.d.sync += [self.o.valid.eq(1), *copy(checked, fetched, ("context", "slot"))]
+            m.d.sync += self.o.valid.eq(1)
+            # 6.2.2.2: each packet but the last carries one MTU.
             m.d.sync += assign(
                 checked,
+                context=x.context,
+                slot=x.slot,
                 further_packets=x.final_byte[8:] >> x.log_mtu,
                 last_length=(x.final_byte & ~(-256 << x.log_mtu))[:12] + x.any_bytes,
-                immediate=immediate,
-                signalled=wqe.signalled,
+                immediate=x.immediate,
+                signalled=x.signalled,
                 status=Mux(x.known, status, Status.LOC_QP_OP_ERR),
             )
-            m.next = "STORE"
+        return named(m, left.any() | self.o.valid)
 
-        with m.FSM(name="step"):
-            with m.State("FIRST"):
-                look_up(0)
-                m.d.sync += x.denied.eq(0)
-                m.d.comb += self.idle.eq(~self.o.valid)
-                with m.If(self.i.valid & ~self.bus.hold & (self.o.ready | ~self.o.valid)):
-                    m.next = "SECOND"
-            with m.State("SECOND"):
-                look_up(1)
-                m.next = "THIRD"
-            with m.State("THIRD"):
-                look_up(2)
-                denied = judge(0)
-                m.next = "JUDGE_SECOND"
-                with m.If(x.used[1:] == 0):
-                    conclude(denied)
-            with m.State("JUDGE_SECOND"):
-                judge(1)
-                m.next = "JUDGE_THIRD"
-            with m.State("JUDGE_THIRD"):
-                conclude(judge(2))
-            with m.State("STORE"):
-                m.d.comb += [self.store.valid.eq(1), self.i.ready.eq(1)]
-                m.next = "FIRST"
-        return m
+
+def _delayed(m: Module, value: Signal, cycles: int, name: str) -> Signal:
+    for n in range(cycles):
+        later = Signal(len(value), name=f"{name}{n}")
+        m.d.sync += later.eq(value)
+        value = later
+    return value

@@ -1,20 +1,19 @@
 """EVs become ASSUMED_BAD when they lose a packet, and GOOD again when probes are answered."""
 
-from itertools import pairwise
-from typing import Any
-
-from amaranth.hdl import Cat, Const, Mux, Signal, unsigned
+from amaranth.hdl import Cat, Const, Mux, Signal, Value, ValueLike, unsigned
 from amaranth.lib import enum
 
 from mrc_driver.profile import EvState
 from mrc_driver.rings import CqeKind
 from mrc_driver.trace import RequestorEvent as Event
 from mrc_rtl.lib.bits import first_set, from_bit, named
-from mrc_rtl.lib.block import Fields, assign
+from mrc_rtl.lib.block import Declared, assign, field
+from mrc_rtl.lib.steps import wait
 from mrc_rtl.requestor.ev_selection import DEBT_BITS, EvSelection, bad_evs, of_class
 from mrc_rtl.requestor.packetiser import Packetiser
 from mrc_rtl.requestor.qp import Qp
 from mrc_rtl.requestor.round_trip import RoundTrip
+from mrc_rtl.requestor.steps import Step
 
 _FIRST_DEBT = 3  # answered probes that revive an EV which lost one packet
 _FULL_DEBT = 7  # and in a row, one which has also lost a probe
@@ -22,24 +21,41 @@ _MOST_FRUITLESS = 5
 
 
 class News(enum.IntEnum, shape=unsigned(3)):
+    """What has become known of an EV."""
+
     MARKED = 0
     LOST = 1
     ANSWERED = 2
     ANSWERED_MARKED = 3
-    PROBING = 4
+    PROBING = 4  # a probe is about to take it
+
+
+class Ev(Declared):
+    """The EV that has news."""
+
+    bit = field(lambda c: c.row_size)  # in its row
+    bad = field()  # 9.3.1: it is ASSUMED_BAD
+    debt = field(DEBT_BITS)  # answered probes that it needs to be GOOD again
+    awaiting = field()  # its last probe has no answer
+    may_retire = field()  # its row and its profile would keep enough others
+    probing = field()
+    answered = field()
+    marked = field()  # 9.3.1: it goes to SKIP
+    retires = field()
+    revives = field()
 
 
 class PathHealth:
     def __init__(self, qp: Qp, evs: EvSelection, packetiser: Packetiser, rtt: RoundTrip) -> None:
         self._qp, self._evs, self._packetiser = qp, evs, packetiser
         # The wait doubles with every second round that brings no news, up to four times.
-        qp.m.d.sync += qp.round_wait.eq(rtt.probe_wait << qp.s.fruitless[1:])
+        qp.follow(qp.round_wait, rtt.probe_wait << qp.s.fruitless[1:])
         self._news = Signal(3, name="ev_news")
 
-    def tell(self, ev: Any, news: Any) -> None:
+    def tell(self, ev: Value, news: ValueLike) -> None:
         """Update one EV, and then go on as the running event needs."""
         self._qp.m.d.sync += [self._evs.ev.eq(ev), self._news.eq(news)]
-        self._qp.m.next = "EV_READ"
+        self._qp.m.next = Step.EV_READ
 
     def steps(self) -> None:
         self._update_steps()
@@ -55,22 +71,13 @@ class PathHealth:
     def _update_steps(self) -> None:
         qp, m, s, evs, news = self._qp, self._qp.m, self._qp.s, self._evs, self._news
         row, plane = evs.row, evs.plane_of(evs.ev)
-        flags = (
-            "bad",
-            "awaiting",
-            "may_retire",
-            "probing",
-            "answered",
-            "marked",
-            "retires",
-            "revives",
-        )
-        x = Fields("ev", {"bit": qp.config.row_size, "debt": DEBT_BITS, **dict.fromkeys(flags, 1)})
-
-        with m.State("EV_READ"):
+        x = Ev("ev", qp.whole)
+        with m.State(Step.EV_READ):
             m.d.sync += x.bit.eq(1 << evs.rank)
-            m.next = "EV_LOAD"
-        with m.State("EV_LOAD"):
+            m.next = Step.EV_WAIT
+        wait(m, Step.EV_WAIT, Step.EV_LOAD)
+        with m.State(Step.EV_LOAD):
+            evs.rely_on_row()
             stored, limits = evs.stored, evs.profile
             # Loss must not empty a row: its plane needs EVs the moment that it works again.
             row_allows = stored.bad_count < limits.max_bad_row
@@ -82,8 +89,8 @@ class PathHealth:
                 may_retire=row_allows & (s.evs_bad < limits.max_bad),
                 debt=Cat((word & x.bit).any() for word in stored.debts),
             )
-            m.next = "EV_JUDGE"
-        with m.State("EV_JUDGE"):
+            m.next = Step.EV_JUDGE
+        with m.State(Step.EV_JUDGE):
             probing = news == News.PROBING
             answered = news.matches(News.ANSWERED, News.ANSWERED_MARKED)
             lost = (news == News.LOST) | probing & x.awaiting
@@ -95,8 +102,8 @@ class PathHealth:
                 retires=lost & ~x.bad & x.may_retire,
                 revives=answered & x.awaiting & (x.debt == 1),
             )
-            m.next = "EV_APPLY"
-        with m.State("EV_APPLY"):
+            m.next = Step.EV_APPLY
+        with m.State(Step.EV_APPLY):
             with m.If(x.marked):
                 m.d.sync += row.skip.eq(row.skip | x.bit)
             with m.If(x.retires | x.answered & x.bad):
@@ -120,8 +127,8 @@ class PathHealth:
                 self._count_bad(-1)
                 m.d.sync += s.empty_planes.eq(s.empty_planes & ~named(m, 1 << plane, 8))
                 self._changed(EvState.GOOD)
-            m.next = "EV_WRITE"
-        with m.State("EV_WRITE"):
+            m.next = Step.EV_WRITE
+        with m.State(Step.EV_WRITE):
             for n, word in enumerate(row.debts):
                 m.d.comb += evs.new_row.debts[n].eq(Mux(x.debt[n], word | x.bit, word & ~x.bit))
             with m.If(x.bad | x.debt.any()):
@@ -130,12 +137,12 @@ class PathHealth:
                 evs.write()
             with m.Switch(qp.event):
                 with m.Case(Event.SEND):
-                    m.next = "RESEND_PICK"
+                    m.next = Step.RESEND_PICK
                 with m.Case(Event.PROBE):
                     self._packetiser.probe(evs.ev, plane, s.round_serial << 8 | evs.ev)
                     qp.finish()
                 with m.Default():
-                    m.next = "RELEASE"
+                    m.next = Step.RELEASE
 
     def _count_bad(self, change: int) -> None:
         m, s, row = self._qp.m, self._qp.s, self._evs.row
@@ -143,28 +150,25 @@ class PathHealth:
         m.d.sync += [row.in_use.eq(row.in_use + change), s.evs_bad.eq(s.evs_bad + change)]
 
     def _round_steps(self) -> None:
-        """One event probes the next EV that is bad, unanswered, or a reverse path to check."""
+        """9.3.1: an event probes the next EV that is bad, unanswered, or a reverse path."""
         qp, m, s, evs, config = self._qp, self._qp.m, self._qp.s, self._evs, self._qp.config
         plane, size = evs.plane_of(evs.ev), config.row_size
         wanted, reverse, allowed = (
             Signal(size, name=f"probe_{name}", reset_less=True)
             for name in ("wanted", "reverse", "allowed")
         )
-        with m.State("PROBE"):
+        with m.State(Step.PROBE):
             m.d.sync += [s.queued_probe.eq(0), evs.ev.eq(s.probe_from)]
             with m.If(~s.probing):
                 qp.nothing_to_do()
             with m.Elif(s.probe_from == config.evs):
-                m.next = "ROUND_OVER"
+                m.next = Step.ROUND_OVER
             with m.Else():
-                m.next = "PROBE_READ"
-        # `next_round` is valid from the fifth step.
-        for name, following in pairwise(("ROUND_OVER", "ROUND_WAIT", "ROUND_NEXT", "ROUND_END")):
-            with m.State(name):
-                m.next = following
-        with m.State("PROBE_READ"):
-            m.next = "PROBE_MASK"
-        with m.State("PROBE_MASK"):
+                m.next = Step.PROBE_READ
+        wait(m, Step.ROUND_OVER, Step.ROUND_WAIT, Step.ROUND_NEXT, Step.ROUND_END)
+        wait(m, Step.PROBE_READ, Step.PROBE_WAIT, Step.PROBE_MASK)
+        with m.State(Step.PROBE_MASK):
+            evs.rely_on_row()
             row, present = evs.stored, evs.profile.present
             first_of_plane = evs.number[: (config.rows_per_plane - 1).bit_length()] == 0
             bad = named(m, bad_evs(row.debts))
@@ -177,20 +181,20 @@ class PathHealth:
                 reverse.eq(Mux((s.check_reverse | silent) & first_of_plane, good, 0)),
                 allowed.eq(Mux(reachable, present & from_bit(evs.rank, size), 0)),
             ]
-            m.next = "PROBE_MERGE"
-        with m.State("PROBE_MERGE"):
+            m.next = Step.PROBE_MERGE
+        with m.State(Step.PROBE_MERGE):
             m.d.sync += wanted.eq((wanted | reverse & -reverse) & allowed)
-            m.next = "PROBE_FIND"
-        with m.State("PROBE_FIND"):
+            m.next = Step.PROBE_FIND
+        with m.State(Step.PROBE_FIND):
             with m.If(wanted.any()):
                 m.d.sync += evs.rank.eq(first_set(m, wanted))
-                m.next = "PROBE_SEND"
+                m.next = Step.PROBE_SEND
             with m.Elif(evs.number.all()):
-                m.next = "ROUND_END"
+                m.next = Step.ROUND_END
             with m.Else():
                 m.d.sync += evs.ev.eq(Cat(Const(0, len(evs.rank)), evs.number + 1))
-                m.next = "PROBE_READ"
-        with m.State("PROBE_SEND"):
+                m.next = Step.PROBE_READ
+        with m.State(Step.PROBE_SEND):
             m.d.sync += s.probe_from.eq(evs.ev + 1)
             m.d.comb += qp.wake.probe.eq(1)
             with m.If(qp.io.lanes.control_room.bit_select(plane, 1)):
@@ -198,7 +202,8 @@ class PathHealth:
                 self.tell(evs.ev, News.PROBING)
             with m.Else():
                 qp.finish()
-        with m.State("ROUND_END"):
+        with m.State(Step.ROUND_END):
+            qp.rely_on(qp.round_wait, qp.next_round)
             # The next round also judges this one's probes, so it keeps its distance.
             m.d.sync += assign(s, probing=0, round_at=qp.next_round)
             again = qp.in_doubt | s.receiving

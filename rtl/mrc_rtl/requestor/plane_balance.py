@@ -1,13 +1,12 @@
 """Which planes a QP uses: none that is silent, and a slow one only for its share."""
 
-from typing import Any
-
-from amaranth.hdl import Cat, Mux, Signal
+from amaranth.hdl import Cat, Mux, Signal, Value
 
 from mrc_rtl.host.contract import low
 from mrc_rtl.lib.bits import named
-from mrc_rtl.lib.block import Fields, assign
-from mrc_rtl.requestor.qp import BRAKE_BITS, REST_BITS, STRIKE_BITS, Qp
+from mrc_rtl.lib.block import Declared, field
+from mrc_rtl.requestor.qp import Qp
+from mrc_rtl.requestor.state import BRAKE_BITS, REST_BITS, STRIKE_BITS
 from mrc_rtl.serial import larger, saturate
 
 _TIGHTEN_LAPS = 4  # of the planes, in which a brake tightens by one at most
@@ -16,18 +15,38 @@ _EASE_LAPS = 32  # after which all ease by one
 _CREDIT = 8  # packets by which a plane may be late for its turn and still keep it
 
 
-def _words(flat: Any, bits: int) -> list[Any]:
+def _words(flat: Value, bits: int) -> list[Value]:
     return [flat[n : n + bits] for n in range(0, len(flat), bits)]
 
 
+class PlaneNews(Declared):
+    """Pulses about `qp.plane`."""
+
+    heard = field()  # a SACK came on it
+    strike = field()  # it lost a packet
+    queue_long = field()  # a mark or a trim
+    queue_short = field()  # a packet arrived unmarked
+    sent = field()  # a new packet takes it
+
+
+class Brake(Declared):
+    """That of `qp.plane`."""
+
+    brake = field(BRAKE_BITS)
+    rest = field(REST_BITS)
+    next_rest = field(REST_BITS)  # should it take a packet now
+    tightened = field()
+    any_free = field()  # some plane in use has more than an even share
+    eases = field()  # at this PSN, all brakes do
+    new_span = field()  # from this PSN, each may tighten again
+
+
 class PlaneBalance:
-    """A step sets a bit of `news` about `qp.plane`, from the second step after that was set; for
-    `sent`, from the third. A NIC of one plane keeps only whether it is congested."""
+    """Steps tell it their `news`. A NIC of one plane keeps only whether that is congested."""
 
     def __init__(self, qp: Qp) -> None:
         self._qp, m, s, planes = qp, qp.m, qp.s, qp.config.planes
-        names = ("heard", "strike", "queue_long", "queue_short", "sent")
-        self.news = Fields("plane", dict.fromkeys(names, 1))
+        self.news = PlaneNews("plane", qp.whole)
         self.congested = Signal(name="plane_congested")
         self.laggard = Signal(name="plane_lags")
         """The plane is braked while another is not, so its delay is its own."""
@@ -36,11 +55,13 @@ class PlaneBalance:
         self.struck = Signal(planes, name="planes_struck")
         """Those that have lost a packet since their last SACK."""
         self._bit = Signal(planes, name="plane_bit", reset_less=True)
-        m.d.sync += self._bit.eq(1 << qp.plane)
+        qp.follow(self._bit, 1 << qp.plane)
         m.d.comb += self.congested.eq((s.congested & self._bit).any())
 
     def after_steps(self) -> None:
         m, s, news = self._qp.m, self._qp.s, self.news
+        with m.If(news.flat.any()):
+            self._qp.rely_on(self._bit)
         with m.If(news.queue_long | news.queue_short):
             m.d.sync += s.congested.eq(
                 s.congested & ~self._bit | Mux(news.queue_long, self._bit, 0)
@@ -63,26 +84,18 @@ class PlaneBalance:
         qp, m, s, news, planes = self._qp, self._qp.m, self._qp.s, self.news, self._qp.config.planes
         brakes, rests = _words(s.brakes, BRAKE_BITS), _words(s.rests, REST_BITS)
         even = 8 * (planes.bit_length() - 1)
-        flags = ("any_free", "tightened", "eases", "new_span")
-        x = Fields(
-            "balance",
-            {"brake": BRAKE_BITS, "rest": REST_BITS, "next_rest": REST_BITS}
-            | dict.fromkeys(flags, 1),
-        )
+        x = Brake("balance", qp.whole)
         # A plane takes one in this many packets. Eight steps of the brake double it, and the PSN
         # rounds it up or down in turn.
         eighths = named(m, Cat(x.brake[:3], 1) << x.brake[3:])
         left = named(m, Cat(s.next_psn[1:4], saturate(x.rest, (_CREDIT - 1).bit_length())))
-        m.d.sync += assign(
-            x,
-            brake=s.brakes.word_select(qp.plane, BRAKE_BITS),
-            rest=s.rests.word_select(qp.plane, REST_BITS),
-            next_rest=(left + eighths)[3:] - 1,
-            tightened=s.tightened.bit_select(qp.plane, 1),
-            any_free=(s.used & ~s.silent & Cat(brake < even for brake in brakes)).any(),
-            eases=low(s.next_psn, _EASE_LAPS * planes) == 0,
-            new_span=low(s.next_psn, _TIGHTEN_LAPS * planes) == 0,
-        )
+        qp.follow(x.brake, s.brakes.word_select(qp.plane, BRAKE_BITS))
+        qp.follow(x.rest, s.rests.word_select(qp.plane, REST_BITS))
+        qp.follow(x.next_rest, (left + eighths)[3:] - 1)
+        qp.follow(x.tightened, s.tightened.bit_select(qp.plane, 1))
+        qp.follow(x.any_free, (s.used & ~s.silent & Cat(brake < even for brake in brakes)).any())
+        qp.follow(x.eases, low(s.next_psn, _EASE_LAPS * planes) == 0)
+        qp.follow(x.new_span, low(s.next_psn, _TIGHTEN_LAPS * planes) == 0)
         m.d.comb += self.laggard.eq((x.brake >= even) & x.any_free)
         m.d.sync += self.laggards.eq(Mux(x.any_free, Cat(brake >= even for brake in brakes), 0))
         # If all planes mark, that is for congestion control.
@@ -108,6 +121,7 @@ class PlaneBalance:
             with m.Elif(news.sent & (rest != 0)):
                 m.d.sync += [rest.eq(rest - 1), s.resting[n].eq(rest > _CREDIT)]
         with m.If(news.sent):
+            qp.rely_on(x.brake, x.rest, x.next_rest, x.eases, x.new_span)
             m.d.sync += s.used.eq(Mux(x.eases, 0, s.used) | self._bit)
             with m.If(x.new_span):
                 m.d.sync += s.tightened.eq(0)

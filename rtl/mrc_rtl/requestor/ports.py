@@ -79,7 +79,7 @@ def requestor_signature(config: NicConfig) -> wiring.Signature:
 
 
 def engine_signature(config: NicConfig) -> wiring.Signature:
-    """Contexts and slots at these ports are those of the whole NIC."""
+    """Contexts are those of the whole NIC. So are slots, but for those of `slot` and `numbers`."""
     own = {
         "number": In(2),
         "finished": Out(1),  # an event waits for the `turn` to commit
@@ -87,6 +87,7 @@ def engine_signature(config: NicConfig) -> wiring.Signature:
         "may_send": In(1),
         "contends": Out(1),  # as the scheduler's
         "contended": In(1),
+        "slot": Out(stream.Signature(range(config.per_bank.wqes), always_valid=True)),
         "checked": In(stream.Signature(CHECKED)),
         "numbers": Out(stream.Signature(NUMBERED, always_ready=True)),
         "post": Out(POST),

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal, unsigned
+from amaranth.hdl import Cat, Module, Mux, Signal, Value, unsigned
 from amaranth.lib import data, enum
 from amaranth.lib.wiring import In, Out
 
 from mrc_driver.config import PAGE, NicConfig
 from mrc_rtl.lib.bits import from_bit, named
 from mrc_rtl.lib.block import Block, assign
+from mrc_rtl.lib.contracts import expect
 from mrc_rtl.lib.ram import FreeList, Ram
 
 PAGE_BITS = (PAGE - 1).bit_length()
@@ -29,14 +30,14 @@ class Loss(enum.IntEnum, shape=unsigned(2)):
 def record_layout(config: NicConfig) -> data.StructLayout:
     return data.StructLayout(
         {
-            "slot": range(config.wqes),
+            "slot": range(config.wqes),  # of its work request
             "length": 13,
             "size": 13,  # nominal
             "ev": range(config.evs),
-            "sent": SENT_BITS,
+            "sent": SENT_BITS,  # the latest transmission's, like `ev`
             "expires": 32,
             "resends": 5,
-            "loss": 2,
+            "loss": 2,  # while it is queued for a resend
         }
     )
 
@@ -44,7 +45,7 @@ def record_layout(config: NicConfig) -> data.StructLayout:
 class RecordPool(Block):
     """Finds the page of a PSN through the QP's page table.
 
-    The outputs describe the `psn` of 2 cycles ago, and writes go to that PSN too. A QP holds
+    The outputs describe the `psn` of 3 cycles ago, and writes go to that PSN too. A QP holds
     only the pages between cack_psn and next_psn: at most mpr / 32 + 1, and none when idle.
     It holds fewer than are left beside a reserve, which is for QPs that hold none.
     """
@@ -60,6 +61,9 @@ class RecordPool(Block):
                 "next_psn": In(24),
                 "open_page": In(range(config.pages)),  # that of next_psn
                 "psn": In(24),
+                "seek": In(1),  # 2 cycles later, be at another `place` of the same page
+                "place": In(PAGE_BITS),
+                "about": Out(24),  # the PSN of the outputs, for assertions
                 "sent": Out(PAGE),  # the PSNs of this page that were sent; 0 if it is not held
                 "last_page": Out(1),  # no later page is held
                 "marks": Out(MARKS),
@@ -88,31 +92,40 @@ class RecordPool(Block):
         marks = Ram(m, "page_marks", MARKS, config.pages)
         records = Ram(m, "records", record_layout(config), config.pages * PAGE)
 
-        def entry(psn: Any) -> Any:
-            return Cat(psn[PAGE_BITS:][: (entries - 1).bit_length()], self.context)
+        def entry(psn: Value) -> Value:
+            return Value.cast(Cat(psn[PAGE_BITS:][: (entries - 1).bit_length()], self.context))
 
-        psn1 = Signal(24, reset_less=True)
-        psn2 = Signal(24, reset_less=True)
-        page2 = Signal(range(config.pages), reset_less=True)
-        offset = Signal(24 - PAGE_BITS, reset_less=True)
-        is_tail = Signal()
-        page1 = named(m, Mux(is_tail, self.open_page, table.read(entry(self.psn))))
-        held = offset < self.pages
+        # The suffixes count the cycles since `psn`. Each RAM's output meets a register first.
+        psn1, psn2, psn3 = (Signal(24, name=f"psn{n}", reset_less=True) for n in (1, 2, 3))
+        page2, page3 = (
+            Signal(range(config.pages), name=f"page{n}", reset_less=True) for n in (2, 3)
+        )
+        offset1 = Signal(24 - PAGE_BITS, reset_less=True)
+        is_tail1, is_tail2, held2, last2 = (
+            Signal(name=name) for name in ("is_tail1", "is_tail2", "held2", "last2")
+        )
+        place = self.next_psn[:PAGE_BITS]
         m.d.sync += [
             psn1.eq(self.psn),
-            offset.eq(self.psn[PAGE_BITS:] - self.first_page),
-            is_tail.eq(self.psn[PAGE_BITS:] == self.next_psn[PAGE_BITS:]),
+            offset1.eq(self.psn[PAGE_BITS:] - self.first_page),
+            is_tail1.eq(self.psn[PAGE_BITS:] == self.next_psn[PAGE_BITS:]),
             psn2.eq(psn1),
-            page2.eq(page1),
-            self.sent.eq(
-                Mux(held, Mux(is_tail, ~from_bit(self.next_psn[:PAGE_BITS], PAGE), -1), 0)
-            ),
-            self.last_page.eq(offset + 1 >= self.pages),
+            page2.eq(Mux(is_tail1, self.open_page, table.read(entry(self.psn)))),
+            is_tail2.eq(is_tail1),
+            held2.eq(offset1 < self.pages),
+            last2.eq(offset1 + 1 >= self.pages),
+            psn3.eq(psn2),
+            page3.eq(page2),
+            self.sent.eq(Mux(held2, Mux(is_tail2, ~from_bit(place, PAGE), -1), 0)),
+            self.last_page.eq(last2),
         ]
+        with m.If(self.seek):
+            m.d.sync += [psn[:PAGE_BITS].eq(self.place) for psn in (psn1, psn2)]
         m.d.comb += assign(
             self,
-            marks=marks.read(page1, transparent=True),
-            record=records.read(Cat(psn1[:PAGE_BITS], page1)),
+            about=psn3,
+            marks=marks.read(page2, transparent=True),
+            record=records.read(Cat(psn2[:PAGE_BITS], page2)),
             free_page=free.take.payload,
         )
 
@@ -123,13 +136,17 @@ class RecordPool(Block):
             self.may_grow.eq(free.take.valid & ((self.pages == 0) | (self.pages < spare))),
             self.scarce.eq(self.pages + 4 > spare),
         ]
-        page = Mux(self.allocate, free.take.payload, page2)
+        page = named(
+            m, Mux(self.first_time, Mux(self.allocate, free.take.payload, self.open_page), page3)
+        )
         m.d.comb += free.take.ready.eq(self.allocate)
-        m.d.comb += assign(free.give, valid=self.release, payload=page2)
-        with m.If(self.first_time & psn2[:PAGE_BITS].all()):
-            table.write(entry(psn2), page)
+        m.d.comb += assign(free.give, valid=self.release, payload=page3)
+        with m.If(self.allocate):
+            expect(m, free.take.valid, "a page is taken, but none is free")
+        with m.If(self.first_time & place.all()):
+            table.write(entry(self.next_psn), page)
         with m.If(self.allocate | self.write_marks):
             marks.write(page, Mux(self.allocate, 0, self.new_marks))
         with m.If(self.write_record):
-            records.write(Cat(psn2[:PAGE_BITS], page), self.new_record)
+            records.write(Cat(Mux(self.first_time, place, psn3[:PAGE_BITS]), page), self.new_record)
         return m

@@ -1,12 +1,10 @@
 """A QP's measured RTT, and the waits that follow it."""
 
-from typing import Any
-
-from amaranth.hdl import Mux, Signal, signed
+from amaranth.hdl import Mux, Signal, Value, ValueLike, signed
 
 from mrc_driver.config import MPR_UNIT
 from mrc_rtl.lib.bits import named
-from mrc_rtl.lib.block import Fields, assign
+from mrc_rtl.lib.block import Declared, assign, field
 from mrc_rtl.requestor.qp import Qp
 from mrc_rtl.requestor.record_pool import SENT_BITS
 from mrc_rtl.serial import at_least_zero, larger, smaller
@@ -16,28 +14,50 @@ _MOST_MARGIN = 1 << 20  # for an RTT that is too long to measure
 _LONGEST = 0xFFFF
 
 
+class Sample(Declared):
+    """8.4: the RTT that a response shows."""
+
+    valid = field()
+    rtt = field(16)
+    sound = field()  # it may stand for the base RTT
+    saturated = field()
+
+
+class Working(Declared):
+    """On the way from a response to a sample, and from that to the waits."""
+
+    echoed = field(16)  # ticks since the echoed timestamp
+    reflected = field()  # the responder echoes one at all
+    probe = field()  # the response is to a probe
+    known = field()  # when its cause was sent
+    sent = field(SENT_BITS)
+    elapsed = field(SENT_BITS)  # since then
+    service = field(signed(SENT_BITS + 1))  # 7.5.5.8: what the responder has added to the echo
+    gap = field(signed(21))  # from the sample up to the peak
+    noted = field()  # the step before took a sample
+    may_widen = field()  # the peak is under twice the latest RTT
+    widened = field(21)  # by an eighth
+    basis = field(16)  # the sample, or the peak if there is none
+    spread = field(16)
+    cap = field(17)  # on the spread
+    capped = field()
+    slack = field(16)  # the reordering that is allowed for the spread
+    least = field(16)  # and that which is allowed anyway
+    with_eighth = field(17)  # the peak, and so much more
+    with_half = field(17)
+    probe_wait = field(17)
+
+
 class RoundTrip:
     """Its registers run beside the steps, so that a SACK takes no longer for being measured."""
 
     def __init__(self, qp: Qp) -> None:
         self._qp, m, s, options = qp, qp.m, qp.s, qp.options
-        self._x = x = Fields(
-            "rtt",
-            {
-                **dict.fromkeys(("sent", "elapsed"), SENT_BITS),
-                **dict.fromkeys(("echoed", "basis", "spread", "least"), 16),
-                **dict.fromkeys(("cap", "with_eighth", "with_half", "probe_wait"), 17),
-                **dict.fromkeys(("known", "reflected", "probe", "noted", "may_widen", "capped"), 1),
-                "widened": 21,
-                "service": signed(SENT_BITS + 1),
-                "gap": signed(21),
-                "slack": 16,
-            },
-        )
-        self.sample = Fields("sample", {"valid": 1, "rtt": 16, "sound": 1, "saturated": 1})
-        """From the third step after `measure`. A sound one may stand for the base RTT."""
+        self._x = x = Working("rtt", qp.whole)
+        self.sample = Sample("sample", qp.whole)
+        """From the third step after `measure`."""
         self.horizon = Signal(SENT_BITS, reset_less=True)
-        """Packets sent before this are lost. From the fifth step after `note` or its place."""
+        """7.4.5: packets sent before this are lost. From the fifth step after `note`."""
         self.tail_wait = Signal(17, reset_less=True)
         """From an event's third step."""
         self.strained = Signal()
@@ -45,48 +65,48 @@ class RoundTrip:
 
         peak, sample, follows = s.rtt_peak[4:], self.sample, options.follow_rtt
         saturated = named(m, x.service[16:].any())
-        m.d.sync += assign(
-            sample,
-            valid=x.known & x.reflected & ~x.service[-1],
-            rtt=Mux(saturated, _LONGEST, x.echoed),
-            sound=x.service[:16] << 1 < x.elapsed,
-            saturated=saturated,
-        )
-        m.d.sync += assign(
-            x,
-            service=x.elapsed - x.echoed,
-            gap=s.rtt_peak - (x.echoed << 4),
-            noted=0,
-            may_widen=peak[1:] < s.rtt_latest,
-            widened=s.rtt_peak + s.rtt_peak[3:],
-            basis=Mux(sample.valid, sample.rtt, peak),
-            # The faster a packet was than the slowest of late, the more it may have overtaken.
-            spread=at_least_zero(peak - x.basis),
-            cap=x.basis + options.reorder,
-            # To wait for a far slower path costs more than a resend, if the QP stalls meanwhile.
-            capped=follows & (x.probe | (qp.outstanding << 1 >= s.mpr * MPR_UNIT)),
-            slack=Mux(x.capped, smaller(x.spread, x.cap), x.spread),
-            least=Mux(follows & ~x.probe, larger(options.reorder, x.basis[1:]), options.reorder),
-            with_eighth=Mux(follows, peak + peak[3:], 0),
-            with_half=peak + peak[1:],
-            probe_wait=larger(x.with_half, options.probe_interval),
-        )
-        m.d.sync += [
-            self.horizon.eq(x.sent - x.slack - x.least),
-            self.tail_wait.eq(larger(x.with_eighth, options.tail_probe)),
-            self.strained.eq((s.pace != 0) | (s.rtt_peak == 0) | (peak[1:] > s.rtt_latest)),
-        ]
+        m.d.sync += x.noted.eq(0)
+        qp.follow(x.service, x.elapsed - x.echoed)
+        qp.follow(sample.valid, x.known & x.reflected & ~x.service[-1])
+        qp.follow(sample.rtt, Mux(saturated, _LONGEST, x.echoed))
+        qp.follow(sample.sound, x.service[:16] << 1 < x.elapsed)
+        qp.follow(sample.saturated, saturated)
+        qp.follow(x.gap, s.rtt_peak - (x.echoed << 4))
+        qp.follow(x.may_widen, peak[1:] < s.rtt_latest)
+        qp.follow(x.widened, s.rtt_peak + s.rtt_peak[3:])
+        qp.follow(x.basis, Mux(sample.valid, sample.rtt, peak))
+        # The faster a packet was than the slowest of late, the more it may have overtaken.
+        qp.follow(x.spread, at_least_zero(peak - x.basis))
+        qp.follow(x.cap, x.basis + options.reorder)
+        # To wait for a far slower path costs more than a resend, if the QP stalls meanwhile.
+        qp.follow(x.capped, follows & (x.probe | (qp.outstanding << 1 >= s.mpr * MPR_UNIT)))
+        qp.follow(x.slack, Mux(x.capped, smaller(x.spread, x.cap), x.spread))
+        least = Mux(follows & ~x.probe, larger(options.reorder, x.basis[1:]), options.reorder)
+        qp.follow(x.least, least)
+        qp.follow(self.horizon, x.sent - x.slack - x.least)
+        qp.follow(x.with_eighth, Mux(follows, peak + peak[3:], 0))
+        qp.follow(self.tail_wait, larger(x.with_eighth, options.tail_probe))
+        qp.follow(x.with_half, peak + peak[1:])
+        qp.follow(x.probe_wait, larger(x.with_half, options.probe_interval))
+        qp.follow(self.strained, (s.pace != 0) | (s.rtt_peak == 0) | (peak[1:] > s.rtt_latest))
         self.echoed = x.echoed
         """Ticks since the echoed timestamp, from the step after `take_echo`."""
         self.probe_wait = x.probe_wait
         """The least time between rounds of probes, from an event's third step."""
 
-    def take_echo(self, echo: Any, probe: Any) -> None:
+    def rely_on_sample(self) -> None:
+        self._qp.rely_on(self._x.service, *self.sample.signals.values())
+
+    def rely_on_horizon(self) -> None:
+        x = self._x
+        self._qp.rely_on(x.basis, x.spread, x.cap, x.capped, x.slack, x.least, self.horizon)
+
+    def take_echo(self, echo: Value, probe: Value) -> None:
         """A responder that does not reflect timestamps sends 0."""
         qp = self._qp
         qp.m.d.sync += assign(self._x, echoed=qp.now - echo, reflected=echo != 0, probe=probe)
 
-    def measure(self, sent: Any, known: Any) -> None:
+    def measure(self, sent: Value, known: ValueLike) -> None:
         """The echo must lie between `sent` and now, as a responder may add its service time."""
         qp = self._qp
         qp.m.d.sync += assign(self._x, sent=sent, elapsed=qp.now - sent, known=known)

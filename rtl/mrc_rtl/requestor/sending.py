@@ -2,23 +2,65 @@
 
 from amaranth.hdl import Mux, signed
 
+from mrc_driver.trace import RequestorEvent as Event
 from mrc_rtl.lib.bits import named
-from mrc_rtl.lib.block import Fields, assign, copy
+from mrc_rtl.lib.block import Declared, assign, copy, field
+from mrc_rtl.lib.contracts import expect
 from mrc_rtl.requestor.parts import Parts
-from mrc_rtl.requestor.path_health import News
 from mrc_rtl.requestor.plane_choice import PlaneChoice
 from mrc_rtl.requestor.qp import Qp, nominal_size
-from mrc_rtl.requestor.record_pool import PAGE_BITS, SENT_BITS, Loss
-from mrc_rtl.requestor.retransmission_queue import Walk
+from mrc_rtl.requestor.record_pool import PAGE_BITS, SENT_BITS
+from mrc_rtl.requestor.resending import Resending
 from mrc_rtl.requestor.scheduler import Scheduler
-from mrc_rtl.serial import before, near_before
+from mrc_rtl.requestor.state import slots
+from mrc_rtl.requestor.steps import Step
+from mrc_rtl.serial import before
 
 TAIL_PROBE = 0x8000
 """In a probe_id, beside a 7-bit serial number in bits 14:8. A path probe has its EV below."""
 
 
+class Want(Declared):
+    """What the event is to send. At most one is set."""
+
+    tail_probe = field()
+    solicit = field()  # the newest packet again: all has arrived, but the transport ACK has not
+    resend = field()
+    new = field()
+
+
+class Next(Declared):
+    """The QP's next new packet."""
+
+    open = field()  # 8.3.1: cwnd > inflight, or an exception to that holds
+    allowed = field()  # 7.4.4: it is inside the MPR window
+    new_page = field()  # its record needs a page
+    held_back = field()  # its request is faulty, or (6.3.3) the peer has no room for an immediate
+    wimm_full = field()
+    immediate = field()  # it starts a Write with Immediate
+    last = field()  # of its message
+    last_length = field(13)
+    last_size = field(13)
+    link = field(slots)  # the request after its own
+    length = field(13)
+    size = field(13)  # nominal
+    limit = field(signed(25))  # cwnd, less one MTU
+    spare = field(signed(33))  # and less what is in flight
+    cramped = field()  # after it, cwnd has no room for a full packet or for a SACK's worth
+    at_edge = field()  # it is the last that the MPR window allows
+    followed = field()  # a short message, with the next right behind it
+    sooner = field()  # it would time out before the timer is due
+    answered_by = field(32)
+    overdue = field()  # the answer to an earlier write is
+    clear_ahead = field()  # the packet before it left no reason to hold it
+
+
 class Sending:
-    """A new packet takes 5 cycles: load, SEND, SEND_START, PICK and TRANSMIT."""
+    """A new packet takes 6 cycles: load, SEND, SEND_START, PICK_GATHER, PICK and TRANSMIT.
+
+    Where there are several banks and planes, one that follows another of its QP takes 3: SEND_ON,
+    PICK and TRANSMIT. Its plane was chosen, and its row read, beside the packet before.
+    """
 
     def __init__(self, qp: Qp, parts: Parts, scheduler: Scheduler) -> None:
         self._qp, self._parts, self._scheduler = qp, parts, scheduler
@@ -26,57 +68,59 @@ class Sending:
         self._evs, self._packetiser = parts.evs, parts.packetiser
         self._planes = PlaneChoice(qp, parts.balance)
         m, s = qp.m, qp.s
-        flags = "overdue new_page last immediate at_edge cramped sooner followed wimm_full passed"
-        flags += " resend_allowed open allowed held_back expires_first"
-        self._x = x = Fields(
-            "send",
-            {
-                **dict.fromkeys(("last_length", "last_size", "length", "size"), 13),
-                "link": len(s.current),
-                "headroom": signed(33),
-                "spare": signed(33),
-                "answered_by": 32,
-                "expires": 32,
-                **dict.fromkeys(flags.split(), 1),
-            },
-        )
-        # `solicit` sends the newest packet again: all has arrived, but the transport ACK has not.
-        self._want = Fields("want", dict.fromkeys(("tail_probe", "solicit", "resend", "new"), 1))
+        self._want, self._x = Want("want", qp.whole), Next("send", qp.whole)
+        x = self._x
         size = named(m, Mux(x.last, x.last_size, nominal_size(qp.mtu, 0)))
-        m.d.sync += assign(
-            x,
-            length=Mux(x.last, x.last_length, qp.mtu),
-            size=size,
-            headroom=s.cwnd - s.inflight,
-            spare=x.headroom - qp.mtu,
-            cramped=(x.spare < size) | (s.cwnd < qp.options.sack_threshold),
-            at_edge=parts.window.is_last(s.next_psn),
-            resend_allowed=parts.window.allows(parts.queue.psn),
-            sooner=~s.timer_armed | before(qp.first_expiry, s.timer_at, 32),
-            wimm_full=s.wimm >= qp.options.max_wimm,
-            passed=~near_before(s.cack_psn, s.resend_from),
-            expires_first=before(x.expires, Mux(x.sooner, qp.first_expiry, s.timer_at), 32),
-            answered_by=qp.now + parts.rtt.tail_wait,
-            overdue=~before(qp.now, s.answer_by, SENT_BITS),
-            # A short message needs no SACK of its own if the next goes right after it.
-            followed=qp.io.settings.coalesce & ~s.mid_message & (s.unsent > 1) & ~x.immediate,
-        )
+        qp.follow(x.length, Mux(x.last, x.last_length, qp.mtu))
+        qp.follow(x.size, size)
+        qp.follow(x.limit, s.cwnd - qp.mtu)
+        qp.follow(x.spare, x.limit - s.inflight)
+        qp.follow(x.cramped, (x.spare < size) | (s.cwnd < qp.options.sack_threshold))
+        qp.follow(x.at_edge, parts.window.is_last(s.next_psn))
+        qp.follow(x.sooner, ~s.timer_armed | before(qp.first_expiry, s.timer_at, 32))
+        qp.follow(x.wimm_full, s.wimm >= qp.options.max_wimm)
+        qp.follow(x.answered_by, qp.now + parts.rtt.tail_wait)
+        qp.follow(x.overdue, ~before(qp.now, s.answer_by, SENT_BITS))
+        coalesce = qp.io.settings.coalesce
+        qp.follow(x.followed, coalesce & ~s.mid_message & (s.unsent > 1) & ~x.immediate)
+        self._resending = Resending(qp, parts, self._planes, x.sooner, x.answered_by)
 
     def steps(self) -> None:
         self._decide_steps()
-        self._resend_steps()
+        if self._qp.sends_in_runs:
+            self._run_step()
+        self._resending.steps()
         self._transmit_steps()
+
+    def _take_request(self) -> None:
+        """Note what the packet's work request says of it."""
+        m, s, x, summary = self._qp.m, self._qp.s, self._x, self._work.summary
+        starts_wimm = summary.immediate & ~s.mid_message
+        m.d.sync += copy(x, summary, ("last_length", "last_size"))
+        m.d.sync += assign(
+            x,
+            last=s.next_psn == summary.last_psn,
+            immediate=starts_wimm,
+            held_back=self._want.new & (summary.faulty | starts_wimm & x.wimm_full),
+            link=self._work.link,
+        )
+
+    def _go_ahead(self) -> None:
+        qp, m, scheduler = self._qp, self._qp.m, self._scheduler
+        may_run_dry = self._queue.pool.scarce & qp.s.next_psn[:PAGE_BITS].all()
+        qp.rely_on(self._x.wimm_full)
+        m.d.comb += scheduler.sent.eq(1)
+        m.d.sync += qp.yielded.eq(scheduler.last | may_run_dry)
+        if qp.sends_in_runs:
+            with m.If(self._want.new):
+                self._planes.set_aside()
 
     def _decide_steps(self) -> None:
         qp, m, s, x, planes = self._qp, self._qp.m, self._qp.s, self._x, self._planes
-        scheduler, queue, summary, want = (
-            self._scheduler,
-            self._queue,
-            self._work.summary,
-            self._want,
-        )
-        with m.State("SEND"):
+        scheduler, want = self._scheduler, self._want
+        with m.State(Step.SEND):
             data = qp.running & ~s.tail_due & ~s.solicit_ack
+            # Resends go first, since the oldest gap holds the MPR window shut.
             m.d.sync += assign(
                 want,
                 tail_probe=qp.running & s.tail_due,
@@ -93,19 +137,10 @@ class Sending:
                 new_page=(s.pages == 0) | (s.next_psn[:PAGE_BITS] == 0),
             )
             self._evs.begin(planes.first(), may_reuse=True)
-            m.d.sync += [queue.psn.eq(s.next_psn), self._evs.avoiding.eq(0)]
-            m.next = "SEND_START"
-        with m.State("SEND_START"):
-            starts_wimm = summary.immediate & ~s.mid_message
-            self._evs.gather()
-            m.d.sync += copy(x, summary, ("last_length", "last_size"))
-            m.d.sync += assign(
-                x,
-                last=s.next_psn == summary.last_psn,
-                immediate=starts_wimm,
-                held_back=want.new & (summary.faulty | starts_wimm & x.wimm_full),
-                link=self._work.link,
-            )
+            m.d.sync += self._evs.avoiding.eq(0)
+            m.next = Step.SEND_START
+        with m.State(Step.SEND_START):
+            self._take_request()
             may_send = (
                 want.tail_probe | want.solicit | x.open & (want.resend | want.new & x.allowed)
             )
@@ -113,76 +148,49 @@ class Sending:
                 m.d.comb += scheduler.sleep.eq(1)
                 m.d.sync += assign(s, queued_send=0, held_back=0)
                 qp.nothing_to_do()
-            with m.Elif(scheduler.over | want.new & x.new_page & ~queue.pool.may_grow):
+            with m.Elif(scheduler.over | want.new & x.new_page & ~self._queue.pool.may_grow):
                 m.d.comb += scheduler.give_way.eq(1)
                 qp.nothing_to_do()
             with m.Elif(~planes.settled):
                 planes.offer_any()
-                m.next = "SEND_CHOOSE"
+                m.next = Step.SEND_CHOOSE
             with m.Elif(~planes.any_lane):
                 m.d.comb += scheduler.no_lane.eq(1)
                 qp.nothing_to_do()
             with m.Else():
-                m.d.comb += scheduler.sent.eq(1)
-                may_run_dry = queue.pool.scarce & s.next_psn[:PAGE_BITS].all()
-                m.d.sync += qp.yielded.eq(scheduler.last | may_run_dry)
-                m.next = "PICK"
+                self._go_ahead()
+                m.next = Step.PICK_GATHER
                 with m.If(want.resend):
-                    m.next = "RESEND"
-        with m.State("SEND_CHOOSE"):
+                    m.next = Step.RESEND
+        with m.State(Step.SEND_CHOOSE):
             planes.choose()
-            m.next = "SEND_ROW"
-        with m.State("SEND_ROW"):
+            m.next = Step.SEND_ROW
+        with m.State(Step.SEND_ROW):
             self._evs.begin(qp.plane, may_reuse=True)
-            m.next = "SEND_START"
+            m.next = Step.SEND_START
 
-    def _resend_steps(self) -> None:
-        qp, m, s, x, parts = self._qp, self._qp.m, self._qp.s, self._x, self._parts
-        queue, record, evs = self._queue, self._queue.record, self._evs
-        planes, balance = self._planes, parts.balance
-        fast = named(m, record.loss.matches(Loss.INFERRED, Loss.EXCUSED))
-        with m.State("RESEND"):
-            queue.walk(Walk.RESEND, Mux(x.passed, qp.oldest, s.resend_from))
-        with m.State("RESEND_END"):
-            queue.emptied()
-            qp.finish()
-        with m.State("RESEND_FOUND"):
-            planes.leave_out(evs.plane_of(record.ev))
-            m.d.sync += qp.plane.eq(evs.plane_of(record.ev))
-            resends = record.resends + (record.resends != 31)
-            m.d.sync += [record.resends.eq(resends), evs.avoid.eq(record.ev), evs.avoiding.eq(1)]
-            m.d.sync += queue.resends.eq(Mux((record.loss == Loss.NACKED) | fast, 0, resends))
-            m.next = "RESEND_OFFER"
-        with m.State("RESEND_OFFER"):
-            planes.offer_others()
-            m.next = "RESEND_PLANE"
-        with m.State("RESEND_PLANE"):
-            planes.choose()
-            m.next = "RESEND_PICK"
-            with m.If((planes.offered == 0) | ~x.resend_allowed):
-                qp.nothing_to_do()
-            # Judged only now, so that a packet which was merely late costs no path.
-            with m.Elif(record.loss != Loss.NACKED):
-                m.d.comb += assign(balance.news, strike=1, queue_long=balance.congested)
-                # Only if other packets got through meanwhile, and met no full queue.
-                with m.If(
-                    (record.loss == Loss.INFERRED) & ~parts.rtt.strained & ~balance.congested
-                ):
-                    parts.health.tell(record.ev, News.LOST)
-        with m.State("RESEND_PICK"):
-            with m.If((record.loss != Loss.NACKED) & s.silent.any()):
-                qp.plan_round()
-            m.next = "RESEND_TIME"
-        with m.State("RESEND_TIME"):
-            # By default a fast resend does not restart the timer, but gets time to be answered.
-            extended = Mux(before(record.expires, x.answered_by, 32), x.answered_by, record.expires)
-            keeps_timer = fast & ~qp.io.settings.restart_timer
-            m.d.sync += x.expires.eq(Mux(keeps_timer, extended, qp.now + queue.wait))
-            evs.begin(qp.plane, may_reuse=False)
-            m.next = "PICK_GATHER"
+    def _run_step(self) -> None:
+        """Stands in for all steps up to PICK. If anything is in doubt, SEND starts afresh."""
+        qp, m, s, x = self._qp, self._qp.m, self._qp.s, self._x
+        with m.State(Step.SEND_ON):
+            self._take_request()
+            self._evs.gather()
+            new_page = named(m, s.next_psn[:PAGE_BITS] == 0)
+            m.d.sync += x.new_page.eq(new_page)
+            has_page = ~new_page | self._queue.pool.may_grow
+            has_plane = self._planes.any_lane & (qp.io.ports == qp.ports)
+            with m.If(qp.engine.write_back):
+                m.next = Step.SEND
+                with m.If(x.clear_ahead & has_plane & has_page & ~self._scheduler.over):
+                    shut = (s.cwnd <= s.inflight) | ~self._window.allows(s.next_psn)
+                    idle = s.pace_armed | s.unanswered | (s.unsent == 0)
+                    expect(m, ~shut & ~idle, "a run goes on that should have ended")
+                    self._go_ahead()
+                    m.next = Step.PICK
 
     def _arm_timer(self) -> None:
         qp, m, s = self._qp, self._qp.m, self._qp.s
+        qp.rely_on(qp.first_expiry, self._x.sooner)
         self._planes.used()
         m.d.sync += [qp.chose.eq(1), s.timer_armed.eq(1)]
         with m.If(self._x.sooner):
@@ -192,38 +200,64 @@ class Sending:
         qp, m, s, x, ev = self._qp, self._qp.m, self._qp.s, self._x, self._evs.ev
         want = self._want
         self._evs.pick_steps()
-        with m.State("PICK"):
+        with m.State(Step.PICK):
+            if qp.sends_in_runs:
+                self._evs.read_ahead(self._planes.look_ahead())
             # Known too late for the scheduler, which hears of it at the QP's next offer.
             with m.If(x.held_back):
                 m.d.sync += s.held_back.eq(1)
                 qp.nothing_to_do()
             with m.Else():
                 self._evs.pick()
-        with m.State("NO_EV"):
+        with m.State(Step.NO_EV):
             self._arm_timer()
             qp.finish()
-        with m.State("TRANSMIT"), m.If(self._evs.accept()):
-            self._arm_timer()
+        with m.State(Step.TRANSMIT):
+            if qp.sends_in_runs:
+                self._evs.keep_reading()
+                self._work.look_at(Mux(x.last, x.link, s.current))
+            with m.If(self._evs.accept()):
+                self._arm_timer()
+                with m.If(want.tail_probe):
+                    serial = (s.tail_serial + 1)[:7]
+                    m.d.sync += assign(s, tail_due=0, tail_serial=serial, tail_sent=qp.now)
+                    self._packetiser.probe(ev, qp.plane, TAIL_PROBE | serial << 8)  # 7.4.6
+                with m.Else():
+                    self._wrote()
+                with m.If(want.new):
+                    self._first_transmission()
+                with m.If(want.resend):
+                    self._resending.transmit()
+                with m.If(want.solicit):
+                    m.d.sync += s.solicit_ack.eq(0)
+                    self._packetiser.write(
+                        ev, s.newest, s.next_psn - 1, s.newest_length, ack_req=1, rtx=True
+                    )
+                self._finish_or_run_on()
+
+    def _finish_or_run_on(self) -> None:
+        qp, m, s, x = self._qp, self._qp.m, self._qp.s, self._x
+        if not qp.sends_in_runs:
             qp.finish()
-            with m.If(want.tail_probe):
-                serial = (s.tail_serial + 1)[:7]
-                m.d.sync += assign(s, tail_due=0, tail_serial=serial, tail_sent=qp.now)
-                self._packetiser.probe(ev, qp.plane, TAIL_PROBE | serial << 8)
-            with m.Else():
-                self._wrote()
-            with m.If(want.new):
-                self._first_transmission()
-            with m.If(want.resend):
-                self._resend()
-            with m.If(want.solicit):
-                m.d.sync += s.solicit_ack.eq(0)
-                self._packetiser.write(
-                    ev, s.newest, s.next_psn - 1, s.newest_length, ack_req=1, rtx=True
-                )
+            return
+        stops = x.cramped | x.at_edge | x.last & (s.unsent == 1) | self._parts.pacing.paced
+        doubts_peer = s.unanswered | s.unheard & x.overdue
+        # These change what the next packet would have to know a cycle sooner than it can.
+        too_fresh = x.immediate | x.new_page & s.next_psn[:PAGE_BITS].all()
+        m.d.sync += x.clear_ahead.eq(~stops & ~doubts_peer & ~too_fresh)
+        # The scheduler's next offer after `sent` is always of the same QP.
+        with m.If(self._want.new & qp.engine.is_next(Event.SEND)):
+            qp.engine.run_on()
+            self._planes.move_on()
+            self._evs.move_on()
+            m.next = Step.SEND_ON
+        with m.Else():
+            qp.finish()
 
     def _wrote(self) -> None:
         """The first write since the last response starts the wait for the next."""
         qp, m, s, x = self._qp, self._qp.m, self._qp.s, self._x
+        qp.rely_on(x.answered_by, x.overdue)
         m.d.sync += assign(s, sent_at=qp.now, unblocked=0, unheard=1)
         m.d.sync += assign(s, tail_armed=1, tail_at=x.answered_by)
         with m.If(~s.unheard):
@@ -234,6 +268,7 @@ class Sending:
 
     def _first_transmission(self) -> None:
         qp, m, s, x, pool = self._qp, self._qp.m, self._qp.s, self._x, self._queue.pool
+        qp.rely_on(x.length, x.size, x.limit, x.spare, x.cramped, x.at_edge)
         m.d.comb += assign(pool, write_record=1, allocate=x.new_page, first_time=1)
         m.d.comb += self._parts.balance.news.sent.eq(1)
         with m.If(x.new_page):
@@ -248,7 +283,7 @@ class Sending:
             s,
             pages=s.pages + x.new_page,
             next_psn=s.next_psn + 1,
-            inflight=s.inflight + x.size,
+            inflight=s.inflight + x.size,  # 8.3.1
             newest=s.current,
             newest_length=x.length,
             wimm=s.wimm + x.immediate,
@@ -257,18 +292,8 @@ class Sending:
         with m.If(x.last):
             m.d.sync += assign(s, current=x.link, sent=s.sent + 1, unsent=s.unsent - 1)
             self._work.wake_fetch()
-        # Whenever the QP may now go idle, a SACK is asked for.
+        # 7.5.2: AckReq is set whenever the QP may now go idle.
         ack_req = x.last & ~x.followed | qp.yielded | x.at_edge | x.cramped
         self._packetiser.write(
             self._evs.ev, s.current, s.next_psn, x.length, ack_req=ack_req, rtx=False
         )
-
-    def _resend(self) -> None:
-        qp, m, s, x, queue = self._qp, self._qp.m, self._qp.s, self._x, self._queue
-        record, ev = queue.record, self._evs.ev
-        queue.resent()
-        m.d.comb += queue.pool.write_record.eq(1)
-        m.d.comb += assign(queue.pool.new_record, ev=ev, sent=qp.now, expires=x.expires)
-        with m.If(x.expires_first):
-            m.d.sync += s.timer_at.eq(x.expires)
-        self._packetiser.write(ev, record.slot, queue.psn, record.length, ack_req=1, rtx=True)

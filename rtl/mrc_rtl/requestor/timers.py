@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
@@ -10,12 +10,14 @@ from mrc_driver.rings import Status
 from mrc_driver.trace import RequestorEvent as Event
 from mrc_rtl.congestion.slot import Cause
 from mrc_rtl.lib.bits import named
-from mrc_rtl.lib.block import Block, Fields, assign, view
+from mrc_rtl.lib.block import Block, Declared, Struct, assign, field, view
 from mrc_rtl.lib.ram import Ram
+from mrc_rtl.lib.steps import wait
 from mrc_rtl.requestor.qp import Qp
 from mrc_rtl.requestor.record_pool import Loss
 from mrc_rtl.requestor.retransmission_queue import RetransmissionQueue, Walk
 from mrc_rtl.requestor.round_trip import RoundTrip
+from mrc_rtl.requestor.steps import Step
 from mrc_rtl.serial import before, due, saturate
 
 _DEADLINE = data.StructLayout({"armed": 1, "at": 32})
@@ -47,7 +49,7 @@ class AlarmClock(Block):
         ram = Ram(m, "deadlines", _DEADLINE, self._qps)
         ram.wipe()
 
-        def sooner(a: Any, b: Any) -> Any:
+        def sooner(a: Struct, b: Struct) -> Value:
             return Mux(a.armed & (~b.armed | before(a.at, b.at, 32)), a, b)
 
         two, others, first = (view(_DEADLINE, name) for name in ("two", "others", "first"))
@@ -93,6 +95,22 @@ class AlarmClock(Block):
         return m
 
 
+class Due(Declared):
+    # Which timers have expired.
+    timer = field()
+    tail = field()
+    round = field()
+    pace = field()
+    waiting = field()  # all that is missing only waits its turn to be resent
+    oldest = field()  # the sweep is at cack_psn + 1
+    any_lost = field()  # so far in the sweep
+    any_in_flight = field()
+    soon = field(32)  # a quarter of a timeout from now
+    ack_at = field(32)  # when the transport ACK for the last write is overdue
+    ack_due = field()
+    given_up = field()  # 7.4.2: no retry is left to ask for it
+
+
 class Timers:
     def __init__(self, qp: Qp, queue: RetransmissionQueue, rtt: RoundTrip) -> None:
         self._qp, self._queue, self._rtt, m = qp, queue, rtt, qp.m
@@ -106,12 +124,16 @@ class Timers:
             m.d.comb += assign(
                 deadline, armed=getattr(qp.s, f"{name}_armed"), at=getattr(qp.s, f"{name}_at")
             )
-        flags = (*_TIMERS, "oldest", "any_lost", "any_in_flight", "ack_due", "given_up", "waiting")
-        self._x = Fields("due", {"ack_at": 32, "soon": 32, **dict.fromkeys(flags, 1)})
+        self._x = x = Due("due", qp.whole)
+        qp.follow(x.ack_due, due(x.ack_at, qp.now))
+        qp.follow(x.given_up, qp.exhausted(qp.s.ack_retries))
+        qp.follow(x.oldest, queue.psn == qp.oldest)
+        qp.follow(x.any_lost, qp.lost != 0)
+        qp.follow(x.soon, qp.now + qp.first_wait[2:])
 
     def steps(self) -> None:
         qp, m, s, x, queue = self._qp, self._qp.m, self._qp.s, self._x, self._queue
-        with m.State("TIMER"):
+        with m.State(Step.TIMER):
             for name in _TIMERS:
                 expired = getattr(s, f"{name}_armed") & due(getattr(s, f"{name}_at"), qp.now)
                 m.d.sync += getattr(x, name).eq(expired)
@@ -121,8 +143,9 @@ class Timers:
                 x.waiting.eq(s.resend_pending & (s.inflight <= 0) & ~s.unheard),
                 queue.resends.eq(s.ack_retries),
             ]
-            m.next = "TIMER_EXPIRE"
-        with m.State("TIMER_EXPIRE"):
+            m.next = Step.TIMER_EXPIRE
+        with m.State(Step.TIMER_EXPIRE):
+            qp.rely_on(qp.any_unacked, qp.first_expiry, qp.oldest)
             # An idle QP must stay out of line, or its next write would not count as waking it.
             has_work = named(m, qp.any_unacked | (s.unsent != 0) | s.resend_pending)
             m.d.comb += qp.wake.send.eq(has_work & (x.timer | x.tail | x.pace))
@@ -154,13 +177,12 @@ class Timers:
         self._sweep_steps()
 
     def _sweep_steps(self) -> None:
+        """7.4.1: queue a resend of each packet whose wait is over, and set the timer anew."""
         qp, m, s, x, queue = self._qp, self._qp.m, self._qp.s, self._x, self._queue
         record, found = queue.record, queue.found
         backlog = named(m, s.resend_pending & ~s.unanswered)
-        m.d.sync += assign(x, ack_due=due(x.ack_at, qp.now), given_up=qp.exhausted(s.ack_retries))
-        m.d.sync += assign(x, oldest=queue.psn == qp.oldest, any_lost=qp.lost != 0)
-        m.d.sync += x.soon.eq(qp.now + qp.first_wait[2:])
-        with m.State("SWEEP_FOUND"):
+        with m.State(Step.SWEEP_FOUND):
+            qp.rely_on(found.expired, found.resent, found.before_timer, x.oldest, x.any_lost)
             # If nothing at all comes back, the first timeout stands for the whole window.
             with m.If(~found.expired & ~(x.any_lost & s.unanswered & ~found.resent)):
                 m.d.sync += x.any_in_flight.eq(1)
@@ -169,14 +191,16 @@ class Timers:
                 queue.walk_from(queue.psn + 1)
                 # Every later packet was first sent later, or can wait for the next sweep.
                 with m.If(~found.resent | backlog):
-                    m.next = "SWEEP_END"
+                    m.next = Step.SWEEP_END
             with m.Elif(found.exhausted):
-                qp.fail(Status.RETRY_EXC_ERR)
+                qp.fail(Status.RETRY_EXC_ERR)  # 7.4.2
             with m.Else():
                 queue.declare_lost(Loss.TIMED_OUT)
                 with m.If(x.oldest):
                     self._rtt.timed_out()
-        with m.State("SWEEP_END"):
+        with m.State(Step.SWEEP_END):
+            queue.rely_on_wait()
+            qp.rely_on(x.any_lost, x.soon)
             m.d.sync += s.unblocked.eq(queue.any_missing & ~x.any_in_flight)
             m.d.sync += x.ack_at.eq(s.sent_at + queue.wait)
             # Each resend expires just after it is answered, and a sweep for each would crowd
@@ -189,10 +213,11 @@ class Timers:
             with m.If(queue.any_missing | s.solicit_ack):
                 qp.finish()
             with m.Else():
-                m.next = "ACK_TEST"
-        with m.State("ACK_TEST"):
-            m.next = "ACK_OVERDUE"
-        with m.State("ACK_OVERDUE"):
+                m.next = Step.ACK_TEST
+        wait(m, Step.ACK_TEST, Step.ACK_OVERDUE)
+        # 7.2.1: all has arrived, but only a transport ACK completes it. A duplicate draws one.
+        with m.State(Step.ACK_OVERDUE):
+            qp.rely_on(x.ack_due, x.given_up)
             with m.If(~x.ack_due):
                 m.d.sync += s.timer_at.eq(x.ack_at)
                 qp.finish()

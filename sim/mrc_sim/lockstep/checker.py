@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence, Sized
 from mrc_driver import NicConfig, registers
 from mrc_driver.commands import Op
 from mrc_driver.config import FIRST_QP, REVISION
-from mrc_driver.trace import FRAME_SENT, RequestorEvent, ResponderEvent, RingEvent
+from mrc_driver.trace import BATCHED_EVENTS, FRAME_SENT, RequestorEvent, ResponderEvent, RingEvent
 from mrc_driver.verdict import Verdict
 from mrc_golden.congestion.slot import Algorithm
 from mrc_golden.requestor import sending, timers
@@ -268,7 +268,8 @@ class Checker:
 
     def _sampled(self, r: Record) -> None:
         """An engine samples its inputs after its last event, and before it commits this one."""
-        if r.get("plane", 0) >= self._config.planes:
+        batched = r["kind"] == "requestor" and r["event"] in BATCHED_EVENTS
+        if not batched and r.get("plane", 0) >= self._config.planes:
             raise IllegalStep(f"plane {r['plane']} does not exist")
         engine = r["kind"], r["context"] % self._banks if r["kind"] == "requestor" else 0
         since, self._committed[engine] = self._committed.get(engine, 0), r["cycle"]
@@ -318,10 +319,20 @@ class Checker:
 
     def _on_requestor(self, r: Record) -> None:
         self._sampled(r)
-        requestor, event, now, plane = self._model.requestor, r["event"], r["now"], r["plane"]
-        context: int | None = r["context"]
+        requestor, event = self._model.requestor, r["event"]
+        outstanding = len(requestor.qp(r["context"]).queue.records)
+        plane, requests = (0, r["plane"] + 1) if event in BATCHED_EVENTS else (r["plane"], 1)
+        for _ in range(requests):
+            if (context := self._requestor_step(r, plane)) not in (None, r["context"]):
+                break
+        if context is not None:
+            self._compare(r, context, requestor_state(requestor.qp(context)))
+        self._progress.requestor_event(event, r["context"], outstanding, requests)
+
+    def _requestor_step(self, r: Record, plane: int) -> int | None:
+        """Returns the context that it concerned, if any."""
+        requestor, event, now = self._model.requestor, r["event"], r["now"]
         qp = requestor.qp(r["context"])
-        outstanding = len(qp.queue.records)
         if event == RequestorEvent.SEND:
             chosen = plane if r["chose"] else None
             self._progress.turns.sending(qp, r["ports"], chosen)
@@ -354,10 +365,8 @@ class Checker:
             }
             if self._banks > 1:
                 bring_forward(self._model, event, plane, r["context"])
-            context = self._take(steps, event, "requestor")
-        if context is not None:
-            self._compare(r, context, requestor_state(requestor.qp(context)))
-        self._progress.requestor_event(event, r["context"], outstanding)
+            return self._take(steps, event, "requestor")
+        return qp.context
 
     @staticmethod
     def _take(

@@ -99,8 +99,9 @@ class Progress:
     def doorbell_taken(self) -> None:
         self._queues.doorbell_taken()
 
-    def requestor_event(self, event: int, context: int, outstanding: int) -> None:
-        """Call after the model has taken it. `outstanding` is the QP's count of packets before."""
+    def requestor_event(self, event: int, context: int, outstanding: int, requests: int) -> None:
+        """Call after the model has taken it. `outstanding` is the QP's count of packets before,
+        and `requests` the size of its batch."""
         bank, waits = context % self._banks, self._waits
         if event in _WALKS:
             waits.excused += min(waits.cycle - self._committed[bank], WALK * outstanding)
@@ -118,7 +119,7 @@ class Progress:
             if event == RequestorEvent.TIMER:
                 self.turns.timer_expired(qp)
             elif event == RequestorEvent.WQE:
-                self.turns.work_arrived(qp)
+                self.turns.work_arrived(qp, requests)
             self.turns.changed(qp)
             if self.limits:
                 self.limits.note(qp)

@@ -115,8 +115,8 @@ class Turns:
             # What it had to send before may have cost it a turn.
             ready.want, ready.packets = want, bank.packets
 
-    def work_arrived(self, qp: RequestorQp) -> None:
-        self._banks[qp.context % self._count].arrivals += 1
+    def work_arrived(self, qp: RequestorQp, requests: int) -> None:
+        self._banks[qp.context % self._count].arrivals += requests
 
     def timer_expired(self, qp: RequestorQp) -> None:
         if qp.unanswered:

@@ -37,7 +37,7 @@ def qp_options(scenario: Scenario) -> QpOptions:
     rtt = _base_rtt_ns(scenario)
     # One SACK for two packets of each plane, or for more if that is too often for the engines.
     packet_cycles = (mtu + _OVERHEAD) * 8 / gbps * config.clock_mhz / 1000
-    packets_per_sack = max(2 * config.planes, min(16, int(_CYCLES_PER_SACK / packet_cycles)))
+    packets_per_sack = max(2 * config.planes, min(32, int(_CYCLES_PER_SACK / packet_cycles)))
     # Small packets count as 1,024 bytes.
     threshold = packets_per_sack * max(mtu, 1024) - 1
     # A busy QP's packets also wait in the lane, and for the packet that draws their SACK.

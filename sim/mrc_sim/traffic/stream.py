@@ -13,6 +13,8 @@ from mrc_sim.traffic.buffers import Arena, Pattern
 from mrc_sim.traffic.connection import Request
 from mrc_sim.traffic.tally import FlowTally
 
+_LISTS_PER_RING = 16
+
 
 class Stream:
     """The messages of one QP. Message N uses place N modulo `places`.
@@ -58,6 +60,9 @@ class Stream:
             return
         ready = self._before._received + 1 if self._before else self._spec.count
         limit = min(self._spec.count, ready, self._answered + self._depth)
+        # As programs do, refill a deep ring in lists, with one doorbell for each.
+        if limit < min(self._spec.count, ready, self._posted + self._depth // _LISTS_PER_RING):
+            return
         while self._posted < limit:
             number = self._posted
             source, target = self._places[number % len(self._places)]
