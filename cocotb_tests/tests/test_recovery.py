@@ -45,7 +45,8 @@ def test_three_packets_with_each_frame_dropped_singly_and_in_pairs(net):
 
 @quick(nic={"timeout_us": 100})
 def test_the_sender_stops_at_the_windows_edge_and_then_finishes(net):
-    a, _ = net.connect(congestion=FixedWindow(1 << 20), first_psn=5)
+    # A whole window waits in the lanes for so long that an early tail probe would overtake it.
+    a, _ = net.connect(congestion=FixedWindow(1 << 20), first_psn=5, tail_probe_ns=20_000)
     net.drop(lambda frame: frame.kind == "data" and frame.psn == 5 and net.now_us < 40, times=None)
     net.write(a, 3 * 128 * MTU)
     net.run_for(40)
