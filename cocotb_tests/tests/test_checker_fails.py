@@ -128,8 +128,8 @@ def test_the_exit_status_of_diff(lines, tmp_path):
         ),
         (
             "responder/sack_bitmap.py",
-            "aligned = words >> shift",
-            "aligned = words >> (shift | 1)",
+            "half = self._aligned(shift)",
+            "half = self._aligned(shift | 1)",
             1,
             LOSSY,
             "SACK frame",

@@ -174,7 +174,7 @@ class MrcNic(Block):
             self.irq.eq(completions.irq),
         ]
 
-        m.d.sync += responder.room.eq(commit.room & (notes.level < _NOTES - 3))
+        m.d.sync += responder.room.eq(commit.room & (notes.level < _NOTES - 6))
 
         inner = {"s_axil": registers.axil, "m_axi_ring": ring_port.axi}
         for n in range(config.planes):

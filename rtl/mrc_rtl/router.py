@@ -19,8 +19,8 @@ PEER_SID = ("has_peer_sid", "peer_sid")
 OUTGOING = data.StructLayout(
     {
         "packet": TX_PACKET,
-        "has_qp": 1,  # addresses and QP numbers come from `context`; or else the packet's
-        # `outer_dest` holds the peer's SID
+        "has_qp": 1,  # addresses and QP numbers come from `context`, and not from the packet
+        "has_peer_sid": 1,  # without a QP: the packet's `outer_dest` holds the peer's SID
         "context": 14,
         "has_ev": 1,  # entropy and encapsulation come from `ev` of `profile`
         "profile": 12,
@@ -145,8 +145,9 @@ class Router(Block):
         with m.If(port.has_next_hop):
             m.d.comb += packet.dest_mac.eq(port.next_hop)
         # These are not sent without a QP or without an EV, so they need no condition.
-        own = Mux(path.has_peer_sid, path.peer_sid, 0)
-        sid = named(m, Mux(picked.has_qp, own, picked.packet.outer_dest))
+        has_sid = Mux(picked.has_qp, path.has_peer_sid, picked.has_peer_sid)
+        given = Mux(picked.has_qp, path.peer_sid, picked.packet.outer_dest)
+        sid = named(m, Mux(has_sid, given, 0))
         further = ev.encapsulation == Encapsulation.SRH_FURTHER
         m.d.comb += assign(
             packet,

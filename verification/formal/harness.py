@@ -25,6 +25,7 @@ from amaranth.hdl import (
     Signal,
     Value,
 )
+from amaranth.hdl._ast import Property, Switch, _StatementList
 from amaranth.lib import wiring
 
 from mrc_driver import preset
@@ -54,7 +55,10 @@ class Claim:
 
 
 class Harness:
-    """The block starts from reset. In every cycle its inputs are anything, unless set again."""
+    """The block starts from reset. In every cycle its inputs are anything, unless set again.
+
+    The block's own `Assert`s are proved along with the properties that are added here.
+    """
 
     def __init__(self, block: Any, rams: Mapping[str, Rows] | None = None) -> None:
         self.m = m = Module()
@@ -63,9 +67,10 @@ class Harness:
         self.block, self._rams = block, dict(rams or {})
         self._rows: dict[str, list[Any]] = {}
         self._memories: dict[str, Any] = {}
-        self._count = 0
+        self._count = self.contracts = 0
         m.submodules.block = self._fragment = _elaborated(block)
         self._replace_rams(self._fragment, "")
+        self._check_contracts(self._fragment)
         if unknown := set(self._rams) - set(self._rows):
             raise KeyError(f"{type(block).__name__} has no RAM {unknown}")
         for _, member, value in block.signature.flatten(block):
@@ -150,6 +155,32 @@ class Harness:
         """Enable and data."""
         port = self._memories[path]._write_ports[0]
         return port._en, port._data
+
+    def _check_contracts(self, fragment: Any) -> None:
+        """Each `Assert` of the RTL becomes a property, which is named after its message."""
+        for domain, statements in fragment.statements.items():
+            fragment.statements[domain] = _StatementList(
+                self._without_asserts(statements, Const(1))
+            )
+        for inner, _, _ in fragment.subfragments:
+            self._check_contracts(inner)
+
+    def _without_asserts(self, statements: Iterable[Any], when: Value) -> Iterator[Any]:
+        for statement in statements:
+            kind = type(statement)
+            if kind is Property:
+                message = "".join(c for c in statement.message._chunks if isinstance(c, str))
+                self.contracts += 1
+                self.always(f"contract {self.contracts}: {message}", statement.test, when)
+            elif kind is Switch:
+                cases, rest = [], when
+                for patterns, inner, _ in statement.cases:
+                    hit = Const(1) if patterns is None else statement.test.matches(*patterns)
+                    cases.append((patterns, list(self._without_asserts(inner, rest & hit)), None))
+                    rest = rest & ~hit
+                yield Switch(statement.test, cases)
+            else:
+                yield statement
 
     def _replace_rams(self, fragment: Any, prefix: str) -> None:
         for n, (inner, name, where) in enumerate(fragment.subfragments):

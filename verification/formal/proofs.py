@@ -1,12 +1,19 @@
 """Every proof, by name."""
 
+from functools import partial
+
 from verification.formal import buses, library, requestor, responder
 from verification.formal.solver import Proof
+
+_OF_RESPONDER = (responder.bitmap, responder.count, responder.region, responder.stages)
 
 PROOFS: dict[str, Proof] = {
     proof.__name__: proof
     for proof in (
-        *(requestor.window, responder.bitmap, responder.count, library.pool, requestor.denied),
-        *(library.forwarding, responder.region, buses.bursts, buses.strobes, buses.handshakes),
+        *(requestor.window, requestor.denied, library.pool, library.forwarding),
+        *(buses.bursts, buses.strobes, buses.handshakes),
     )
 }
+for _proof in _OF_RESPONDER:
+    PROOFS[_proof.__name__] = _proof
+    PROOFS[f"{_proof.__name__}_overlapped"] = partial(_proof, overlap=True)

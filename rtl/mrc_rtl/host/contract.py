@@ -70,9 +70,16 @@ class Table:
     """
 
     def __init__(
-        self, m: Module, config: NicConfig, bus: Any, op: Op, *names: str, wipe: Sequence[str] = ()
+        self,
+        m: Module,
+        config: NicConfig,
+        bus: Any,
+        op: Op,
+        *names: str,
+        wipe: Sequence[str] = (),
+        name: str = "",
     ) -> None:
-        self._m, self._name = m, op.name.removeprefix("SET_").lower()
+        self._m, self._name = m, name or op.name.removeprefix("SET_").lower()
         # A field that is an index keeps only the bits that this NIC's tables need.
         counts = {"profile": config.profiles, "cc": config.profiles, "cq": config.cqs}
         widths = {name: (count - 1).bit_length() for name, count in counts.items()}
@@ -99,6 +106,10 @@ class Table:
         with self._m.If(enable):
             self._m.d.sync += row.eq(Cat(*address))
         return self._ram.read_now(row)
+
+    def read_registered(self, address: Any, *, enable: Any = 1) -> Any:
+        """The entry two cycles later: see `Ram.read_registered`."""
+        return self._ram.read_registered(address, enable=enable, old_row=False)
 
     def held(self, address: Any, load: Signal) -> Any:
         """A register that takes the entry on `load`."""

@@ -2,14 +2,44 @@
 
 from typing import Any
 
-from amaranth.hdl import Module, Signal
+from amaranth.hdl import Module, Signal, Value
 from amaranth.lib.wiring import In, Out
 
 from mrc_driver.commands import Op
 from mrc_driver.config import NicConfig
-from mrc_rtl.host.contract import COMMAND_BUS, Table, low
+from mrc_rtl.host.contract import COMMAND_BUS, Table
 from mrc_rtl.lib.bits import named
-from mrc_rtl.lib.block import Block
+from mrc_rtl.lib.block import Block, Struct
+
+
+class Regions:
+    """A copy of the table of regions, for one kind of access."""
+
+    def __init__(self, m: Module, config: NicConfig, bus: Struct, right: str) -> None:
+        self._m, self._right, self._bits = m, right, (config.mrs - 1).bit_length()
+        fields = ("start", "last", "offset", "key", "pd", right)
+        self.table = Table(m, config, bus, Op.SET_MR, *fields, wipe=[right])
+
+    def row(self, key: Value) -> Value:
+        return key[: self._bits]
+
+    def check(
+        self, region: Struct, key: Value, pd: Value, first: Value, last: Value
+    ) -> tuple[Value, Value]:
+        """A cycle later: whether the range may be used, and its bus address.
+
+        `last` has 65 bits, so that a range which wraps is refused.
+        """
+        bus_address = Signal(64, name="translated", reset_less=True)
+        passed = Signal(4, reset_less=True)
+        self._m.d.sync += [
+            passed[0].eq(region.key[: len(key)] == key),
+            passed[1].eq((region.pd == pd) & region[self._right]),
+            passed[2].eq(first >= region.start),
+            passed[3].eq(last <= region.last),
+            bus_address.eq(first + region.offset),
+        ]
+        return passed.all(), bus_address
 
 
 class RegionCheck(Block):
@@ -35,23 +65,16 @@ class RegionCheck(Block):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        fields = ("start", "last", "offset", "key", "pd", self._right)
-        table = Table(m, self._config, self.bus, Op.SET_MR, *fields, wipe=[self._right])
-        region = table.read(low(self.key, self._config.mrs))
+        regions = Regions(m, self._config, self.bus, self._right)
+        region = regions.table.read(regions.row(self.key))
         key = Signal(len(self.key), reset_less=True)
-        bus_address = Signal(64, name="translated", reset_less=True)
         first = Signal(64, reset_less=True)
         last = Signal(65, reset_less=True)
-        passed = Signal(4, reset_less=True)
         m.d.sync += [
             key.eq(self.key),
             first.eq(self.address),
             last.eq(self.address + named(m, self.length - 1, len(self.length))),
-            passed[0].eq(region.key[: len(key)] == key),
-            passed[1].eq((region.pd == self.pd) & region[self._right]),
-            passed[2].eq(first >= region.start),
-            passed[3].eq(last <= region.last),
-            bus_address.eq(first + region.offset),
         ]
-        m.d.comb += [self.allowed.eq(passed.all()), self.bus_address.eq(bus_address)]
+        allowed, bus_address = regions.check(region, key, self.pd, first, last)
+        m.d.comb += [self.allowed.eq(allowed), self.bus_address.eq(bus_address)]
         return m

@@ -65,6 +65,16 @@ def first_set(m: Module, bits: Value) -> Signal:
     return index
 
 
+def priority(m: Module, bits: Value) -> Signal:
+    """As `first_set`, in half the levels, but the index is anything if no bit is set."""
+    if len(bits) <= 2:
+        return named(m, ~bits[0], len(bits) - 1)
+    half = 1 << (len(bits) - 1).bit_length() - 1
+    low, high = priority(m, bits[:half]), priority(m, bits[half:])
+    none = named(m, bits[:half] == 0)
+    return named(m, Cat(Mux(none, high, low), none))
+
+
 def from_bit(index: Value, width: int) -> Value:
     """A word with bit `index` and all above it set."""
     return (Const((1 << width) - 1, width) << index)[:width]

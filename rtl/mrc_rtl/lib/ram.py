@@ -11,6 +11,9 @@ from mrc_rtl.lib.bits import drive
 from mrc_rtl.lib.block import Block
 from mrc_rtl.lib.streams import Fifo
 
+LUT_RAM_ROWS = 64
+"""Synthesis makes a RAM that is no deeper than this from LUTs."""
+
 
 def apart(read: Any, write: Any) -> Any:
     """A read enable for a RAM whose reader has no use for a row while it is being written.
@@ -24,9 +27,13 @@ def apart(read: Any, write: Any) -> Any:
 class Ram:
     """A RAM that is added to `m`."""
 
-    def __init__(self, m: Module, name: str, shape: Any, depth: int) -> None:
+    def __init__(
+        self, m: Module, name: str, shape: Any, depth: int, *, block: bool = False
+    ) -> None:
+        """With `block` it asks for block RAM, however narrow it is."""
         self._m, self._name, self._shape = m, name, shape
-        self._memory: Any = Memory(shape=Shape.cast(shape).width, depth=depth, init=[])
+        attrs = {"ram_style": "block"} if block else {}
+        self._memory: Any = Memory(shape=Shape.cast(shape).width, depth=depth, init=[], attrs=attrs)
         m.submodules[name] = self._memory
         self._port = port = self._memory.write_port()
         # The first writer stays on the port between writes: zeros would take a gate per bit.
@@ -77,6 +84,25 @@ class Ram:
         port = self._memory.read_port(domain="comb")
         drive(self._m, port.addr, address)
         return self._entry(port.data)
+
+    def read_registered(self, address: Value, *, enable: Any = 1, old_row: bool = True) -> Any:
+        """A new read port: the row that `address` named two cycles ago. `enable` is for the second.
+
+        Block RAM gives its output late in the cycle, so that is registered. LUT RAM has its address
+        delayed instead, which takes fewer registers; it may then show writes of those two cycles.
+        """
+        m, depth = self._m, self._memory.depth
+
+        def delayed(value: Any, name: str, enable: Any = 1) -> Any:
+            later = Signal.like(value, name=f"{self._name}_{name}", reset_less=True)
+            with m.If(enable):
+                m.d.sync += later.eq(value)
+            return later
+
+        if depth > LUT_RAM_ROWS:
+            return delayed(self.read(address, old_row=old_row), "registered", enable)
+        row = address[: (depth - 1).bit_length()]
+        return self.read_now(delayed(delayed(row, "asked"), "shown", enable))
 
     def _entry(self, row: Value) -> Any:
         if not isinstance(self._shape, data.Layout):

@@ -1,9 +1,10 @@
-"""The last step of receive: replies and completions wait here, in order, for earlier writes."""
+"""Holds each reply and completion until the writes before it are in memory."""
 
+from enum import IntEnum, auto
 from typing import Any
 
-from amaranth.hdl import Array, Cat, Module, Mux, Signal
-from amaranth.lib import data, stream, wiring
+from amaranth.hdl import Array, Cat, Module, Mux, Signal, Value
+from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
 from mrc_driver import trace
@@ -11,7 +12,7 @@ from mrc_driver.commands import EndpointOp, Op
 from mrc_driver.config import FIRST_QP, NicConfig
 from mrc_driver.rings import EVENT_CQ, CqeKind, Status
 from mrc_rtl.credits import LANES, QUEUED
-from mrc_rtl.descriptors import ECN_CAPABLE, ENDPOINT_QP, WRITTEN, Opcode, Reason
+from mrc_rtl.descriptors import WRITTEN, Reason
 from mrc_rtl.host.contract import (
     COMMAND_BUS,
     COUNTS,
@@ -23,27 +24,83 @@ from mrc_rtl.host.contract import (
     pulse,
     struct,
 )
-from mrc_rtl.lib.bits import first_set, from_bit, named
-from mrc_rtl.lib.block import Block, assign, copy, view
+from mrc_rtl.lib.bits import from_bit, named, priority
+from mrc_rtl.lib.block import Block, Declared, assign, copy, field
+from mrc_rtl.lib.contracts import Followers, expect
 from mrc_rtl.lib.ram import Ram
-from mrc_rtl.lib.streams import Fifo
+from mrc_rtl.lib.steps import Steps, wait
 from mrc_rtl.requestor.ev_selection import of_class
 from mrc_rtl.requestor.ports import reverse_signature
-from mrc_rtl.responder.peer_search import PeerSearch
-from mrc_rtl.responder.pending import MOST_PER_EVENT, PENDING, Kind
+from mrc_rtl.responder import peer_search
+from mrc_rtl.responder.backlog import Backlog
+from mrc_rtl.responder.offer import Chosen, Offer
+from mrc_rtl.responder.pending import PENDING, Kind
 from mrc_rtl.router import OUTGOING
 from mrc_rtl.serial import at_least_zero, saturate
 
-DEPTH = 256
-_WANDER_STEP = 11
-_OF_PATH = ("profile", "generation", "dest_ip", "ipv6")
+_WANDER_STEP = 11  # ranks from one duplicate's reply to the next; odd, so that all are reached
+
+
+class Step(Steps):
+    DISPATCH = auto()
+    LOOK_UP = auto()
+    ACT = auto()
+    POISON = auto()
+    COMPLETE = auto()
+    ROW_READ = auto()
+    ROW_MASK = auto()
+    CHOOSE = auto()
+    REPLY = auto()
+    DROP = auto()
+    NEXT = auto()
+    ENDPOINT = auto()
+
+
+class _Among(IntEnum):
+    """The good EVs of a row that a packet may take. Each is tried if the one before has none."""
+
+    FURTHER = 0  # from a rank on, which varies
+    CLASS = 1
+    ALL = 2
+
+
+class _Turn(Declared):
+    """The entry whose turn it is."""
+
+    kind = field(4)  # its own, or that of the ACK or NACK that follows from it
+    context = field(lambda config: range(config.qps))
+    plane = field(lambda config: config.planes)  # one-hot
+    lost = field()  # its write or completion failed, and this is the NACK for that
+    admitted = field(32)
+    now = field(32)
+    ports = field(lambda config: config.planes)
+    delay = field(16)  # the service time so far, in ticks
+    late = field(16)  # by how much that is more than `penalty_start`
+
+
+class _Path(Declared):
+    """The choice of an EV."""
+
+    row = field(lambda config: range(config.rows))
+    tried = field(lambda config: range(config.rows))  # rows before this one
+    turn = field(2)  # the class of ranks
+    among = field(_Among)
+    any_ev = field()  # the row has no good EV, so bad ones count as good
+    good = field(lambda config: config.row_size)
+    choice = field(lambda config: config.row_size)  # the packet takes the first of these
+    found = field()  # `choice` has one
+    stale = field()  # the requestor has changed EV states since they were read
 
 
 class Commit(Block):
-    """Holds each reply and completion until the writes before it are in memory.
+    """6.3.2: a receive completes only after its data and all earlier data are placed. SACKs and
+    ACKs wait too, so nothing is acknowledged that a failed write then loses.
 
-    A write whose response has come takes 2 cycles, and a reply 9. After a failed write the QP is
-    poisoned: replies that are already queued would acknowledge it, so they are dropped.
+    A write whose response has come takes 1 cycle. A SACK with its ACK takes 7, as does a NACK.
+    Where packets come too slowly for `overlaps`, each takes 1 more.
+
+    After a failed write the QP is poisoned: replies that are already queued would acknowledge it,
+    so they are dropped.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -81,327 +138,285 @@ class Commit(Block):
 class _Logic:
     def __init__(self, m: Module, config: NicConfig, io: Commit) -> None:
         self.m, self.config, self.io = m, config, io
-        self.entry = entry = view(PENDING, "entry")
-        self.context = context = low(entry.context, config.qps)
-        self.path = Table(m, config, io.bus, Op.SET_PATH, *_OF_PATH).read(context)
-        self.poison = Ram(m, "poison", 1, config.qps)
-        self.poison.wipe()
-        self.poisoned = self.poison.read(context)
-        self.now = Signal(32, reset_less=True)
-        self.ports = Signal(config.planes)
-        self.routed = Signal()
-        self.row = Signal(range(config.rows))
-        rows = Table(m, config, io.bus, Op.SET_EV_ROW, "present")
-        self.present = rows.read(self.row, self.path.profile).present[: config.row_size]
-        self.delay = Signal(16, reset_less=True)
-        self.echo = named(m, entry.tx_timestamp + Mux(entry.add_service_time, self.delay, 0), 16)
-        self.out = view(OUTGOING, "out")
-        m.d.comb += io.outgoing.payload.eq(self.out)
-        m.d.comb += assign(io.reverse, context=context, row=self.row)
-        m.d.comb += assign(
-            io.trace.payload, now=self.now, ports=self.ports, routed=self.routed, row=self.row
+        self.backlog = backlog = Backlog(m, config, io.pending, io.seal)
+        self.entry = entry = backlog.entry
+        self.x, self.way = x, way = _Turn("turn", config), _Path("way", config)
+        self.answers = backlog.answers(io.written, x.plane)
+        m.d.sync += io.room.eq(backlog.room)
+        with m.If(backlog.loading):
+            m.d.sync += copy(x, backlog.coming, ("kind", "context", "admitted"))
+            m.d.sync += assign(x, plane=1 << backlog.coming.plane, lost=0)
+
+        self.profile = (
+            Table(m, config, io.bus, Op.SET_PATH, "profile", name="profile").read(x.context).profile
         )
-        m.d.comb += [io.error.payload.eq(context), io.queued.plane.eq(self.out.packet.plane)]
-        m.d.sync += [io.trace.valid.eq(0), io.fenced.eq(0), io.error.valid.eq(0)]
-        m.d.sync += [io.queued.control.eq(0), io.post.valid.eq(0)]
-        m.d.sync += self.delay.eq(saturate((self.now - entry.admitted)[:32], 16))
-        with m.If(io.outgoing.ready):
-            m.d.sync += io.outgoing.valid.eq(0)
-        self.search = PeerSearch(m, config, io.bus, context, self.path, entry.body.endpoint)
-        self.stale = Signal()
-        """The requestor has changed EV states since they were read."""
-        self.good = Signal(config.row_size, reset_less=True)
-        self.choice = Signal(config.row_size, reset_less=True)
-        """The EVs of `row` of which the packet takes the first."""
-        head, self.answers = self._entries(), self._answers()
-        with m.FSM(name="step"):
-            with m.State("IDLE"):
-                m.d.comb += io.idle.eq(~io.outgoing.valid)
-                m.d.sync += entry.eq(head.payload)
-                with m.If(head.valid):
-                    m.d.comb += head.ready.eq(1)
-                    m.next = "LOOK_UP"
+        rows = Table(m, config, io.bus, Op.SET_EV_ROW, "present")
+        self.present = rows.read(way.row, self.profile).present[: config.row_size]
+        paths = Table(m, config, io.bus, Op.SET_PATH, "generation", "dest_ip", "ipv6")
+        self.path = paths.read_registered(x.context)
+        self.poison = Ram(m, "poison", 1, config.qps, block=config.qps > 256)
+        self.poison.wipe()
+        with m.If(io.error.valid | io.fenced & (x.kind == Kind.RESET)):
+            self.poison.write(x.context, io.error.valid)
+        self.poisoned = self.poison.read_registered(x.context, old_row=False)
+        self.search = peer_search.PeerSearch(
+            m, config, io.bus, x.context, self.path, entry.body.endpoint
+        )
+        self.times = Followers(m)
+        self.times.follow(x.delay, saturate(named(m, x.now - x.admitted, 32), 16))
+        self.times.follow(x.late, at_least_zero(x.delay - io.settings.penalty_start))
+
+        self.asking = named(m, x.kind == Kind.ENDPOINT_SEND)
+        self.answering = named(m, x.kind == Kind.ENDPOINT_ANSWER)
+        self.reports = named(m, self.answering & (entry.body.endpoint.op == EndpointOp.PORT_STATUS))
+        self.plane = way.row[(config.rows_per_plane - 1).bit_length() :]
+        self.usable = named(m, (x.ports & io.lanes.control_room).bit_select(self.plane, 1))
+        self.stale = named(m, way.stale | io.reverse.changing)
+        m.d.sync += way.stale.eq(self.stale)
+        self.offer = Offer(m, config, io.outgoing, entry, argument(io.bus, Op.SEND_ENDPOINT))
+        self.offer.prepare(self._chosen())
+        self._outputs()
+        self._completion()
+        with m.FSM(init=Step.DISPATCH, name="step"):
             self._dispatch_steps()
+            self._choice_steps()
             self._reply_steps()
             self._ring_steps()
             self._endpoint_steps()
 
-    def _entries(self) -> Any:
-        """The oldest entry, valid once its event has committed."""
-        m, io = self.m, self.io
-        m.submodules.entries = entries = Fifo(PENDING, DEPTH)
-        m.d.comb += [entries.i.valid.eq(io.pending.valid), entries.i.payload.eq(io.pending.payload)]
-        m.d.sync += io.room.eq(entries.level < DEPTH - 2 * MOST_PER_EVENT)
-        pushed, sealed, popped = (
-            Signal(range(2 * DEPTH), name=n) for n in ("pushed", "sealed", "popped")
+    def _outputs(self) -> None:
+        m, io, x = self.m, self.io, self.x
+        m.d.comb += assign(io.reverse, context=x.context, row=self.way.row)
+        m.d.comb += assign(
+            io.trace.payload, now=x.now, ports=x.ports, routed=io.queued.control, row=self.way.row
         )
-        m.d.sync += pushed.eq(pushed + io.pending.valid)
-        with m.If(io.seal):
-            m.d.sync += sealed.eq(pushed + io.pending.valid)
-        head = stream.Signature(PENDING).create(path=("head",))
-        any_sealed = Signal()
-        # A cycle old, which is safe because no two entries are taken in a row.
-        m.d.sync += any_sealed.eq(popped != sealed)
-        m.d.comb += [head.payload.eq(entries.o.payload), entries.o.ready.eq(head.ready)]
-        m.d.comb += head.valid.eq(entries.o.valid & any_sealed)
-        with m.If(head.ready):
-            m.d.sync += popped.eq(popped + 1)
-        return head
+        m.d.comb += [io.error.payload.eq(x.context), io.queued.plane.eq(self.offer.chosen.plane)]
+        m.d.sync += [io.trace.valid.eq(0), io.fenced.eq(0), io.error.valid.eq(0)]
+        m.d.sync += [io.queued.control.eq(0), io.post.valid.eq(0)]
+        with m.If(self.backlog.release):
+            expect(m, ~self.offer.needs_entry, "an entry is released while its packet is offered")
 
-    def _answers(self) -> Any:
-        """Whether the oldest write on the entry's plane failed, once that is known."""
-        m, answers = self.m, stream.Signature(1).create(path=("answers",))
-        for plane, written in enumerate(self.io.written):
-            m.submodules[f"written{plane}"] = responses = Fifo(1, DEPTH)
-            m.d.comb += [responses.i.valid.eq(written.valid), responses.i.payload.eq(written.error)]
-            with m.If(self.entry.plane == plane):
-                wiring.connect(m, responses.o, wiring.flipped(answers))
-        return answers
+    def _chosen(self) -> Chosen:
+        m, x, entry, settings = self.m, self.x, self.entry, self.io.settings
+        chosen, ask, asking = Chosen("chosen", self.config), entry.body.endpoint, self.asking
+        # 7.4.6: the PSN of a probe's SACK is reserved.
+        psn = Mux((x.kind == Kind.SACK) & entry.body.reply.pr, 0, entry.psn)
+        echo = entry.tx_timestamp + Mux(entry.add_service_time, x.delay, 0)  # 7.5.5.8
+        m.d.comb += assign(
+            chosen,
+            kind=x.kind,
+            has_qp=self.way.found,
+            context=x.context,
+            profile=Mux(asking, ask.profile, self.profile),
+            ev=Mux(asking, ask.ev, Cat(priority(m, self.way.choice), self.way.row)),
+            plane=self.plane,
+            psn=Mux(asking | self.answering, ask.id, psn),
+            code=Mux(x.lost, Reason.UNEXP_EVENT, entry.code),
+            msn=entry.body.reply.msn,
+            timestamp=Mux(asking, x.now, echo),
+            # 7.5.1: the penalty grows with the wait for memory, and ends when that is short again.
+            rcv_cwnd_pen=Mux(entry.penalty, saturate(x.late << settings.penalty_gain, 7), 0),
+            restore_cwnd=entry.penalty & (x.late == 0),
+            dscp=Mux(asking, ask.dscp, settings.dscp_control),  # 7.5.5.1
+            ecn_capable=asking & (ask.dscp != settings.dscp_control),
+        )
+        return chosen
 
     def _sample(self) -> None:
-        self.m.d.sync += [self.now.eq(self.io.now), self.ports.eq(self.io.ports), self.routed.eq(0)]
+        self.m.d.sync += assign(self.x, now=self.io.now, ports=self.io.ports)
+        self.m.d.sync += self.way.tried.eq(0)
 
-    def _finish(self) -> None:
+    def _commit(self) -> None:
+        """One step of the model has happened."""
         self.m.d.sync += self.io.trace.valid.eq(1)
-        self.m.next = "IDLE"
 
-    def _send(self) -> None:
-        m = self.m
-        m.d.sync += self.io.outgoing.valid.eq(self.routed)
-        m.d.sync += self.io.queued.control.eq(self.routed)
-        m.d.comb += self.io.counts.drop_reply.eq(~self.routed)
+    def _release(self) -> None:
+        self.m.d.comb += self.backlog.release.eq(1)
+        self.m.next = Step.DISPATCH
+
+    def _send(self, routed: Value) -> None:
+        self.offer.make(routed)
+        self.m.d.sync += self.io.queued.control.eq(routed)
+        self._commit()
 
     def _fail(self) -> None:
-        """Commit this entry, and then once more as a NACK."""
-        self._finish()
+        """Commit this entry, and then once more as a NACK. 7.4.4: that fails the peer too."""
+        self._commit()
+        self.m.next = Step.NEXT
         with self.m.If(~self.poisoned):
-            self.m.next = "POISON"
+            self.m.next = Step.POISON
 
     def _dispatch_steps(self) -> None:
-        m, io, entry = self.m, self.io, self.entry
-        with m.State("POISON"):
-            self.poison.write(self.context, 1)
-            m.d.sync += [io.error.valid.eq(1), entry.kind.eq(Kind.NACK)]
-            m.d.sync += assign(entry.body.nack, reason=Reason.UNEXP_EVENT, udp_length=0)
-            m.next = "LOOK_UP"
-        with m.State("LOOK_UP"):
+        m, io, x, way = self.m, self.io, self.x, self.way
+        with m.State(Step.DISPATCH):
             m.d.comb += io.idle.eq(~io.outgoing.valid)
-            m.d.sync += self.row.eq(entry.plane * self.config.rows_per_plane)
+            # 9.3.2: a reply may take any plane. The request's is known to work, so it comes first.
+            m.d.sync += assign(way, row=self.entry.plane * self.config.rows_per_plane, found=0)
             self._sample()
-            with m.If(~io.bus.hold & (entry.kind != Kind.WRITE)):
-                m.next = "DISPATCH"
-            with m.Elif(~io.bus.hold & self.answers.valid):
-                m.d.comb += self.answers.ready.eq(1)
-                with m.If(self.answers.payload):
-                    m.next = "DISPATCH"
-                with m.Else():
-                    self._finish()
-        with m.State("DISPATCH"), m.Switch(entry.kind):
+            with m.If(self.backlog.held & ~io.bus.hold), m.Switch(x.kind):
+                with m.Case(Kind.WRITE):
+                    m.d.comb += self.answers.ready.eq(1)
+                    with m.If(self.answers.valid & self.answers.payload):
+                        m.next = Step.LOOK_UP
+                    with m.Elif(self.answers.valid):
+                        self._commit()
+                        self._release()
+                with m.Case(Kind.SACK, Kind.ACK, Kind.NACK):
+                    m.next = Step.ROW_READ
+                with m.Default():
+                    m.next = Step.LOOK_UP
+        wait(m, Step.LOOK_UP, Step.ACT)
+        # Only a receive can get here before its event ends. A write's response follows that end.
+        with m.State(Step.ACT), m.If(self.backlog.sealed), m.Switch(x.kind):
             with m.Case(Kind.WRITE):
                 m.d.comb += io.counts.write_faults.eq(1)
                 self._fail()
-            with m.Case(Kind.SACK, Kind.ACK, Kind.NACK):
-                fatal = (entry.kind == Kind.NACK) & (entry.body.nack.reason == Reason.UNEXP_EVENT)
-                with m.If(self.poisoned & ~fatal):
-                    self._finish()
-                with m.Elif(~io.outgoing.valid):
-                    m.next = "ROW_START"
             with m.Case(Kind.RECEIVE, Kind.FLUSH):
-                with m.If(self.poisoned & (entry.kind == Kind.RECEIVE)):
-                    self._finish()
-                with m.Else():
-                    m.next = "COMPLETE"
+                m.next = Step.COMPLETE
+                with m.If(self.poisoned & (x.kind == Kind.RECEIVE)):
+                    self._commit()
+                    m.next = Step.NEXT
             with m.Case(Kind.FENCE, Kind.RESET):
-                with m.If(entry.kind == Kind.RESET):
-                    self.poison.write(self.context, 0)
                 m.d.sync += io.fenced.eq(1)
-                self._finish()
-            with m.Case(Kind.ENDPOINT_ANSWER), m.If(~io.outgoing.valid):
-                m.next = "PEER_START"
-            with m.Default(), m.If(~io.outgoing.valid):
-                m.next = "ENDPOINT"
+                self._commit()
+                m.next = Step.NEXT
+            with m.Case(Kind.ENDPOINT_ANSWER):
+                m.next = peer_search.Step.PEER_START
+            with m.Default():
+                m.next = Step.ENDPOINT
+        with m.State(Step.POISON):
+            m.d.sync += [io.error.valid.eq(1), *assign(x, kind=Kind.NACK, lost=1)]
+            m.next = Step.DISPATCH
+        with m.State(Step.NEXT):
+            with m.If((x.kind == Kind.SACK) & self.entry.then_ack):
+                m.d.sync += x.kind.eq(Kind.ACK)
+                self._sample()
+                m.next = Step.DISPATCH
+                # The SACK's choice stands, unless it wanders.
+                with m.If(io.queued.control & ~self.entry.repeat):
+                    m.next = Step.REPLY
+            with m.Elif(~self.offer.needs_entry):
+                self._release()
+
+    def _choice_steps(self) -> None:
+        """A reply takes the first row, from its request's plane on, with a link, room and an EV.
+
+        An endpoint's answer keeps to the first row.
+        """
+        m, io, config, x, way, entry = self.m, self.io, self.config, self.x, self.way, self.entry
+        size, answering = config.row_size, self.answering
+        self.turns = Array(Signal(2, name=f"turn{plane}") for plane in range(config.planes))
+        self.wander = Signal(range(size))
+        start = named(m, Mux(answering, low(entry.body.endpoint.id, size), self.wander))
+        further = way.good & from_bit(start, size)
+        in_class = Mux((way.among == _Among.CLASS), of_class(way.good, way.turn), way.good)
+        choice = named(m, Mux(way.among == _Among.FURTHER, further, in_class), size)
+
+        with m.State(Step.ROW_READ):
+            m.d.sync += assign(way, stale=io.reverse.changing, any_ev=self.reports)
+            m.next = Step.ROW_MASK
+        with m.State(Step.ROW_MASK):
+            m.d.sync += assign(
+                way,
+                good=self.present & ~Mux(way.any_ev, 0, io.reverse.bad),
+                # An ACK follows the SACK before it, and a NAK the ACK, so that they stay in order.
+                turn=self.turns[self.plane] + (x.kind != Kind.ACK),
+                among=Mux(answering | entry.repeat, _Among.FURTHER, _Among.CLASS),
+            )
+            with m.If(way.any_ev & ~answering):
+                m.d.sync += way.among.eq(_Among.ALL)
+            m.next = Step.CHOOSE
+        with m.State(Step.CHOOSE):
+            m.d.sync += assign(way, choice=choice, found=choice.any())
+            m.d.sync += way.among.eq(Mux(answering, _Among.ALL, way.among + 1))
+            tried_all = ~choice.any() & (way.among == _Among.ALL)
+            with m.If(self.poisoned & ~x.lost & ~answering):
+                self._commit()
+                m.next = Step.NEXT
+            with m.Elif(~answering & (~self.usable | tried_all & way.any_ev)):
+                m.d.sync += assign(way, row=way.row + 1, tried=way.tried + 1)
+                m.next = Step.ROW_READ
+                with m.If(way.tried == config.rows - 1):
+                    m.next = Step.DROP
+            with m.Elif(tried_all & ~way.any_ev):
+                m.d.sync += way.any_ev.eq(1)
+                m.next = Step.ROW_MASK
+            with m.Elif(answering & (choice.any() | tried_all)):
+                m.next = Step.ENDPOINT
+            with m.Elif(choice.any()):
+                m.next = Step.REPLY
 
     def _reply_steps(self) -> None:
-        """Take the first row, from the request's plane on, that has a link, room and an EV."""
-        m, io, config, entry, out = self.m, self.io, self.config, self.entry, self.out
-        turns = Array(Signal(2, name=f"turn{plane}") for plane in range(config.planes))
-        plane = self.row[(config.rows_per_plane - 1).bit_length() :]
-        tried = Signal.like(self.row)
-        turn = Signal(2)
-        present = Signal.like(self.choice, name="present")
-        stale, good, choice = self.stale, self.good, self.choice
-        late = Signal(16, reset_less=True)
-        wander = Signal(range(config.row_size))
-        with m.State("ROW_START"):
-            m.d.sync += [tried.eq(0), stale.eq(io.reverse.changing)]
-            m.d.sync += late.eq(at_least_zero(self.delay - io.settings.penalty_start))
-            m.next = "ROW_TEST"
-        with m.State("ROW_READ"):
-            m.d.sync += stale.eq(io.reverse.changing)
-            m.next = "ROW_TEST"
-        with m.State("ROW_TEST"):
-            usable = (self.ports & io.lanes.control_room).bit_select(plane, 1)
-            # An ACK follows the SACK before it, and a NAK the ACK, so that they stay in order.
-            m.d.sync += turn.eq(turns[plane] + (entry.kind != Kind.ACK))
-            m.d.sync += [present.eq(self.present), good.eq(self.present & ~io.reverse.bad)]
-            m.d.sync += stale.eq(stale | io.reverse.changing)
-            with m.If(usable & self.present.any()):
-                m.next = "NARROW"
-            with m.Elif(tried == config.rows - 1):
-                self._send()
-                self._finish()
-            with m.Else():
-                m.d.sync += [self.row.eq(self.row + 1), tried.eq(tried + 1)]
-                m.next = "ROW_READ"
-        with m.State("NARROW"):
-            further = named(m, Mux(entry.repeat, good & from_bit(wander, config.row_size), 0))
-            m.d.sync += choice.eq(Mux(further.any(), further, of_class(good, turn)))
-            m.d.sync += stale.eq(stale | io.reverse.changing)
-            m.next = "CHOOSE"
-        with m.State("CHOOSE"):
-            with m.If(~choice.any()):
-                m.d.sync += choice.eq(Mux(good.any(), good, present))
-            m.d.sync += [stale.eq(stale | io.reverse.changing), self.routed.eq(1)]
-            self._fill_reply(late)
-            m.d.sync += out.packet.plane.eq(plane)
-            m.next = "REPLY"
-        with m.State("REPLY"):
-            m.d.sync += out.ev.eq(Cat(first_set(m, choice), self.row))
-            # The requestor is changing EV states: look again once its event has committed.
-            with m.If(stale | io.reverse.changing):
-                m.d.sync += self.routed.eq(0)
-                m.next = "ROW_READ"
-            with m.Else():
-                m.d.sync += turns[plane].eq(turn)
-                m.d.sync += wander.eq(wander + Mux(entry.repeat, _WANDER_STEP, 0))
+        m, io, x, wander = self.m, self.io, self.x, self.wander
+        with m.State(Step.DROP):
+            m.d.comb += io.counts.drop_reply.eq(1)
+            self._commit()
+            m.next = Step.NEXT
+        with m.State(Step.REPLY):
+            # If the requestor is changing EV states, look again once its event has committed.
+            with m.If(self.stale | ~self.usable):
+                m.next = Step.ROW_READ
+            with m.Elif(~io.outgoing.valid):
+                m.d.sync += self.turns[self.plane].eq(self.way.turn)
+                m.d.sync += wander.eq(wander + Mux(self.entry.repeat, _WANDER_STEP, 0))
                 m.d.comb += assign(
                     io.counts,
-                    tx_sacks=entry.kind == Kind.SACK,
-                    tx_acks=entry.kind == Kind.ACK,
-                    tx_nacks=entry.kind == Kind.NACK,
+                    tx_sacks=x.kind == Kind.SACK,
+                    tx_acks=x.kind == Kind.ACK,
+                    tx_nacks=x.kind == Kind.NACK,
                 )
-                self._send()
-                self._finish()
-
-    def _fill_reply(self, late: Signal) -> None:
-        m, entry, out, settings = self.m, self.entry, self.out, self.io.settings
-        bth, ext = out.packet.transport, out.packet.transport.ext
-        m.d.sync += out.eq(0)
-        m.d.sync += assign(out, has_qp=1, has_ev=1, context=self.context, profile=self.path.profile)
-        m.d.sync += [out.packet.dscp.eq(settings.dscp_control), bth.psn.eq(entry.psn)]
-        m.d.sync += bth.tx_timestamp.eq(self.echo)
-        with m.If(entry.kind == Kind.SACK):
-            penalty = Mux(entry.penalty, saturate(late << settings.penalty_gain, 7), 0)
-            m.d.sync += [
-                bth.opcode.eq(Opcode.SACK),
-                bth.rtx.eq(entry.rtx),
-                ext.sack.eq(entry.body.sack),
-            ]
-            m.d.sync += assign(ext.sack, entropy=entry.entropy, rcv_cwnd_pen=penalty)
-            m.d.sync += ext.sack.restore_cwnd.eq(entry.penalty & (late == 0))
-        with m.Elif(entry.kind == Kind.NACK):
-            m.d.sync += [
-                bth.opcode.eq(Opcode.NACK),
-                bth.rtx.eq(entry.rtx),
-                ext.nack.eq(entry.body.nack),
-            ]
-            m.d.sync += assign(ext.nack, entropy=entry.entropy, nack_psn=entry.psn)
-        with m.Else():
-            m.d.sync += [bth.opcode.eq(Opcode.ACK), ext.ack.eq(entry.body.ack)]
+                self._send(self.usable)
+                with m.If(x.kind != Kind.ACK):
+                    self.times.rely_on(x.delay)
+                    m.next = Step.NEXT
+                with m.Else():
+                    self._release()
 
     def _ring_steps(self) -> None:
-        m, io, entry, post = self.m, self.io, self.entry, self.io.post
-        receive = entry.body.receive
-        with m.State("COMPLETE"):
+        m, io, x, post = self.m, self.io, self.x, self.io.post
+        with m.State(Step.COMPLETE):
             m.d.sync += post.valid.eq(~post.done)
-            m.d.comb += post.cq.eq(receive.cq)
+            with m.If(post.done):
+                m.d.comb += io.counts.drop_receive_completion.eq(~post.accepted)
+                self._commit()
+                m.next = Step.NEXT
+                # 6.3.5: a completion queue that overflows is an error, as in RC.
+                with m.If(~post.accepted & (x.kind == Kind.RECEIVE)):
+                    self._fail()
+
+    def _endpoint_steps(self) -> None:
+        """An answer to an SRv6 peer takes a QP's addresses, and an EV that the id picks."""
+        m, io, post, reports = self.m, self.io, self.io.post, self.reports
+        self.search.steps(found=Step.ROW_READ, otherwise=Step.ENDPOINT)
+        with m.State(Step.ENDPOINT), m.If(~io.outgoing.valid):
+            m.d.sync += post.valid.eq(reports & ~post.done)
+            # A lost answer would be held against the path that was probed, so it avoids bad EVs.
+            with m.If(self.way.found & ~reports & self.stale):
+                m.next = Step.ROW_READ
+            with m.Elif(post.done | ~reports):
+                m.d.comb += assign(
+                    io.counts, drop_event=reports & ~post.accepted, drop_reply=~self.usable
+                )
+                self._send(self.usable)
+                m.next = Step.NEXT
+
+    def _completion(self) -> None:
+        """The entry that `post` would write."""
+        m, x, post, body = self.m, self.x, self.io.post, self.entry.body
+        receive, ask = body.receive, body.endpoint
+        with m.If(x.kind[3]):  # 7.4.8: the peer's ports go to the driver
+            m.d.comb += post.cq.eq(EVENT_CQ)
             m.d.comb += assign(
-                post.cqe, qp=self.context + FIRST_QP, generation=self.path.generation
+                post.cqe, kind=CqeKind.PEER_PORTS, status=ask.ipv6, address=ask.dest_ip
             )
-            with m.If(entry.kind == Kind.RECEIVE):
+            m.d.comb += assign(post.cqe, index=ask.id, value=ask.port_status_mask)
+        with m.Else():
+            m.d.comb += post.cq.eq(receive.cq)
+            m.d.comb += assign(post.cqe, qp=x.context + FIRST_QP, generation=self.path.generation)
+            with m.If(x.kind[0] == Kind.RECEIVE & 1):
                 m.d.comb += post.cqe.kind.eq(CqeKind.RECEIVE)
                 m.d.comb += copy(post.cqe, receive, ("index", "value", "length"))
             with m.Else():
                 m.d.comb += assign(
                     post.cqe, kind=CqeKind.RECEIVES_FLUSHED, status=Status.WR_FLUSH_ERR
                 )
-            with m.If(post.done):
-                m.d.comb += io.counts.drop_receive_completion.eq(~post.accepted)
-                self._finish()
-                with m.If(~post.accepted & (entry.kind == Kind.RECEIVE)):
-                    self._fail()
-
-    def _endpoint_steps(self) -> None:
-        """An answer to an SRv6 peer takes a QP's addresses, and an EV that the id picks."""
-        m, io, entry, out, post = self.m, self.io, self.entry, self.out, self.io.post
-        ask, size = entry.body.endpoint, self.config.row_size
-        asking = entry.kind == Kind.ENDPOINT_SEND
-        reports = named(m, ~asking & (ask.op == EndpointOp.PORT_STATUS))
-        stale = named(m, self.stale | io.reverse.changing)
-        self.search.steps(then="ANSWER_START")
-        with m.State("ANSWER_START"):
-            m.d.sync += self.stale.eq(io.reverse.changing)
-            m.next = "ANSWER_TEST"
-        with m.State("ANSWER_TEST"):
-            # A lost answer would be held against the path that was probed.
-            good = named(m, self.present & ~io.reverse.bad)
-            m.d.sync += self.good.eq(Mux(reports | ~good.any(), self.present, good))
-            m.d.sync += self.stale.eq(stale)
-            m.next = "ANSWER_EV"
-        with m.State("ANSWER_EV"):
-            further = named(m, self.good & from_bit(low(ask.id, size), size))
-            m.d.sync += [
-                self.choice.eq(Mux(further.any(), further, self.good)),
-                self.stale.eq(stale),
-            ]
-            m.next = "ENDPOINT"
-        with m.State("ENDPOINT"):
-            bth, control = out.packet.transport, io.settings.dscp_control
-            m.d.sync += [out.eq(0), self.stale.eq(stale)]
-            by_qp = named(m, ~asking & self.search.found & self.choice.any())
-            m.d.sync += assign(
-                out,
-                has_qp=by_qp,
-                has_ev=asking | by_qp,
-                context=self.context,
-                profile=Mux(asking, ask.profile, self.path.profile),
-                ev=Mux(asking, ask.ev, Cat(first_set(m, self.choice), self.row)),
-            )
-            m.d.sync += copy(out.packet, ask, ("dest_ip", "dest_mac", "ipv6"))
-            given = argument(io.bus, Op.SEND_ENDPOINT)
-            m.d.sync += out.packet.outer_dest.eq(
-                Mux(asking & given.has_peer_sid, given.peer_sid, 0)
-            )
-            m.d.sync += copy(bth.ext.endpoint, ask, ("op", "port_status_mask"))
-            m.d.sync += assign(
-                out.packet,
-                plane=entry.plane,
-                entropy=entry.entropy,
-                dscp=Mux(asking, ask.dscp, control),
-                ecn=Mux(asking & (ask.dscp != control), ECN_CAPABLE, 0),
-            )
-            m.d.sync += assign(
-                bth,
-                opcode=Mux(asking, Opcode.ENDPOINT_REQUEST, Opcode.ENDPOINT_RESPONSE),
-                dest_qp=ENDPOINT_QP,
-                psn=ask.id,
-                ts=asking,
-                tx_timestamp=Mux(asking, self.now, self.echo),
-            )
-            m.d.sync += self.routed.eq(
-                (self.ports & io.lanes.control_room).bit_select(entry.plane, 1)
-            )
-            m.next = "ENDPOINT_SEND"
-        with m.State("ENDPOINT_SEND"):
-            m.d.sync += post.valid.eq(reports & ~post.done)
-            m.d.comb += post.cq.eq(EVENT_CQ)
-            m.d.comb += assign(
-                post.cqe, kind=CqeKind.PEER_PORTS, status=ask.ipv6, address=ask.dest_ip
-            )
-            m.d.comb += assign(post.cqe, index=ask.id, value=ask.port_status_mask)
-            with m.If(out.has_qp & ~reports & stale):
-                m.next = "ANSWER_START"
-            with m.Elif(post.done | ~reports):
-                m.d.comb += io.counts.drop_event.eq(reports & ~post.accepted)
-                self._send()
-                self._finish()

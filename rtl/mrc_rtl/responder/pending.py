@@ -4,11 +4,13 @@ from amaranth.hdl import unsigned
 from amaranth.lib import data, enum
 
 from mrc_driver import commands
-from mrc_rtl.descriptors import ACK, NACK, SACK
+from mrc_driver.config import MAX_WIMM
 from mrc_rtl.host.contract import struct
 
 
 class Kind(enum.IntEnum, shape=unsigned(4)):
+    """The upper two bits say which member of `body` the entry has."""
+
     WRITE = 0  # wait for a payload's write response
     SACK = 1
     ACK = 2
@@ -18,8 +20,20 @@ class Kind(enum.IntEnum, shape=unsigned(4)):
     FENCE = 6
     RESET = 7
     ENDPOINT_SEND = 8
-    ENDPOINT_ANSWER = 9
+    ENDPOINT_ANSWER = 12
 
+
+SACKED = {
+    "m": 2,
+    "pr": 1,
+    "ack_psn_offset": 16,
+    "mpr": 6,
+    "sack_offset": 16,
+    "sack_bitmap": 64,
+    "ooo_count": 13,
+    "rcvd_bytes": 24,
+}
+"""The fields of a SACK that the responder gives."""
 
 # The peer's SID would widen every entry, and the mailbox holds it until the command has ended.
 _ENDPOINT_FIELDS = [name for name in commands.ENDPOINT.fields if "peer_sid" not in name]
@@ -27,7 +41,9 @@ PENDING = data.StructLayout(
     {
         "kind": 4,
         "context": 14,
-        "psn": 24,
+        "psn": 24,  # cack_psn in a SACK or an ACK
+        "code": 8,  # an ACK's syndrome, or a NACK's reason
+        "then_ack": 1,  # a SACK is followed by a transport ACK
         # Of the request, so that a write or a completion that fails can still be NACKed.
         "plane": 3,
         "admitted": 32,
@@ -39,14 +55,12 @@ PENDING = data.StructLayout(
         "repeat": 1,  # it answers a duplicate, so the usual EVs may be losing replies
         "body": data.UnionLayout(
             {
-                "sack": SACK,
-                "ack": ACK,
-                "nack": NACK,
+                "reply": data.StructLayout({**SACKED, "msn": 24, "udp_length": 16}),
                 "receive": data.StructLayout({"cq": 14, "index": 16, "value": 32, "length": 32}),
                 "endpoint": struct(commands.ENDPOINT, *_ENDPOINT_FIELDS),
             }
         ),
     }
 )
-MOST_PER_EVENT = 36
-"""A write, 32 receives, a SACK, an ACK and one to spare."""
+MOST_PER_EVENT = MAX_WIMM + 2
+"""A write, its receives and a SACK."""

@@ -1,170 +1,282 @@
 """Which PSNs have arrived, and which 64 of them the next SACK reports."""
 
 from collections.abc import Callable
-from typing import Any
+from enum import auto
 
-from amaranth.hdl import Cat, Module, Mux, Signal, signed
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data
 
 from mrc_driver.config import NicConfig
-from mrc_rtl.lib.bits import count_ones, first_set, from_bit, named
-from mrc_rtl.lib.block import Fields, assign, view
+from mrc_rtl.lib.bits import count_ones, index_of, named
+from mrc_rtl.lib.block import Declared, Struct, assign, field, view
+from mrc_rtl.lib.contracts import expect
 from mrc_rtl.lib.ram import Ram
-from mrc_rtl.lib.sequencer import Sequencer
-from mrc_rtl.serial import at_least_zero, near_before
+from mrc_rtl.lib.steps import Steps
+from mrc_rtl.responder.pipeline import Pipeline
+from mrc_rtl.serial import near_before
 
 WORD = 32
 SLICE = 64
-STATE = {"cack_psn": 24, "max_rcv": 24, "low": 24, "ooo_count": 13, "msn": 24}
 _BITS = data.StructLayout({"arrived": WORD, "ends_message": WORD})
+_SPAN_BITS = 13  # of a difference between two PSNs of one window
+
+Then = Callable[[], None]
+
+
+class Step(Steps):
+    START = auto()
+    CLEAR = auto()
+    CLEARED = auto()
+    NEXT_READ = auto()
+    NEXT_WAIT = auto()
+    NEXT_SCAN = auto()
+    NEXT_PASS = auto()
+    SLICE_READ_0 = auto()
+    SLICE_READ_1 = auto()
+    SLICE_READ_2 = auto()
+    SLICE_LOW = auto()
+    SLICE_HIGH = auto()
+
+
+class Window(Declared):
+    """7.5: what the responder keeps of a QP's arrivals, beside the bitmap."""
+
+    cack_psn = field(24)  # the last PSN before the first gap
+    max_rcv = field(24)  # the highest that has arrived
+    low = field(24)  # lowest_unsacked_psn, where the next slice starts
+    ooo_count = field(_SPAN_BITS)  # arrivals above cack_psn
+    msn = field(24)  # messages wholly at or below cack_psn
+
+
+class _Run(Declared):
+    """The arrived PSNs of one word, from the packet's own up to the first gap."""
+
+    word = field(24 - 5)  # the upper bits of their PSNs
+    start = field(5)
+    last = field(5)
+    moved = field()  # cack_psn is just before them, and so passes them
+    bits = field(WORD)  # theirs, but for the packet's own
+    alone = field()  # nothing else was held above cack_psn
 
 
 class SackBitmap:
     """A ring of `mpr` bits per QP, one word at a time. Bits are cleared as cack_psn passes.
 
+    The word of an event's PSN is read and scanned before the event's first step. So `record`
+    takes no cycle of its own, even if it closes a gap, unless cack_psn goes on into the next word.
+
     The methods add logic to the step that calls them; those named `*_steps` define steps.
     """
 
-    def __init__(self, m: Module, config: NicConfig, engine: Sequencer, next_psn: Any) -> None:
-        """`next_psn` is that of the request about to be loaded."""
-        self._m, self._s, self._context = m, engine.s, engine.context
-        self._index = Signal(range(config.mpr // WORD), name="word_index")
-        self._address = Signal.like(self._index, name="word_address")
+    def __init__(
+        self, m: Module, config: NicConfig, pipeline: Pipeline, offered: Value, waiting: Value
+    ) -> None:
+        """`offered` and `waiting` are the PSNs of the events in those stages."""
+        self._m, self._pipeline = m, pipeline
+        self.s, self.loading, self.final = pipeline.keep(Window)
+        self._run = run = _Run("run", config)
+        self._bits = bits = (config.mpr // WORD - 1).bit_length()
+        self._cursor = Signal(bits, name="word_cursor", reset_less=True)
+        self._walking = Signal(name="walking")
         self._ram = Ram(m, "bitmap", _BITS, config.qps * config.mpr // WORD)
-        first = next_psn[5:][: len(self._index)]
-        self._stored = self._ram.read(
-            Mux(engine.between, Cat(first, engine.next_context), Cat(self._address, engine.context))
-        )
-        self._word = view(_BITS, "word")
-        words = dict.fromkeys(("bit", "ahead", "gaps", "run"), WORD)
-        flags = dict.fromkeys(("above_max", "above_low", "below_low"), 1)
-        self._x = x = Fields("run", {**words, **flags, "start": 5, "stop": 6, "ends": 10})
-        self._counting = Signal(name="run_counting")
-        self.seen = Signal()
-        self.sack_offset = Signal(16, reset_less=True)
-        self.sack_bitmap = Signal(SLICE, reset_less=True)
-        m.d.comb += self._address.eq(self._index)
-        with m.If(engine.load):
-            m.d.sync += assign(
-                x, bit=1 << next_psn[:5], ahead=from_bit(next_psn[:5], WORD), start=next_psn
+        fetched = pipeline.fetching(offered[5:][:bits], waiting[5:][:bits])
+        self._stored = self._ram.read_registered(
+            Mux(
+                self._walking,
+                Cat(self._cursor, pipeline.context),
+                Cat(fetched, pipeline.fetch_context),
             )
-            m.d.sync += self._index.eq(first)
-
-        # The run of arrived PSNs from `start` on, a cycle after `gaps`.
-        m.d.sync += assign(
-            x,
-            run=x.ahead & ~x.gaps & (x.gaps - 1),
-            stop=Cat(first_set(m, x.gaps), x.gaps == 0),
         )
-        m.d.sync += self._counting.eq(0)
-        with m.If(self._counting):
-            m.d.sync += self._s.msn.eq(self._s.msn + x.ends[:5] + x.ends[5:])
-
-    def _write(self, value: Any) -> None:
-        self._ram.write(Cat(self._index, self._context), value)
-
-    def start(self, psn: Any) -> None:
-        s = self._s
-        self._m.d.sync += [s.cack_psn.eq(psn - 1), s.max_rcv.eq(psn - 1), s.low.eq(psn - 1)]
-        self._m.d.sync += self._index.eq(0)
-
-    def clear_steps(self, then: str) -> None:
-        m = self._m
-        with m.State("CLEAR"):
-            self._write(0)
-            m.d.sync += self._index.eq(self._index + 1)
-            with m.If(self._index.all()):
-                m.next = then
-
-    def locate(self, psn: Any) -> None:
-        """In a request's first step. `seen` is valid from the next."""
-        m, s, x, stored = self._m, self._s, self._x, self._stored
-        m.d.sync += [self._word.eq(stored), self.seen.eq((stored.arrived & x.bit).any())]
-        m.d.sync += assign(
-            x,
-            gaps=~stored.arrived & ~x.bit & x.ahead,
-            above_max=near_before(s.max_rcv, psn),
-            above_low=near_before(s.low, psn),
-            below_low=near_before(psn, s.low),
+        self.distance = named(m, waiting + ~self.loading.cack_psn, 24)
+        """At `load`: how far the PSN is ahead of the expected one, the ePSN of 6.3.1."""
+        self.seen = Signal(reset_less=True)
+        """The event's PSN has its bit set. That means nothing for a PSN outside the window."""
+        self.ends_message = Signal()
+        """Drive it: the event's packet is the last of its message."""
+        self.sack_bitmap = Signal(SLICE, reset_less=True)
+        self.sack_offset = named(m, self.s.low - self.s.cack_psn - SLICE, 16)
+        """These two are valid at the end of an event that has taken a slice."""
+        self._reach = named(m, Cat(Mux(run.moved, run.last, run.start), run.word))
+        self.moved = run.moved
+        highest = Cat(run.last, run.word)[:_SPAN_BITS] == self.s.max_rcv[:_SPAN_BITS]
+        self.whole = named(m, run.moved & (run.alone | highest))
+        """With `record` and after it: no gap is left."""
+        self._scanning, self._recording, self._passing = (
+            Signal(name=name) for name in ("scanning", "recording", "passing")
         )
+        self._earlier = Signal(WORD, name="earlier_word", reset_less=True)
+        m.d.sync += self._earlier.eq(self._stored.arrived)
+        self._word = self._find_run(waiting)
+        self._update()
 
-    def record(self, psn: Any, ends_message: Any) -> None:
-        """If `psn` is cack_psn + 1, ADVANCE_CLEAR must follow."""
-        m, s, bit = self._m, self._s, self._x.bit
-        word = named(m, self._word.as_value() | Cat(bit, Mux(ends_message, bit, 0)))
-        self._write(word)
-        m.d.sync += [self._word.eq(word), s.ooo_count.eq(s.ooo_count + 1)]
-        with m.If(self._x.above_max):
-            m.d.sync += s.max_rcv.eq(psn)
+    def _find_run(self, psn: Value) -> Struct:
+        """Returns the word that the run is in."""
+        m, pipeline, run = self._m, self._pipeline, self._run
+        word = found = self._stored
+        if pipeline.overlap:
+            # The event before may have changed this word since it was read.
+            word, found, same_word = view(_BITS, "held_word"), view(_BITS, "found"), Signal()
+            index = psn[5:][: self._bits] == run.word[: self._bits]
+            context = pipeline.waiting_context == pipeline.context
+            m.d.sync += same_word.eq(index & context & ~self._walking)
+            m.d.comb += found.eq(Mux(same_word, word, self._stored))
+            with m.If(pipeline.load | self._scanning):
+                m.d.sync += word.eq(found)
 
-    def step_over(self, psn: Any, ends_message: Any) -> None:
-        """In place of `record`, for cack_psn + 1 when nothing is held above it."""
-        s = self._s
-        self._m.d.sync += assign(s, cack_psn=psn, max_rcv=psn, msn=s.msn + ends_message)
+        # Adding 1 at the start of a run of ones clears them, and sets the bit of the gap.
+        first = named(m, Mux(pipeline.between, 2 << psn[:5], 1), WORD + 1)
+        carried = named(m, found.arrived + first, WORD + 1)
+        gap = named(m, carried & ~Cat(found.arrived, 0))
+        with m.If(pipeline.load | self._scanning):
+            m.d.sync += assign(
+                run,
+                start=Mux(pipeline.between, psn[:5], 0),
+                last=index_of(gap[1:]),
+                moved=~pipeline.between | (self.distance == 0),
+                bits=found.arrived & ~carried,
+            )
+        walked = Signal(2)
+        m.d.sync += walked.eq(Cat(self._walking, walked))
+        with m.If(pipeline.load):
+            m.d.sync += assign(run, word=psn[5:], alone=self.loading.ooo_count == 0)
+            m.d.sync += self.seen.eq(found.arrived.bit_select(psn[:5], 1))
+            expect(m, walked == 0, "a word is loaded before it has been read again")
+        return word
 
-    def advance_steps(self, then: Callable[[], None]) -> None:
-        """Move cack_psn over the run, a word per lap. `msn` follows one step later."""
-        m, s, x, word = self._m, self._s, self._x, self._word
-        with m.State("ADVANCE_CLEAR"):
-            self._write(word.as_value() & ~x.run.replicate(2))
-            length = named(m, x.stop - x.start, 6)
-            m.d.sync += assign(s, cack_psn=s.cack_psn + length, ooo_count=s.ooo_count - length)
-            ends = named(m, word.ends_message & x.run)
-            counts = (named(m, count_ones(ends.word_select(n, 16)), 5) for n in range(2))
-            m.d.sync += [x.ends.eq(Cat(counts)), self._counting.eq(1)]
-            with m.If(x.stop[-1]):
-                m.d.comb += self._address.eq(self._index + 1)
-                m.d.sync += self._index.eq(self._index + 1)
-                m.next = "ADVANCE_NEXT"
-            with m.Else():
-                then()
-        with m.State("ADVANCE_NEXT"):
-            m.d.sync += word.eq(self._stored)
-            m.d.sync += assign(x, gaps=~self._stored.arrived, ahead=-1, start=0)
-            m.next = "ADVANCE_RUN"
-        with m.State("ADVANCE_RUN"):
-            m.next = "ADVANCE_CLEAR"
+    def _update(self) -> None:
+        """What `_recording` and `_passing` do."""
+        m, s, run, word = self._m, self.s, self._run, self._word
+        own = named(m, 1 << run.start, WORD)
+        arrived = word.as_value() | Cat(own, Mux(self.ends_message, own, 0))
+        changed = named(m, Mux(run.moved, word.as_value() & ~run.bits.replicate(2), arrived))
+        self._store = Signal(name="store_word")
+        with m.If(self._store):
+            self._ram.write(Cat(run.word[: self._bits], self._pipeline.context), changed)
+            if self._pipeline.overlap:
+                m.d.sync += word.eq(changed)
 
-    def note_silent(self, psn: Any, in_order: Any) -> None:
-        """A packet caused no SACK: make sure that a later one covers it."""
-        with self._m.If(Mux(in_order, self._x.above_low, self._x.below_low)):
-            self._m.d.sync += self._s.low.eq(psn)
+        # Counting takes a cycle, so `msn` gains its share on the way out.
+        ends = named(m, word.ends_message & run.bits)
+        own_end = self.ends_message & ~self._passing
+        counts = Signal(10, name="messages_ended")
+        m.d.comb += self.final.msn.eq(s.msn + counts[:5] + counts[5:])
+        m.d.sync += [s.msn.eq(self.final.msn), counts.eq(0)]
+        with m.If(self._recording | self._passing):
+            m.d.comb += self._store.eq(1)
+            gone = named(m, run.start - run.last - self._passing)
+            m.d.sync += s.ooo_count.eq(s.ooo_count + Mux(run.moved, gone, 1))
+            m.d.sync += self._cursor.eq(run.word + 1)
+            with m.If(run.moved):
+                m.d.sync += s.cack_psn.eq(self._reach)
+                m.d.sync += counts[:5].eq(count_ones(Cat(ends[:16], own_end)))
+                m.d.sync += counts[5:].eq(count_ones(ends[16:]))
+            with m.If(near_before(s.max_rcv, self._reach)):
+                m.d.sync += s.max_rcv.eq(self._reach)
 
-    def note_silent_advance(self) -> None:
-        """The same, some steps after the packet moved cack_psn."""
-        m, s = self._m, self._s
-        with m.If(near_before(s.low, s.cack_psn)):
-            m.d.sync += s.low.eq(s.cack_psn)
+    def start(self, psn: Value) -> None:
+        """Empty the window, and go on to `start_steps`."""
+        m, run, before = self._m, self._run, named(self._m, psn - 1, 24)
+        m.d.sync += assign(run, word=before[5:], last=before, moved=1, bits=-1)
+        m.next = Step.START
 
-    def slice_steps(self, then: str) -> None:
-        """From SLICE on; `sack_offset` and `sack_bitmap` are valid in `then`."""
-        m, s, offset = self._m, self._s, self.sack_offset
-        latest = Signal(signed(16), name="latest_offset", reset_less=True)
-        words = Signal(3 * WORD, name="slice_words", reset_less=True)
-        shift = Signal(5, name="slice_shift", reset_less=True)
-        with m.State("SLICE"):
-            m.d.sync += offset.eq(at_least_zero((s.low - s.cack_psn)[:16]))
-            m.d.sync += latest.eq(s.max_rcv - s.cack_psn - SLICE)
-            m.next = "SLICE_CLAMP"
-            with m.If(s.ooo_count == 0):  # the ring is empty
-                m.d.sync += [offset.eq(0), self.sack_bitmap.eq(1), s.low.eq(s.cack_psn + SLICE)]
-                m.next = then
-        with m.State("SLICE_CLAMP"):
-            with m.If(offset >= latest):
-                m.d.sync += offset.eq(at_least_zero(latest))
-            m.next = "SLICE_BASE"
-        with m.State("SLICE_BASE"):
-            base = named(m, s.cack_psn + offset, 24)
-            m.d.comb += self._address.eq(base[5:])
-            m.d.sync += [self._index.eq(base[5:] + 1), shift.eq(base), s.low.eq(base + SLICE)]
-            m.next = "SLICE_0"
-        for n, following in enumerate(("SLICE_1", "SLICE_2", "SLICE_ALIGN")):
-            with m.State(f"SLICE_{n}"):
-                m.d.sync += words.eq(Cat(words[WORD:], self._stored.arrived))
-                m.d.sync += self._index.eq(self._index + 1)
-                m.next = following
-        with m.State("SLICE_ALIGN"):
-            # The ring has no bit for cack_psn itself.
-            aligned = words >> shift
-            m.d.sync += self.sack_bitmap.eq(Cat(aligned[0] | (offset == 0), aligned[1:]))
+    def start_steps(self, then: Steps) -> None:
+        m, s, run = self._m, self.s, self._run
+        with m.State(Step.START):
+            # 7.5: cack_psn and max_rcv_psn start one before the first PSN.
+            m.d.sync += assign(s, cack_psn=self._reach, max_rcv=self._reach, low=self._reach)
+            m.d.sync += run.word.eq(run.word + 1)
+            m.next = Step.CLEAR
+        with m.State(Step.CLEAR):
+            m.d.comb += [self._store.eq(1), self._walking.eq(1)]
+            m.d.sync += run.word.eq(run.word + 1)
+            with m.If(run.word[: self._bits] == s.cack_psn[5:][: self._bits]):
+                m.next = Step.CLEARED
+        with m.State(Step.CLEARED):
             m.next = then
+
+    def record(self, then: Then) -> None:
+        """Note the event's PSN, which is new and in the window. `then` follows in a later step
+        if cack_psn may go on into the next word, and otherwise in this one."""
+        self._m.d.comb += self._recording.eq(1)
+        self._go_on(then)
+
+    def _go_on(self, then: Then) -> None:
+        with self._m.If(self._run.moved & self._run.last.all() & ~self.whole):
+            self._m.next = Step.NEXT_READ
+        with self._m.Else():
+            then()
+
+    def next_word_steps(self, then: Then, otherwise: Steps) -> None:
+        """4 cycles for each word. `then` is as for `record`, and `otherwise` a step that does the
+        same, for when the word begins with a gap."""
+        m, run = self._m, self._run
+        with m.State(Step.NEXT_READ):
+            m.d.comb += self._walking.eq(1)
+            m.next = Step.NEXT_WAIT
+        with m.State(Step.NEXT_WAIT):
+            m.d.comb += self._walking.eq(1)
+            m.next = Step.NEXT_SCAN
+        with m.State(Step.NEXT_SCAN):
+            m.next = otherwise
+            with m.If(self._stored.arrived[0]):
+                m.d.comb += self._scanning.eq(1)
+                m.d.sync += run.word.eq(run.word + 1)
+                m.next = Step.NEXT_PASS
+        with m.State(Step.NEXT_PASS):
+            m.d.comb += self._passing.eq(1)
+            self._go_on(then)
+
+    def note_silent(self) -> None:
+        """7.5.2.2: a packet caused no SACK, so `low` moves until a later one covers it."""
+        with self._m.If(near_before(self.s.low, self._reach) == self._run.moved):
+            self._m.d.sync += self.s.low.eq(self._reach)
+
+    def slice(self, then: Then) -> None:
+        """In a step after `record`. `then` follows here if there is no gap, and otherwise in the
+        last of `slice_steps`.
+
+        7.5.2.2: the slice starts at `low`, or lower if it then still reaches max_rcv. It never
+        starts below cack_psn. The next one starts where it ends.
+        """
+        m, s = self._m, self.s
+        span = named(m, s.max_rcv - s.cack_psn, _SPAN_BITS)
+        short = named(m, s.low - s.max_rcv, 16)
+        with m.If(near_before(s.low, s.cack_psn) | (span < SLICE)):
+            m.d.sync += [s.low.eq(s.cack_psn + SLICE), self._cursor.eq(s.cack_psn[5:])]
+        with m.Elif(~short[-1] | short[6:].all()):
+            m.d.sync += [s.low.eq(s.max_rcv), self._cursor.eq(s.max_rcv[5:] - SLICE // WORD)]
+        with m.Else():
+            m.d.sync += [s.low.eq(s.low + SLICE), self._cursor.eq(s.low[5:])]
+        m.d.sync += self.sack_bitmap.eq(1)
+        with m.If(s.ooo_count == 0):
+            then()
+        with m.Else():
+            m.next = Step.SLICE_READ_0
+
+    def slice_steps(self, then: Then) -> None:
+        """5 cycles. The slice lies in three words, and each two of them give a half."""
+        m, bitmap, shift = self._m, self.sack_bitmap, self.s.low[:5]
+        at_cack = Signal(name="slice_at_cack", reset_less=True)
+        reads = (Step.SLICE_READ_0, Step.SLICE_READ_1, Step.SLICE_READ_2)
+        for step, following in zip(reads, (*reads[1:], Step.SLICE_LOW), strict=True):
+            with m.State(step):
+                m.d.comb += self._walking.eq(1)
+                m.d.sync += [self._cursor.eq(self._cursor + 1), at_cack.eq(self.sack_offset == 0)]
+                m.next = following
+        half = self._aligned(shift)
+        with m.State(Step.SLICE_LOW):
+            # The ring has no bit for cack_psn itself.
+            m.d.sync += bitmap[:WORD].eq(half | at_cack)
+            m.next = Step.SLICE_HIGH
+        with m.State(Step.SLICE_HIGH):
+            m.d.sync += bitmap[WORD:].eq(half)
+            then()
+
+    def _aligned(self, shift: Value) -> Value:
+        """32 bits of the last two words that were read. Long shifts first take fewest gates."""
+        m = self._m
+        words: Value = Cat(self._earlier, self._stored.arrived)
+        for low, high in ((4, 5), (2, 4), (0, 2)):
+            by = Cat(Const(0, low), shift[low:high])
+            words = named(m, words >> by, WORD + (1 << low) - 1)
+        return words

@@ -1,111 +1,97 @@
 """The checks of a request that need none of its QP's changing state."""
 
-from typing import Any
-
 from amaranth.hdl import Module, Mux, Signal
-from amaranth.lib import data
-from amaranth.lib.wiring import In, Out
 
 from mrc_driver.commands import Op
 from mrc_driver.config import NicConfig
-from mrc_rtl.descriptors import ENDPOINT_QP, RX_PACKET, Opcode, Trim
-from mrc_rtl.host.contract import COMMAND_BUS, Table, context_of, mtu_bits, qp_exists
-from mrc_rtl.host.regions import RegionCheck
-from mrc_rtl.lib.block import Block, Fields, assign, copy
+from mrc_rtl.descriptors import ENDPOINT_QP, Opcode, Trim
+from mrc_rtl.host.contract import Table, context_of, mtu_bits, qp_exists
+from mrc_rtl.host.regions import Regions
+from mrc_rtl.lib.bits import any_by_part, named
+from mrc_rtl.lib.block import Declared, Struct, assign, field
+from mrc_rtl.responder.pipeline import Pipeline
 from mrc_rtl.serial import larger
 
 _ONLY = (Opcode.WRITE_ONLY, Opcode.WRITE_ONLY_IMM)
 _LAST = (Opcode.WRITE_LAST, Opcode.WRITE_LAST_IMM)
 _IMMEDIATE = (Opcode.WRITE_LAST_IMM, Opcode.WRITE_ONLY_IMM)
 
-_OF_PACKET = {
-    **dict.fromkeys(("exists", "endpoint", "probe", "immediate", "ends", "only"), 1),
-    "headers_only": 1,
-    "has_payload": 1,
-    "asks": 1,  # for a SACK
-    "previous_psn": 24,
-    "weight": 13,  # towards the next SACK
-    "nominal_size": 17,
-}
-SCREENED = data.StructLayout(
-    {
-        **_OF_PACKET,
-        "from_peer": 1,
-        "sized": 1,  # the payload suits the opcode and the MTU, and is within the DMA length
-        "agrees": 1,  # with the DMA length
-        "allowed": 1,
-        "bus_address": 64,
-    }
-)
+
+class Screened(Declared):
+    exists = field()  # the QP number is one of this NIC's
+    endpoint = field()  # 7.3: an endpoint request, which comes to QP 2
+    probe = field()
+    immediate = field()
+    ends = field()  # its message
+    only = field()  # and begins it
+    headers_only = field()
+    has_payload = field()
+    asks = field()  # 7.5.2: for a SACK, by AckReq, a mark or being a resend
+    weight = field(13)  # 7.5.2: towards the next SACK
+    differs = field(4)  # the source is not the QP's peer, if any of these is set
+    sized = field()  # 6.3.5: the payload suits the opcode and the MTU
+    within = field()  # and is no longer than the DMA length
+    agrees = field()  # 6.2.2.2: the DMA length can be that of the whole message
 
 
-class Screening(Block):
-    """Runs while the responder chooses the request and reads its QP, so it costs no cycle.
+class Screening:
+    """Runs while a request is offered and waits, so it costs no cycle.
 
-    Latency: 1 cycle to `context` and 2 to `result`. `packet` must hold meanwhile.
+    `context` is of the offered request. The rest is of the waiting one, from its second cycle.
     """
 
-    def __init__(self, config: NicConfig) -> None:
-        self._config = config
-        super().__init__(
-            {
-                "bus": In(COMMAND_BUS),
-                "packet": In(RX_PACKET),
-                "context": Out(range(config.qps)),
-                "result": Out(SCREENED),
-            }
-        )
-
-    def elaborate(self, platform: Any) -> Module:
-        m = Module()
-        config, packet, bth = self._config, self.packet, self.packet.transport
-        length, write = packet.payload_length, bth.ext.write
-        context = context_of(bth.dest_qp, config)
-        fields = ("dest_ip", "ipv6", "log_mtu", "pd")
-        path = Table(m, config, self.bus, Op.SET_PATH, *fields).read(context)
-        m.submodules.regions = regions = RegionCheck(config, remote=True)
-        m.d.comb += assign(regions, bus=self.bus, key=write.r_key, pd=path.pd)
-        m.d.comb += assign(regions, address=write.va, length=length)
-
-        flags = dict.fromkeys(("last", "full", "whole", "within"), 1)
-        x = Fields("seen", {**_OF_PACKET, **flags, "mtu": 13, "below": 12})
-        differs = Signal(4, reset_less=True)
+    def __init__(
+        self,
+        m: Module,
+        config: NicConfig,
+        bus: Struct,
+        pipeline: Pipeline,
+        offered: Struct,
+        packet: Struct,
+    ) -> None:
+        context = named(m, context_of(offered.transport.dest_qp, config))
+        self.context = Signal.like(context, name="request_context", reset_less=True)
         m.d.sync += self.context.eq(context)
+        paths = Table(m, config, bus, Op.SET_PATH, "dest_ip", "ipv6", "log_mtu", "pd")
+        path = paths.read_registered(context, enable=pipeline.advance)
+
+        # 6.2.2.2, 6.3.5: the key and the bounds are checked for each packet.
+        regions, early = Regions(m, config, bus, "remote_write"), offered.transport.ext.write
+        region = regions.table.read_registered(regions.row(early.r_key), enable=pipeline.advance)
+        last = Signal(65, name="last_address", reset_less=True)
+        with m.If(pipeline.advance):
+            m.d.sync += last.eq(early.va + named(m, offered.payload_length - 1, 13))
+        bth, length, write = packet.transport, packet.payload_length, packet.transport.ext.write
+        allowed, self.bus_address = regions.check(region, write.r_key, path.pd, write.va, last)
+
+        self.x = x = Screened("screened", config)
+        # An empty write touches no memory, and so needs no key.
+        self.allowed = named(m, allowed | ~x.has_payload)
+        size = named(m, mtu_bits(path.log_mtu), 3)
+        mtu, below = named(m, 256 << size, 13), named(m, ~(-256 << size), 12)
+        only, is_last = (named(m, bth.opcode.matches(*codes)) for codes in (_ONLY, _LAST))
+        full = bth.opcode.matches(Opcode.WRITE_FIRST, Opcode.WRITE_MIDDLE)
+        exact, short = named(m, length == mtu), named(m, ~(length & ~below[:]).any() & ~length[12])
+        remainder = is_last & ((write.dma_length ^ length) & below).any()
+        long = named(m, write.dma_length[13:].any())
         m.d.sync += assign(
             x,
             exists=qp_exists(bth.dest_qp, config),
             endpoint=(bth.opcode == Opcode.ENDPOINT_REQUEST) & (bth.dest_qp == ENDPOINT_QP),
             probe=bth.opcode == Opcode.PROBE,
             immediate=bth.opcode.matches(*_IMMEDIATE),
-            ends=bth.opcode.matches(*_ONLY, *_LAST),
-            only=bth.opcode.matches(*_ONLY),
-            last=bth.opcode.matches(*_LAST),
-            full=bth.opcode.matches(Opcode.WRITE_FIRST, Opcode.WRITE_MIDDLE),
+            ends=only | is_last,
+            only=only,
             headers_only=packet.trim != Trim.NONE,
             has_payload=length != 0,
             asks=bth.ack_req | bth.rtx | packet.ce,
-            previous_psn=bth.psn - 1,
             weight=larger(length, 1024),
-            nominal_size=packet.udp_length + 40,
-            whole=write.dma_length == length,
-            within=write.dma_length[13:].any() | (write.dma_length[:13] >= length),
-            mtu=256 << mtu_bits(path.log_mtu),
-            below=~(-256 << mtu_bits(path.log_mtu)),
+            differs=any_by_part(packet.source_ip ^ path.dest_ip, 4) | (packet.ipv6 ^ path.ipv6),
+            sized=full & exact | (only | is_last & (length != 0)) & (exact | short),
+            within=long | (write.dma_length[:13] >= length),
+            agrees=Mux(
+                only,
+                ~long & (write.dma_length[:13] == length),
+                (long | (write.dma_length[:13] > mtu)) & ~remainder,
+            ),
         )
-        mismatch = packet.source_ip ^ path.dest_ip
-        m.d.sync += [differs[n].eq(mismatch.word_select(n, 32).any()) for n in range(4)]
-        with m.If(packet.ipv6 != path.ipv6):
-            m.d.sync += differs[0].eq(1)
-
-        remainder = x.last & ((write.dma_length ^ length) & x.below).any()
-        short_allowed = x.only | x.last & x.has_payload
-        m.d.comb += copy(self.result, x, _OF_PACKET)
-        m.d.comb += assign(
-            self.result,
-            from_peer=~differs.any(),
-            sized=x.within & (x.full & (length == x.mtu) | short_allowed & (length <= x.mtu)),
-            agrees=Mux(x.only, x.whole, (write.dma_length > x.mtu) & ~remainder),
-            allowed=regions.allowed | ~x.has_payload,
-            bus_address=regions.bus_address,
-        )
-        return m
