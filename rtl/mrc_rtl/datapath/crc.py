@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from amaranth.hdl import Cat, Const, Module, Value
+from amaranth.hdl import Module, Value
 
 from mrc_rtl.datapath.words import registered
+from mrc_rtl.datapath.xor_matrix import multiply
 from mrc_rtl.lib.bits import named, tree
 
 POLYNOMIAL = 0xEDB88320
@@ -25,9 +26,17 @@ def advance(state: int, bits: int) -> int:
     return state
 
 
-def advanced(state: Value, bits: int) -> Value:
+def state_of(word: int, width: int, zeros: int) -> int:
+    """What `absorbed` gives for a constant."""
+    state = 0
+    for n in range(width):
+        state = advance(state ^ word >> n & 1, 1)
+    return advance(state, zeros)
+
+
+def advanced(m: Module, state: Value, bits: int) -> Value:
     """`advance` in logic."""
-    return _multiply(state, [advance(1 << n, bits) for n in range(32)])
+    return multiply(m, state, [advance(1 << n, bits) for n in range(32)])
 
 
 def absorbed(m: Module, word: Value, zeros: int) -> Value:
@@ -38,18 +47,13 @@ def absorbed(m: Module, word: Value, zeros: int) -> Value:
     columns = [advance(1, zeros + 1)]
     while len(columns) < len(word):
         columns.append(advance(columns[-1], 1))
-    return _multiply(registered(m, word, "folded"), columns[::-1])
+    return multiply(m, registered(m, word, "folded"), columns[::-1])
 
 
 def after_word(m: Module, state: Value, word: Value) -> Value:
     """The state after `word`, low bit first."""
     columns = [advance(1, len(word) - n) for n in range(len(word))]
-    return _multiply(named(m, word ^ state), columns)
-
-
-def _multiply(word: Value, columns: Sequence[int]) -> Value:
-    rows = (sum((column >> bit & 1) << n for n, column in enumerate(columns)) for bit in range(32))
-    return Cat((word & Const(row, len(word))).xor() for row in rows)
+    return multiply(m, named(m, word ^ state), columns)
 
 
 def _fold(m: Module, word: Value, multiple: Sequence[int]) -> tuple[Value, int]:

@@ -1,5 +1,9 @@
 """The invariant CRC of a frame, as it passes beat by beat."""
 
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from itertools import pairwise
+from operator import or_
 from typing import Any
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
@@ -9,7 +13,7 @@ from amaranth.utils import exact_log2
 
 from mrc_rtl.datapath import crc
 from mrc_rtl.datapath.headers import BTH, IPV4, IPV6, UDP, join, pack
-from mrc_rtl.datapath.words import choose, delayed, ones_below, registered, split
+from mrc_rtl.datapath.words import choose, delayed, ones_below, registered
 from mrc_rtl.lib.bits import named
 
 # The iCRC starts from all ones and then covers eight bytes of ones. The first four cancel the
@@ -72,27 +76,45 @@ class Icrc(wiring.Component):  # type: ignore[type-arg]
         ipv6 = registered(m, self.ipv6, "is_ipv6")
         covered = ones_below(registered(m, self.halfwords, "halfwords_covered"), 2 * words)
 
-        image = Mux(ipv6, self._image(VARIANT_IPV6), self._image(VARIANT_IPV4))
-        ones = named(m, image >> Cat(Const(0, 5), place), width)
         early = Const((2 << 2 * words) - 1) >> Cat(Const(0, 1), place)
         counted = named(m, covered & ~early[: 2 * words])
-        forced = named(m, self.data | ones)
-        # A multiplexer to zero becomes the register's own reset input.
-        halves = (Mux(counted[n], half, 0) for n, half in enumerate(split(forced, 16)))
-        masked = registered(m, Cat(halves), "masked")
 
-        partial = named(m, crc.absorbed(m, masked, -16))
+        # The fields that count as ones are made zero, since a multiplexer to zero becomes the
+        # register's own reset. The CRC is linear, so a table then adds what their ones would have.
+        images = [self._image(VARIANT_IPV4), self._image(VARIANT_IPV6)]
+        ones = [image >> 32 * n & (1 << width) - 1 for image in images for n in range(past + 1)]
+        case = named(m, Cat(place, ipv6))
+        parts = []
+        for low, high in _alike(ones, width):
+            varies = _look_up([word >> low & 1 for word in ones], 1, case)
+            parts.append(Mux(counted[low // 16] & ~varies, self.data[low:high], 0))
+        masked = registered(m, Cat(parts), "masked")
+        states = [crc.state_of(word, width, -16) for word in ones]
+        of_ones = _look_up(states, 32, delayed(m, case, 2, "case"))
+
+        partial = named(m, crc.absorbed(m, masked, -16) ^ named(m, of_ones))
         restart = delayed(m, place <= words, 2, "restart")
         state = Signal(32, reset_less=True, name="remainder")
         with m.If(delayed(m, self.valid, 3, "valid")):
-            m.d.sync += state.eq(partial ^ Mux(restart, 0, crc.advanced(state, width)))
+            m.d.sync += state.eq(partial ^ Mux(restart, 0, crc.advanced(m, state, width)))
         m.d.comb += self.state.eq(state)
         return m
 
-    def _image(self, ip: Value) -> Const:
+    def _image(self, ip: Value) -> int:
         fields = Const.cast(join(_PREAMBLE, ip, VARIANT_UDP, VARIANT_BTH))
         wire = bytes(self._bytes + 2) + fields.value.to_bytes(len(fields) // 8, "big")
-        return Const(int.from_bytes(wire, "little"), 8 * len(wire))
+        return int.from_bytes(wire, "little")
+
+
+def _alike(words: Sequence[int], width: int) -> Iterator[tuple[int, int]]:
+    """The runs of bits, within a halfword, that are equal in each of `words`."""
+    changes = reduce(or_, (word ^ word << 1 for word in words))
+    return pairwise([*(n for n in range(width) if n % 16 == 0 or changes >> n & 1), width])
+
+
+def _look_up(table: Sequence[int], width: int, index: Value) -> Value:
+    whole = sum(entry << width * n for n, entry in enumerate(table))
+    return Const(whole, width * len(table)).word_select(index, width)
 
 
 def expected_state(word: Value, width: int) -> Value:
@@ -116,5 +138,5 @@ def icrc_from_state(m: Module, state: Value, word: Value) -> Value:
         if step:
             state = registered(m, state, f"unwound_{step}")
             word = registered(m, word, f"unwound_word_{step}")
-        state = named(m, Mux(word[step], state, crc.advanced(state, -32 << step)))
+        state = named(m, Mux(word[step], state, crc.advanced(m, state, -32 << step)))
     return ~state

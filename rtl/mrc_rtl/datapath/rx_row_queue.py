@@ -125,23 +125,28 @@ class RowLoader(Block):
                 m.d.sync += chosen.eq(round_robin(m, named(m, offers & ~chosen), chosen))
             m.d.sync += [row.eq(coming.row.bytes), at.eq(Mux(busy, 1 << coming.row.number, 0))]
             m.d.sync += [last.eq(busy & coming.last), self.o.valid.eq(last)]
-            with m.If(at[_first_row(self._responses)]):  # the lane still offers the next row
-                m.d.sync += packet.eq(0)
-                m.d.sync += packet.plane.eq(index_of(chosen))
-                m.d.sync += copy(packet, coming.note, ("ipv6", "ce", "trim", "payload_length"))
         # The only row that can wait behind an offer is the next packet's first.
-        self._load(m, packet, row, named(m, at & ~(self.o.valid << _first_row(self._responses))))
+        first = _first_row(self._responses)
+        loading = named(m, at & ~(self.o.valid << first))
+        self._load(m, packet, row, loading)
+        # Last, so that the zeros become the registers' resets and cost no LUT per bit.
+        with m.If(loading[first]):
+            m.d.sync += [packet.eq(0), packet.plane.eq(index_of(chosen))]
+            # The lane still offers the packet's next row.
+            m.d.sync += copy(packet, coming.note, ("ipv6", "ce", "trim", "payload_length"))
+            if self._responses:
+                m.d.sync += packet.source_ip[64:].eq(Mux(coming.note.ipv6, row, 0))
+            else:
+                m.d.sync += packet.source_mac.eq(within(h.ETHERNET, row, 6).source)
         return m
 
     def _load(self, m: Module, packet: Any, row: Signal, at: Value) -> None:
         transport = packet.transport
         bth = within(h.BTH, row, 0)
-        with m.If(at[Row.SOURCE_HIGH]):
-            m.d.sync += packet.source_ip[64:].eq(row)
         with m.If(at[Row.SOURCE_LOW]):
-            m.d.sync += packet.source_ip[:64].eq(row)
-            with m.If(~packet.ipv6):
-                m.d.sync += packet.source_ip.eq(within(h.IPV4, row, 12).source)
+            m.d.sync += packet.source_ip[:32].eq(within(h.IPV4, row, 12).source)
+            with m.If(packet.ipv6):
+                m.d.sync += packet.source_ip[:64].eq(row)
         with m.If(at[Row.BTH]):
             m.d.sync += copy(transport, bth, ("opcode", "dest_qp"))
         with m.If(at[Row.BTH + 1]):
@@ -149,8 +154,8 @@ class RowLoader(Block):
         if self._responses:
             _load_response(m, transport, row, at)
             return
-        with m.If(at[Row.SOURCE_MAC]):
-            m.d.sync += packet.source_mac.eq(within(h.ETHERNET, row, 6).source)
+        with m.If(at[Row.SOURCE_HIGH] & packet.ipv6):
+            m.d.sync += packet.source_ip[64:].eq(row)
         udp = within(h.UDP, row, 0)
         with m.If(at[Row.UDP]):
             m.d.sync += packet.udp_length.eq(udp.length)
