@@ -248,6 +248,7 @@ def index_limit(config: NicConfig, op: Op) -> int:
         Op.SET_EV_ROW: config.profiles * config.rows,
         Op.SET_CC: config.profiles,
         Op.SEND_ENDPOINT: 1,
+        Op.SET_PEER: config.qps * config.srv6,
         Op.SET_PORT: config.planes,
         Op.OPEN_FRAME_RING: int(config.slow_path),
         Op.SEND_FRAME: config.planes * config.slow_path,

@@ -62,7 +62,9 @@ _POWERS_OF_TWO = {
     "tx_buffer": (1 << 14, 1 << 17),
     "rx_buffer": (1 << 14, 1 << 17),
 }
-SWITCHES = ("trace", "slow_path")
+OPTIONAL = ("nscc", "srv6", "gather")
+"""Features that a small build may leave out. The position gives the bit in `left_out`."""
+SWITCHES = ("trace", "slow_path", *OPTIONAL)
 """The parameters that are true or false."""
 
 
@@ -98,6 +100,12 @@ class NicConfig:
     """Requestor engines, each with its share of QPs and pools. 0: as many as the rate needs."""
     slow_path: bool = True
     """Frames that are not MRC pass to and from the host."""
+    nscc: bool = True
+    """Without it, every QP has a fixed window."""
+    srv6: bool = True
+    """Without it the NIC sends no outer header, but still takes packets that have one."""
+    gather: bool = True
+    """Without it, only the first entry of a work request's gather list may have bytes."""
 
     def __post_init__(self) -> None:
         plain_fields(self)
@@ -155,6 +163,11 @@ class NicConfig:
     def clock_extra_hz(self) -> int:
         """What `clock_mhz` has beyond its whole part."""
         return round(self.clock_mhz % 1 * 1e6)
+
+    @property
+    def left_out(self) -> int:
+        """A bit for each of `OPTIONAL` that it lacks, so a NIC without this register lacks none."""
+        return sum((not getattr(self, name)) << bit for bit, name in enumerate(OPTIONAL))
 
     @property
     def cycles_per_1000_ticks(self) -> int:

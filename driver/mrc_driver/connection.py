@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mrc_driver.commands import Op
 from mrc_driver.config import MAX_WIMM, MPR_UNIT, MTUS
-from mrc_driver.congestion import AssumedRtt, Nscc, ticks
+from mrc_driver.congestion import AssumedRtt, FixedWindow, Nscc, ticks
 from mrc_driver.profile import EvProfile
 from mrc_driver.profile_state import Profile
 from mrc_driver.qp_options import QpAddress, QpOptions
@@ -48,6 +48,8 @@ class Connection:
             options.trimming,
             sack_bytes=options.sack_threshold + self.mtu,
         )
+        if not (config.nscc or options.congestion):
+            congestion = FixedWindow(congestion.fields()["cwnd"])
         self.profile = profile or resources.profiles.auto()
         self.cc = resources.congestion.take(congestion)
         self._profiles = [p for p in (self.profile, congestion) if isinstance(p, Profile)]

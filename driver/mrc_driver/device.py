@@ -10,7 +10,7 @@ from typing import Protocol
 
 from mrc_driver import registers
 from mrc_driver.commands import ARGUMENTS, Op
-from mrc_driver.config import SWITCHES, NicConfig
+from mrc_driver.config import OPTIONAL, SWITCHES, NicConfig
 from mrc_driver.registers import Register
 
 PAGE_BYTES = 4096
@@ -47,6 +47,8 @@ def read_config(read32: Callable[[int], int]) -> NicConfig:
     if found != registers.MAGIC:
         raise DriverError(f"not an MRC NIC: its ID register reads {found:#010x}")
     values = {name: read32(r.offset) for name, r in registers.PARAMETERS.items()}
+    left_out = values.pop("left_out")
+    values |= {name: ~left_out >> bit & 1 for bit, name in enumerate(OPTIONAL)}
     switches = {name: bool(values.pop(name)) for name in SWITCHES}
     mhz = values.pop("clock_mhz") + values.pop("clock_extra_hz") / 1e6
     return replace(NicConfig(clock_mhz=mhz, **values), **switches)  # type: ignore[arg-type]
@@ -98,6 +100,11 @@ class Control:
         for name, used in features.items():
             if used and self.revision == 1:
                 raise DriverError(f"this NIC is of revision 1, which cannot take a {name}")
+
+    def require(self, feature: str, advice: str) -> None:
+        """Refuse what the NIC was built without."""
+        if not getattr(self.config, feature):
+            raise DriverError(f"this NIC was built with {feature}=false, so {advice}")
 
     def fence(self) -> None:
         """Wait until every command so far has ended.

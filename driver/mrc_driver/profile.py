@@ -76,6 +76,7 @@ class EvProfile(Profile):
         if not 1 <= min_active <= len(evs):
             raise DriverError(f"min_active must be from 1 to {len(evs)}, not {min_active}")
         if mode in _SRV6:
+            self._control.require("srv6", "it cannot send on SRv6 EVs")
             self._settings.ip(6)
         self.mode, self.evs, self.min_active, self.denied = mode, tuple(evs), min_active, set()
         self.slots, self._active, self.state = slots, active, ProfileState.OFFLINE

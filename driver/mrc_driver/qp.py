@@ -241,6 +241,8 @@ class QueuePair:
             raise DriverError(f"the send queue of QP {self.number} is full; poll its completions")
         if immediate is not None and not self._connection.peer.max_wimm:
             raise DriverError("the peer takes no Write with Immediate: its max_wimm is 0")
+        if len(sges) > 1:
+            self._control.require("gather", "a write takes one Sge")
         entry, length = pack_write(sges, remote_address, r_key, immediate, signalled)
         packets = self._sq.post(entry, sges, wr_id, length, int(self._connection.mtu), signalled)
         self._settled_life().post(packets)

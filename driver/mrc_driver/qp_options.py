@@ -72,7 +72,8 @@ class QpOptions:
     """How many further resends double the wait: 0 to 24, or 25 for no limit. The default is enough
     for an outage of a second, at any timeout from 8 us up."""
     congestion: CongestionProfile | None = None
-    """An `Nscc`, a `FixedWindow` or a `CcProfile`. The default is NSCC at the NIC's full rate."""
+    """An `Nscc`, a `FixedWindow` or a `CcProfile`. The default is NSCC at the NIC's full rate,
+    or NSCC's first window as a fixed one if the NIC was built without NSCC."""
     trimming: bool = False
     """Our switches trim: send data with the trimmable DSCPs, and tune the default NSCC for it."""
     penalty: bool = True

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
+from mrc_driver.config import OPTIONAL
 from mrc_driver.layout import Layout
 
 ADDRESS_BITS = 16
@@ -53,14 +54,16 @@ DRAINED = _add(
 
 # New parameters go at the end: the position gives the offset.
 _PARAMETERS = "planes data_width link_gbps clock_mhz qps mpr evs profiles mrs cqs wqes pages stash"
-_PARAMETERS += " tx_buffer rx_buffer trace banks slow_path clock_extra_hz"
-_CLOCK = {
+_PARAMETERS += " tx_buffer rx_buffer trace banks slow_path clock_extra_hz left_out"
+_DERIVED = {
     "clock_mhz": "Build parameter `clock_mhz`, rounded down",
     "clock_extra_hz": "The rest of `clock_mhz`, in Hz",
+    "left_out": "Set if a build parameter is false: "
+    + ", ".join(f"bit {bit} for `{name}`" for bit, name in enumerate(OPTIONAL)),
 }
 PARAMETERS = {
     name: _add(
-        name, 0x040 + 4 * n, 32, Access.READ, 0, _CLOCK.get(name, f"Build parameter `{name}`")
+        name, 0x040 + 4 * n, 32, Access.READ, 0, _DERIVED.get(name, f"Build parameter `{name}`")
     )
     for n, name in enumerate(_PARAMETERS.split())
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, OrderedDict
 from collections.abc import Sequence
 
-from mrc_driver.commands import Op
+from mrc_driver.commands import Algorithm, Op
 from mrc_driver.congestion import CongestionProfile
 from mrc_driver.device import Control, DriverError, Numbers
 from mrc_driver.entropy import Ev, EvMode, auto_evs
@@ -58,6 +58,8 @@ class CongestionTable:
 
     def take(self, profile: CongestionProfile) -> int:
         fields = profile.fields()
+        if fields.get("algorithm") == Algorithm.NSCC:
+            self._control.require("nscc", "it takes only a FixedWindow")
         key = tuple(fields.items())
         if key not in self._numbers:
             if not self._unheld:

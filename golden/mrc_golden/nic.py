@@ -15,6 +15,7 @@ from mrc_driver.config import REVISION, NicConfig
 from mrc_driver.rings import CqeKind
 from mrc_driver.verdict import Verdict
 from mrc_golden.completions import Completions
+from mrc_golden.congestion.fixed import FixedWindows
 from mrc_golden.congestion.nscc import Nscc
 from mrc_golden.congestion.slot import Algorithm
 from mrc_golden.requestor import engine as requestor
@@ -43,6 +44,8 @@ class Model:
     decode = staticmethod(decode)
 
     def __init__(self, config: NicConfig, outputs: Outputs, congestion: Algorithm = Nscc) -> None:
+        if congestion is Nscc and not config.nscc:
+            congestion = FixedWindows
         self.config = config
         self.shared = Shared(config, outputs)
         self.completions = Completions(self.shared)

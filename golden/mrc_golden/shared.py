@@ -140,7 +140,7 @@ class Shared:
             dscp,
             ecn,
             entry.entropy,
-            entry.encapsulation,
+            entry.encapsulation if self.config.srv6 else Encapsulation.PLAIN,
             entry.outer_dest | (0 if further else peer),
             entry.srh_segment | peer,
             vlan,

@@ -8,6 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from mrc_driver.config import NicConfig
 from mrc_driver.trace import trace_ports
+from mrc_rtl.congestion.fixed import FixedWindows
 from mrc_rtl.congestion.nscc import Nscc
 from mrc_rtl.congestion.slot import CongestionControl
 from mrc_rtl.credits import LaneCredits
@@ -45,6 +46,8 @@ class MrcNic(Block):
     """The whole NIC, in one clock domain. `link_up` must be synchronous to it."""
 
     def __init__(self, config: NicConfig, congestion: type[CongestionControl] = Nscc) -> None:
+        if congestion is Nscc and not config.nscc:
+            congestion = FixedWindows
         self._config, self._congestion = config, congestion
         members = {
             f"{bus}_{name}": member

@@ -30,6 +30,7 @@ OUTGOING = data.StructLayout(
 _PICKED = data.StructLayout({**OUTGOING.members, "packet": ROUTED})
 # Only the requestor sends payload, and only an endpoint packet brings its own addresses.
 _ONLY_OF_COMMIT = ("dest_ip", "dest_mac", "entropy", "outer_dest")
+_OF_SRV6 = ("outer_dest", "srh_segment", "encapsulation")
 _ADDRESSES = ("dest_ip", "dest_mac", "ipv6")
 
 
@@ -121,8 +122,9 @@ class Router(Block):
     def _look_up(self, m: Module, picked: Any, enable: Value) -> tuple[Any, Any]:
         """The entries of its QP and of its EV, a cycle later."""
         config = self._config
-        paths = Table(m, config, self.bus, Op.SET_PATH, *_ADDRESSES, "dest_qp", *PEER_SID)
-        evs = Table(m, config, self.bus, Op.SET_EV)
+        of_path, of_ev = (PEER_SID, _OF_SRV6) if config.srv6 else ((), ())
+        paths = Table(m, config, self.bus, Op.SET_PATH, *_ADDRESSES, "dest_qp", *of_path)
+        evs = Table(m, config, self.bus, Op.SET_EV, "entropy", *of_ev)
         return (
             paths.read(low(picked.context, config.qps), enable=enable),
             evs.read(low(picked.ev, config.evs), picked.profile, enable=enable),
@@ -141,19 +143,20 @@ class Router(Block):
             with m.If(picked.packet.transport.opcode != Opcode.ENDPOINT_RESPONSE):
                 m.d.comb += packet.transport.dest_qp.eq(path.dest_qp)
         with m.If(picked.has_ev):
-            m.d.comb += copy(packet, ev, ("entropy", "encapsulation"))
+            m.d.comb += packet.entropy.eq(ev.entropy)
         with m.If(port.has_next_hop):
             m.d.comb += packet.dest_mac.eq(port.next_hop)
-        # These are not sent without a QP or without an EV, so they need no condition.
-        has_sid = Mux(picked.has_qp, path.has_peer_sid, picked.has_peer_sid)
-        given = Mux(picked.has_qp, path.peer_sid, picked.packet.outer_dest)
-        sid = named(m, Mux(has_sid, given, 0))
-        further = ev.encapsulation == Encapsulation.SRH_FURTHER
-        m.d.comb += assign(
-            packet,
-            source_qp=low(picked.context, self._config.qps) + FIRST_QP,
-            outer_dest=ev.outer_dest | Mux(further, 0, sid),
-            srh_segment=ev.srh_segment | sid,
-            source_mac=port.mac,
-            vlan=port.vlan,
-        )
+        m.d.comb += assign(packet, source_mac=port.mac, vlan=port.vlan)
+        # It is not sent without a QP, nor the addresses of SRv6 without an EV.
+        m.d.comb += packet.source_qp.eq(low(picked.context, self._config.qps) + FIRST_QP)
+        if self._config.srv6:
+            has_sid = Mux(picked.has_qp, path.has_peer_sid, picked.has_peer_sid)
+            given = Mux(picked.has_qp, path.peer_sid, picked.packet.outer_dest)
+            sid = named(m, Mux(has_sid, given, 0))
+            further = ev.encapsulation == Encapsulation.SRH_FURTHER
+            m.d.comb += assign(
+                packet,
+                encapsulation=Mux(picked.has_ev, ev.encapsulation, Encapsulation.PLAIN),
+                outer_dest=ev.outer_dest | Mux(further, 0, sid),
+                srh_segment=ev.srh_segment | sid,
+            )

@@ -23,7 +23,7 @@ from amaranth.lib.cdc import FFSynchronizer, ResetSynchronizer
 from amaranth.lib.fifo import AsyncFIFO
 from amaranth.lib.wiring import In, Out
 
-from mrc_driver.config import preset
+from mrc_driver.config import OPTIONAL, preset
 from mrc_driver.serial_device import BAUD
 from mrc_fpga import export
 from mrc_fpga.boards import gmii
@@ -35,10 +35,12 @@ from mrc_fpga.boards.uart import Uart
 from mrc_rtl.lib.block import Block
 
 TOP = "mrc_ecpix5"
-# The slow path's ring would take all of the board's memory.
 _CLOCK_MHZ = 50
-CONFIG = replace(
-    preset("tiny"), planes=1, evs=64, link_gbps=1, clock_mhz=_CLOCK_MHZ, slow_path=False
+# The slow path's ring would take all of the board's memory. The rest is left out to keep the
+# design small enough to route quickly.
+_LEFT_OUT = dict.fromkeys(("slow_path", *OPTIONAL), "false")
+CONFIG = replace(preset("tiny"), planes=1, link_gbps=1, clock_mhz=_CLOCK_MHZ).with_settings(
+    _LEFT_OUT
 )
 DEVICE_OPTIONS = ("--um5g-85k", "--package", "CABGA554", "--speed", "8")
 MEMORY_BYTES = 128 << 10

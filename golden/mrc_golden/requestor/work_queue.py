@@ -80,10 +80,12 @@ class WorkQueue:
         """Check an entry of the ring, and queue its message. None means that reading it failed."""
         wqe = WQE.unpack(int.from_bytes(entry or b"", "little"))
         immediate = wqe["op"] == WqeOp.WRITE_IMM
-        length = sum(wqe[f"length{n}"] for n in range(MAX_SGES))
+        entries = MAX_SGES if shared.config.gather else 1
+        length = sum(wqe[f"length{n}"] for n in range(entries))
+        unsupported = any(wqe[f"length{n}"] for n in range(entries, MAX_SGES))
         # 6.2.4: a bad local key, length or opcode is an error, as in RC.
         status, segments = Status.SUCCESS, []
-        for n in range(MAX_SGES):
+        for n in range(entries):
             address, size = wqe[f"address{n}"], wqe[f"length{n}"]
             if size:
                 region = shared.region(wqe[f"l_key{n}"], 24, path.pd, address, size)
@@ -93,7 +95,7 @@ class WorkQueue:
                     status = Status.LOC_PROT_ERR
         if length > MAX_MESSAGE:
             status = Status.LOC_LEN_ERR
-        if not (max_wimm if immediate else wqe["op"] == WqeOp.WRITE):
+        if unsupported or not (max_wimm if immediate else wqe["op"] == WqeOp.WRITE):
             status = Status.LOC_QP_OP_ERR
         # 6.2.2.4: MSN numbers all messages, and RQMSN those with Immediate. In the others it is
         # undefined, and we send 0.

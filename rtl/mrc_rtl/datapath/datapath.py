@@ -17,7 +17,7 @@ from mrc_rtl.datapath.tx_lane import TxLane
 from mrc_rtl.datapath.tx_rows import RowBuilder
 from mrc_rtl.datapath.words import NARROW, registered
 from mrc_rtl.descriptors import READ_FAULT, SLOW_LANE, DatapathSignature
-from mrc_rtl.lib.block import copy, repeated
+from mrc_rtl.lib.block import assign, copy, repeated
 from mrc_rtl.lib.streams import Merge, Stage
 
 
@@ -77,6 +77,11 @@ class Datapath(wiring.Component):  # type: ignore[type-arg]
         m.submodules.faults = faults = Merge(READ_FAULT, config.planes)
         m.d.comb += builder.settings.eq(core.settings)
         wiring.connect(m, wiring.flipped(core.tx), builder.i)
+        # What the build leaves out is zero anyway, but each block may be synthesised alone.
+        if not config.gather:
+            m.d.comb += [segment.eq(0) for segment in list(builder.i.payload.segments)[1:]]
+        if not config.srv6:
+            m.d.comb += assign(builder.i.payload, encapsulation=0, outer_dest=0, srh_segment=0)
         wiring.connect(m, faults.o, wiring.flipped(core.read_fault))
 
         for plane in range(config.planes):

@@ -144,7 +144,7 @@ class Packer(wiring.Component):  # type: ignore[type-arg]
         extra = self._extra
         taken = delayed(m, self.take, 2 + extra, "taken")
         rotation = delayed(m, (fill - offset)[:bits], 1 + extra, "rotation")
-        rotated = registered(m, rotate_bytes(m, self.data, rotation), "rotated")
+        rotated = rotate_bytes(m, self.data, rotation)
 
         # Stage 3: complete the row from what earlier beats left.
         held = Signal.like(self.data, reset_less=True)

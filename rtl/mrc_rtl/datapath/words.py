@@ -66,17 +66,17 @@ def swap_bytes(word: Value) -> Value:
 
 
 def rotate_bytes(m: Module, word: Value, count: Value) -> Value:
-    """`word` rotated towards its high end, a cycle later.
+    """`word` rotated towards its high end, two cycles later.
 
-    Each step turns four ways, which fits a 6-input LUT. The register follows the first step
-    because `word` may come straight from a block RAM, which is slow to drive it.
+    Each step turns four ways, which fits a 6-input LUT. Synthesis would spend three LUTs on two
+    steps in a row, so the first two steps each end in a register.
     """
-    for bit in range(0, len(count), 2):
+    for bit in range(0, max(len(count), 4), 2):
         step = count[bit : bit + 2]
         turns = [word.rotate_left(8 * n << bit) for n in range(1 << len(step))]
         word = named(m, choose(step, turns))
-        if bit == 0:
-            word, count = registered(m, word, "turned"), registered(m, count, "turns")
+        if bit < 4:
+            word, count = registered(m, word, f"turned{bit}"), registered(m, count, f"turns{bit}")
     return word
 
 

@@ -29,7 +29,8 @@ def _row(word: Value, columns: Sequence[int], bit: int) -> Value:
 @cache
 def _common_sums(columns: tuple[int, ...]) -> tuple[list[tuple[list[int], int]], list[int]]:
     """Each sum's inputs and the outputs that use it, and what remains of the columns."""
-    left, groups = list(columns), []
+    left = list(columns)
+    groups: list[tuple[list[int], int]] = []
     while True:
         saved, inputs, outputs = max(_best_sum(left, seed) for seed in range(len(left)))
         if saved <= _LUT_INPUTS:  # its own LUT could have taken as many

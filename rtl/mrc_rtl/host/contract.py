@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.hdl import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -87,6 +87,8 @@ class Table:
         whole = struct(ARGUMENTS[op], *names)
         self._layout = data.StructLayout({n: widths.get(str(n), f.width) for n, f in whole})
         self._rows = index_limit(config, op)
+        if not self._rows:
+            return
         self._ram = Ram(m, f"{self._name}_table", self._layout, self._rows)
         entry = view(self._layout, f"new_{self._name}")
         m.d.comb += copy(entry, argument(bus, op), self._layout.members)
@@ -99,6 +101,8 @@ class Table:
 
     def read(self, *address: Any, enable: Any = 1) -> Any:
         """The entry one cycle later. The parts of the address come lowest first."""
+        if not self._rows:  # the build leaves this table out
+            return self._layout(Const(0, self._layout.size))
         if self._rows > _LUT_RAM_ROWS:
             return self._ram.read(Cat(*address), enable=enable, old_row=False)  # readers pause
         # LUT RAM needs no clock to be read, so the register can hold the address, not the entry.

@@ -85,6 +85,11 @@ class Intake(Block):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         config, fetched, wqe = self._config, self.i.payload, self.i.payload.wqe
+        unsupported = Signal()
+        if not config.gather:
+            wqe = view(wqe.shape(), "first_entry_only")
+            m.d.comb += [wqe.eq(fetched.wqe), *assign(wqe, length1=0, length2=0)]
+            m.d.sync += unsupported.eq(Cat(fetched.wqe.length1, fetched.wqe.length2).any())
         context = low(fetched.context, config.qps)
         path = Table(m, config, self.bus, Op.SET_PATH, "pd", "log_mtu").read(context)
         options = Table(m, config, self.bus, Op.SET_REQUESTOR, "max_wimm").read(context)
@@ -130,7 +135,7 @@ class Intake(Block):
             with m.State(Step.SECOND):
                 look_up(1)
                 m.d.comb += [self.store.valid.eq(1), counts.eq(used[0])]
-                known = Mux(immediate, options.max_wimm != 0, wqe.op == WqeOp.WRITE)
+                known = Mux(immediate, options.max_wimm != 0, wqe.op == WqeOp.WRITE) & ~unsupported
                 m.d.sync += assign(x, context=context, slot=slot, known=known & ~fetched.error)
                 m.d.sync += assign(x, immediate=immediate, signalled=wqe.signalled, length=length)
                 m.d.sync += assign(x, log_mtu=mtu_bits(path.log_mtu), any_bytes=used.any())

@@ -78,6 +78,10 @@ def _fabric(scenario: Scenario) -> Problems:
         yield "fabric.routed", 'needs transport = "mrc"'
     if fabric.routed and not scenario.nic.config.slow_path:
         yield "fabric.routed", "needs the NIC's slow path, to resolve the gateways"
+    if fabric.routing == "srv6" and not scenario.nic.config.srv6:
+        yield "fabric.routing", "needs a NIC that is built with srv6"
+    if scenario.nic.cc == "nscc" and not scenario.nic.config.nscc:
+        yield "nic.cc", 'must be "fixed" on a NIC that is built without nscc'
 
 
 def _jobs(scenario: Scenario) -> Problems:
