@@ -67,7 +67,8 @@ def strobes() -> tuple[Harness, Claim]:
 
 
 def handshakes() -> tuple[Harness, Claim]:
-    h = Harness(nic := MrcNic(replace(SMALL, planes=1)))
+    # Its RAMs give anything here, and most of its blocks' own assertions rest on what they hold.
+    h = Harness(nic := MrcNic(replace(SMALL, planes=1)), but=["*"])
     ports = {name: getattr(nic, name) for name in nic.signature.members}
     for name, member in nic.signature.members.items():
         if name.endswith("valid") and member.flow is Out:

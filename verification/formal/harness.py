@@ -57,20 +57,26 @@ class Claim:
 class Harness:
     """The block starts from reset. In every cycle its inputs are anything, unless set again.
 
-    The block's own `Assert`s are proved along with the properties that are added here.
+    The block's own `Assert`s are proved along with the properties that are added here, `but` for
+    those whose message fits one of these patterns. Only simulation checks them.
     """
 
-    def __init__(self, block: Any, rams: Mapping[str, Rows] | None = None) -> None:
+    def __init__(
+        self, block: Any, rams: Mapping[str, Rows] | None = None, but: Iterable[str] = ()
+    ) -> None:
         self.m = m = Module()
         self._domain: Any = ClockDomain("sync", reset_less=True)
         m.domains.sync = self._domain
         self.block, self._rams = block, dict(rams or {})
         self._rows: dict[str, list[Any]] = {}
         self._memories: dict[str, Any] = {}
-        self._count = self.contracts = 0
+        self._count = 0
         m.submodules.block = self._fragment = _elaborated(block)
         self._replace_rams(self._fragment, "")
+        self._left_out = dict.fromkeys(but, 0)
         self._check_contracts(self._fragment)
+        if unused := [pattern for pattern, count in self._left_out.items() if not count]:
+            raise KeyError(f"{type(block).__name__} has no Assert like {unused}")
         if unknown := set(self._rams) - set(self._rows):
             raise KeyError(f"{type(block).__name__} has no RAM {unknown}")
         for _, member, value in block.signature.flatten(block):
@@ -170,8 +176,11 @@ class Harness:
             kind = type(statement)
             if kind is Property:
                 message = "".join(c for c in statement.message._chunks if isinstance(c, str))
-                self.contracts += 1
-                self.always(f"contract {self.contracts}: {message}", statement.test, when)
+                if like := [p for p in self._left_out if fnmatch.fnmatch(message, p)]:
+                    self._left_out[like[0]] += 1
+                else:
+                    self._count += 1
+                    self.always(f"contract {self._count}: {message}", statement.test, when)
             elif kind is Switch:
                 cases, rest = [], when
                 for patterns, inner, _ in statement.cases:

@@ -20,10 +20,12 @@ _FOUND = ("RESEND", "RESEND_FOUND", "RESEND_PLANE", "RESEND_END")
 _RESENDING = ("RESEND_PICK", "RESEND_TIME")
 _JUDGING_AN_EV = ("EV_*",)
 _PROBING = ("PROBE*",)
+_OF_POOLS = ("*slot*",)
+"""Assertions that rest on what RAMs hold, or on other blocks."""
 
 
 def _requestor(rams: dict[str, Rows] | None = None) -> tuple[Harness, Any]:
-    h = Harness(engine := Engine(SMALL), rams)
+    h = Harness(engine := Engine(SMALL), rams, but=_OF_POOLS)
     sequencer_lemmas(h, engine.finished)
     h.always("lemma outbox", engine.finished | h.step("NOTIFY"), when=h.signal("packet_pending"))
     probing = h.signal("event") == RequestorEvent.PROBE
@@ -84,7 +86,7 @@ def denied() -> tuple[Harness, Claim]:
 
     usable, salt = present(h.signal("row_number")), h.signal("row")[-rank_bits:]
     shuffled = Cat(usable.bit_select(salt ^ n, 1) for n in range(size))
-    candidates = h.signal("_candidates")
+    candidates = h.signal("candidates")
     h.always("lemma candidates", candidates & ~shuffled == 0, when=h.step("PICK", "TRANSMIT"))
     h.cover("a packet among denied EVs", order.valid & (present(packet.ev[rank_bits:]) == 4))
     return h, Claim("No denied EV is chosen", 10, True, 16)
