@@ -62,8 +62,8 @@ class Completions(Block):
         config, bus, write = self._config, self.bus, self.write
         engine = Sequencer(m, _RING, config.cqs)
         s, event = engine.s, engine.event
-        ring = Table(m, config, bus, Op.SET_CQ, "base", "log_size").read(engine.next_context)
-        place = view(ring.shape(), "place")
+        rings = Table(m, config, bus, Op.SET_CQ, "base", "log_size")
+        place = rings.held(engine.next_context, engine.load)
         reported = Signal(config.planes, init=(1 << config.planes) - 1)
         link: Any = Signal(CQE, name="link_cqe")
         doorbell, sampled = self.doorbell.payload, Signal(config.planes, reset_less=True)
@@ -79,7 +79,7 @@ class Completions(Block):
         deferred = Signal()
         writing = Signal()
         done = Signal.like(serving)
-        slot_mask = Signal(16, reset_less=True)
+        slot_mask = named(m, ~(0xFFFF << place.log_size), 16)
         used = Signal(16)
         slot = Signal(16, reset_less=True)
         out = view(RING_WRITE, "out")
@@ -87,8 +87,6 @@ class Completions(Block):
         m.d.comb += [write.payload.eq(out), write.valid.eq(writing & ~unsettled)]
         with m.If(write.valid & write.ready):
             m.d.sync += writing.eq(0)
-        with m.If(engine.load):
-            m.d.sync += [place.eq(ring), slot_mask.eq(~(0xFFFF << ring.log_size))]
         m.d.sync += [self.trace.valid.eq(0), self.irq.eq(irq), done.eq(0)]
         m.d.comb += used.eq(s.produced - s.consumed)
 

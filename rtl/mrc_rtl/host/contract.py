@@ -116,7 +116,9 @@ class Table:
         return self._ram.read_registered(address, enable=enable, old_row=False)
 
     def held(self, address: Any, load: Signal) -> Any:
-        """A register that takes the entry on `load`."""
+        """The entry as of the last `load`. The address must be there a cycle before that."""
+        if self._rows <= _LUT_RAM_ROWS:
+            return self.read(address, enable=load)
         entry, stored = view(self._layout, self._name), self.read(address)
         with self._m.If(load):
             self._m.d.sync += entry.eq(stored)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
-from amaranth.lib import data, stream
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrc_driver.config import NicConfig
@@ -13,7 +13,7 @@ from mrc_rtl.datapath.bursts import drive_address
 from mrc_rtl.host.contract import COUNTS, CQE, WQE
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.block import Block, assign, view
-from mrc_rtl.lib.streams import Fifo
+from mrc_rtl.lib.streams import Fifo, Stage
 
 RING_READ = data.StructLayout({"address": 64, "more": 3, "context": 14})
 """A work request, and `more` after it."""
@@ -123,39 +123,40 @@ class RingPort(Block):
 
     def _writes(self, m: Module) -> None:
         axi, write = self.axi, self.write
+        if self._batch > 1:  # so that the next batch gets its place while this one is written
+            m.submodules.writing = writing = Stage(RING_WRITE)
+            wiring.connect(m, wiring.flipped(write), writing.i)
+            write = writing.o
         m.submodules.interrupts = interrupts = Fifo(1, self._outstanding)
+        done = Signal(range(self._batch), name="writes_issued")
+        beat = Signal(range(max(CQE_BYTES // self._beat, 1)), name="write_beat")
+        target = named(m, write.payload.address + done * CQE_BYTES, 64)
         entry = view(CQE, "entry")
-        target = Signal(64, reset_less=True)
+        m.d.comb += [entry.eq(write.payload.cqe), entry.index.eq(write.payload.cqe.index + done)]
         self._address(m, "aw", target, CQE_BYTES)
-        left = Signal(range(max(CQE_BYTES // self._beat, 2)))
-        more = Signal(range(self._batch), name="writes_to_come")
-        free = named(m, ~axi.awvalid & ~axi.wvalid & interrupts.i.ready)
-        goes_on = named(m, free & more.any())
         place = target[5 : self._beat.bit_length() - 1] if self._beat > CQE_BYTES else 0
+        # A write begins once there is room for its response, and ends with its later channel.
+        addressed = Signal()
+        filled = Signal()
+        active = named(m, write.valid & interrupts.i.ready)
+        ends = named(m, addressed & filled)
         m.d.comb += [
-            write.ready.eq(free & ~more.any()),
-            interrupts.i.valid.eq(write.valid & write.ready | goes_on),
-            interrupts.i.payload.eq(write.payload.interrupt & ~goes_on),
-            axi.wdata.eq(entry.as_value().replicate(4)),
+            axi.awvalid.eq(active & ~addressed),
+            axi.wvalid.eq(active & ~filled),
+            axi.wdata.eq(entry.as_value().replicate(4).word_select(beat, len(axi.wdata))),
             axi.wstrb.eq(Const((1 << CQE_BYTES) - 1) << place * CQE_BYTES),
-            axi.wlast.eq(left == 0),
+            axi.wlast.eq(beat.all()),
+            write.ready.eq(ends & (done == write.payload.more[: len(done)])),
+            interrupts.i.valid.eq(ends),
+            interrupts.i.payload.eq(write.payload.interrupt & (done == 0)),
             axi.bready.eq(interrupts.o.valid),
             interrupts.o.ready.eq(axi.bvalid),
             self.counts.ring_write_faults.eq(axi.bvalid & axi.bready & axi.bresp[1]),
         ]
         m.d.sync += self.interrupt.eq(axi.bvalid & axi.bready & interrupts.o.payload)
-        with m.If(axi.awready):
-            m.d.sync += axi.awvalid.eq(0)
+        with m.If(axi.awvalid & axi.awready):
+            m.d.sync += addressed.eq(1)
         with m.If(axi.wvalid & axi.wready):
-            m.d.sync += [left.eq(left - 1), axi.wvalid.eq(~axi.wlast)]
-            if self._beat < CQE_BYTES:
-                # It comes round again for the next of a batch.
-                m.d.sync += entry.eq(entry.as_value().rotate_right(len(axi.wdata)))
-        with m.If(interrupts.i.valid):
-            m.d.sync += [axi.awvalid.eq(1), axi.wvalid.eq(1), left.eq(axi.awlen)]
-        with m.If(goes_on):
-            m.d.sync += [target.eq(target + CQE_BYTES), entry.index.eq(entry.index + 1)]
-            m.d.sync += more.eq(more - 1)
-        with m.If(write.valid & write.ready):
-            m.d.sync += [target.eq(write.payload.address), entry.eq(write.payload.cqe)]
-            m.d.sync += more.eq(write.payload.more)
+            m.d.sync += [beat.eq(beat + 1), filled.eq(axi.wlast)]
+        with m.If(ends):
+            m.d.sync += [addressed.eq(0), filled.eq(0), done.eq(Mux(write.ready, 0, done + 1))]

@@ -11,6 +11,8 @@ from mrc_rtl.lib.bits import named, round_robin, select
 from mrc_rtl.lib.block import Fields, Group
 from mrc_rtl.lib.ram import Ram
 
+_LUT_RAM_ROWS = 32
+
 
 class Source(NamedTuple):
     """One kind of event. Once `valid` has been seen, `context` must hold until `taken`."""
@@ -54,7 +56,8 @@ class Sequencer:
         shapes = {name: signal.shape() for name, signal in self.s.signals.items()}
         self._ram = Ram(m, "state", data.StructLayout(shapes), contexts)
         self._ram.wipe(self.s.flat)  # zero from reset, and no event is offered meanwhile
-        self._stored = self._ram.read(self.next_context)
+        # A transparent read of LUT RAM has its register on the address, and not on every bit.
+        self._stored = self._ram.read(self.next_context, transparent=contexts <= _LUT_RAM_ROWS)
         m.d.comb += self.write_back.eq(self.finished & may_commit)
         with m.If(self.write_back):
             self._ram.write(self.context, self.s.flat)

@@ -10,7 +10,7 @@ from mrc_rtl.descriptors import Opcode
 from mrc_rtl.host.contract import context_of, low, qp_exists
 from mrc_rtl.lib.bits import named, round_robin, select, tree
 from mrc_rtl.lib.block import Block, Struct, assign, copy, repeated, view
-from mrc_rtl.lib.streams import Fifo, Stage
+from mrc_rtl.lib.streams import Fifo
 from mrc_rtl.requestor.cutter import ORDER, Cutter
 from mrc_rtl.requestor.engine import PAUSE, Engine
 from mrc_rtl.requestor.intake import CHECKED, UNDER_WAY, Intake
@@ -49,7 +49,8 @@ class Requestor(Block):
         wiring.connect(m, intake.store, cutter.store)
         wiring.connect(m, orders.o, cutter.i)
         wiring.connect(m, cutter.o, wiring.flipped(self.outgoing))
-        m.d.comb += [intake.bus.eq(self.bus), *copy(cutter, intake, ("store_slot", "translated"))]
+        m.d.comb += [intake.bus.eq(self.bus), cutter.translated.eq(intake.translated)]
+        m.d.comb += cutter.next_slot.eq(intake.slot.payload)
         for bank, numbers in zip(banks, cutter.numbers, strict=True):
             wiring.connect(m, bank.numbers, numbers)
 
@@ -57,7 +58,8 @@ class Requestor(Block):
         m.d.sync += contended.eq(Cat(bank.contends for bank in banks).any())
         m.d.comb += [bank.contended.eq(contended) for bank in banks]
         self._deal_inputs(m)
-        waiting = self._deal_work(m, intake)
+        room, waiting = self._deal_work(m, intake)
+        m.d.comb += intake.room.eq(room & ~cutter.needed)
         # While an order waits, no slot is freed: its message must still be there to be cut.
         holder = self._take_turns(m, stalled=orders.o.valid & ~orders.o.ready)
         outputs = {"order": orders.i, "trace": self.trace}
@@ -161,16 +163,16 @@ class Requestor(Block):
             psn=Mux(is_sack, sack.cack_psn, Mux(is_nack, nack.nack_psn, bth.psn)),
             cause=Mux(is_sack, sack.cack_psn + sack.ack_psn_offset, nack.nack_psn),
         )
-        # With a queue, a bank in a long event does not hold up the others' replies.
-        lone = len(self._banks) == 1
-        stages = [Stage(REPLY) if lone else Fifo(REPLY, _REPLIES_AT_ONCE) for _ in self._banks]
-        for n, (stage, bank) in enumerate(zip(stages, self._banks, strict=True)):
-            m.submodules[f"replies{n}"] = stage
-            wiring.connect(m, stage.o, bank.response)
-        self._deal(m, self.response, reply.context, [stage.i for stage in stages], reply)
+        sinks = [bank.response for bank in self._banks]
+        if len(sinks) > 1:  # so that a bank in a long event does not hold up the others' replies
+            for n, bank in enumerate(self._banks):
+                m.submodules[f"replies{n}"] = queue = Fifo(REPLY, _REPLIES_AT_ONCE)
+                wiring.connect(m, queue.o, bank.response)
+                sinks[n] = queue.i
+        self._deal(m, self.response, reply.context, sinks, reply)
 
-    def _deal_work(self, m: Module, intake: Intake) -> Value:
-        """Returns whether any checked request waits here."""
+    def _deal_work(self, m: Module, intake: Intake) -> tuple[Value, Value]:
+        """Returns whether the next request's bank has room for it, and whether any waits here."""
         banks, checked = self._banks, intake.o
         bank = named(m, low(self.fetched.payload.context, len(banks)))
         slots = Cat(each.slot.payload for each in banks)
@@ -181,8 +183,7 @@ class Requestor(Block):
         ]
         if len(banks) == 1:
             wiring.connect(m, checked, banks[0].checked)
-            m.d.comb += intake.room.eq(intake.idle)
-            return Value.cast(0)
+            return intake.idle, Value.cast(0)
         # So that a bank in a long event does not hold up the others' work.
         queues = [Fifo(CHECKED, CHECKED_DEPTH, quick=True) for _ in banks]
         room = Signal(len(banks), name="checked_room")
@@ -190,9 +191,8 @@ class Requestor(Block):
             m.submodules[f"checked{n}"] = queue
             wiring.connect(m, queue.o, each.checked)
             m.d.sync += room[n].eq(queue.level < CHECKED_DEPTH - UNDER_WAY)
-        m.d.comb += intake.room.eq(room.bit_select(bank, 1))
         self._deal(m, checked, checked.payload.context, [q.i for q in queues], checked.payload)
-        return named(m, Cat(queue.level for queue in queues).any())
+        return room.bit_select(bank, 1), Cat(queue.level for queue in queues).any()
 
     def _share_reverse(self, m: Module) -> None:
         ours, theirs = self.reverse, [bank.reverse for bank in self._banks]

@@ -2,35 +2,17 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal, Value, signed
+from amaranth.hdl import Cat, Module, Mux, ShapeLike, Signal, Value, signed
 from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
 from mrc_driver.config import MAX_SGES, NicConfig
 from mrc_rtl.descriptors import ECN_CAPABLE, Opcode
-from mrc_rtl.lib.block import Block, Struct, assign, copy, view
-from mrc_rtl.lib.ram import Ram
+from mrc_rtl.host.contract import low
+from mrc_rtl.lib.block import Block, Struct, assign, copy, held, view
+from mrc_rtl.requestor.messages import MESSAGE, NUMBERED, TRANSLATED, Messages
 from mrc_rtl.router import OUTGOING
 from mrc_rtl.serial import at_least_zero
-
-MESSAGE = data.StructLayout(
-    {
-        "va": 64,
-        "r_key": 32,
-        "immdt": 32,
-        "immediate": 1,
-        # Of each segment in the message; the last is its length.
-        "ends": data.ArrayLayout(32, MAX_SGES),
-    }
-)
-TRANSLATED = data.StructLayout({"segments": MAX_SGES, "slot": 14, "address": 64})
-"""A message's source address on the bus, for those of its segments whose bit is set."""
-_NUMBERS = data.StructLayout({"msn": 16, "rqmsn": 16, "first_psn": 24})
-NUMBERED = data.StructLayout({**_NUMBERS.members, "slot": 14})
-"""A message's place in its QP."""
-_WHOLE = data.StructLayout(
-    {**MESSAGE.members, **_NUMBERS.members, "addresses": data.ArrayLayout(64, MAX_SGES)}
-)
 
 ORDER = data.StructLayout(
     {
@@ -62,7 +44,8 @@ class Cutter(Block):
         super().__init__(
             {
                 "store": In(stream.Signature(MESSAGE, always_ready=True)),
-                "store_slot": In(range(config.wqes)),
+                "next_slot": In(range(config.wqes)),
+                "needed": Out(1),  # that slot is free, but a packet from it is still being cut
                 "translated": In(TRANSLATED),
                 "numbers": In(stream.Signature(NUMBERED, always_ready=True)).array(
                     config.bank_count
@@ -80,18 +63,20 @@ class Cutter(Block):
         m.d.comb += advance.eq(~self.o.valid)
         m.d.comb += self.idle.eq(~valid.any() & ~self.o.valid)
         orders = [view(ORDER, f"order{n}") for n in range(4)]
-        stored = self._look_up(m, orders[0].slot)
-        second, third, fourth = (view(_WHOLE, f"message{n}") for n in (1, 2, 3))
-        offset = Signal(31, reset_less=True)
-        later = Signal(2, reset_less=True)
-        # Per segment: from the packet's first byte to the segment's end, and then within one MTU.
-        ahead = [Signal(signed(33), name=f"ahead{n}", reset_less=True) for n in range(MAX_SGES)]
-        within = [Signal(13, name=f"within{n}", reset_less=True) for n in range(MAX_SGES)]
-        skipped = [Signal(31, name=f"skipped{n}", reset_less=True) for n in range(MAX_SGES)]
-        mtu = Signal(13, reset_less=True)
-        last = Signal()
-        out = view(OUTGOING, "out")
-        m.d.comb += self.o.payload.eq(out)
+        slots = [low(order.slot, self._config.wqes) for order in (self.i.payload, *orders)]
+        message = Messages(m, self._config, self, slots, advance)
+        m.d.comb += self.needed.eq((valid & Cat(s == self.next_slot for s in slots[1:])).any())
+
+        # The suffixes are the stages. Per segment, `ahead` is from the packet's first byte to the
+        # segment's end, `within` is that within one MTU, and `skipped` is from the segment's start.
+        def per_segment(name: str, shape: ShapeLike) -> list[Signal]:
+            return [Signal(shape, name=f"{name}_{n}", reset_less=True) for n in range(MAX_SGES)]
+
+        offset1, offset2 = (Signal(31, name=f"offset{n}", reset_less=True) for n in (1, 2))
+        ahead2, mtu2 = per_segment("ahead2", signed(33)), Signal(13, name="mtu2", reset_less=True)
+        within3, skipped3 = per_segment("within3", 13), per_segment("skipped3", 31)
+        later3, last3 = Signal(name="later3"), Signal(name="last3")
+        out = held(m, self.o.payload, "out")
         with m.If(self.o.ready):
             m.d.sync += self.o.valid.eq(0)
         with m.If(advance):
@@ -99,82 +84,46 @@ class Cutter(Block):
             m.d.sync += [
                 new.eq(old) for new, old in zip(orders, [self.i.payload, *orders], strict=False)
             ]
-            m.d.sync += [second.eq(stored), third.eq(second), fourth.eq(third)]
-            m.d.sync += offset.eq((orders[0].psn - stored.first_psn)[:23] << 8 << orders[0].log_mtu)
-
-            m.d.sync += [third.va.eq(second.va + offset), mtu.eq(256 << orders[1].log_mtu)]
-            m.d.sync += later.eq(Cat(offset != 0, later[0]))
-            for n in range(MAX_SGES):
-                m.d.sync += ahead[n].eq(second.ends[n] - offset)
-                m.d.sync += skipped[n].eq(
-                    at_least_zero(offset - second.ends[n - 1]) if n else offset
-                )
-
-                m.d.sync += within[n].eq(Mux(ahead[n] > mtu, mtu, at_least_zero(ahead[n])))
-                m.d.sync += fourth.addresses[n].eq(third.addresses[n] + skipped[n])
-            m.d.sync += last.eq(ahead[-1] <= mtu)
-
-            self._assemble(m, out, orders[3], fourth, within, later[1], last)
+            # 6.2.2.2: each packet but the last carries one MTU.
+            index = (orders[0].psn - message.first_psn)[:23]
+            m.d.sync += offset1.eq(index << 8 << orders[0].log_mtu)
+            m.d.sync += [offset2.eq(offset1), mtu2.eq(256 << orders[1].log_mtu)]
+            m.d.sync += [later3.eq(offset2 != 0), last3.eq(ahead2[-1] <= mtu2)]
+            for n, ahead in enumerate(ahead2):
+                m.d.sync += ahead.eq(message.ends[n] - offset1)
+                m.d.sync += within3[n].eq(Mux(ahead > mtu2, mtu2, at_least_zero(ahead)))
+                skipped = Mux(ahead2[n - 1][-1], -ahead2[n - 1], 0) if n else offset2
+                m.d.sync += skipped3[n].eq(skipped)
+            final = Mux(later3, Opcode.WRITE_LAST, Opcode.WRITE_ONLY) + message.repeated.immediate
+            opcode = Mux(last3, final, Mux(later3, Opcode.WRITE_MIDDLE, Opcode.WRITE_FIRST))
+            self._assemble(m, out, orders[3], message, opcode, within3, skipped3)
         return m
-
-    def _look_up(self, m: Module, earlier_slot: Value) -> Struct:
-        """The message of the order that was taken last, whose slot is `earlier_slot`."""
-        config, slot, translated = self._config, self.i.payload.slot, self.translated
-
-        def read(ram: Ram) -> Value:
-            return Value.cast(ram.read(slot, enable=self.i.ready, old_row=False))
-
-        messages = Ram(m, "messages", MESSAGE, config.wqes)
-        with m.If(self.store.valid):
-            messages.write(self.store_slot, self.store.payload)
-        addresses = [Ram(m, f"addresses{n}", 64, config.wqes) for n in range(MAX_SGES)]
-        for ours, ram in zip(translated.segments, addresses, strict=True):
-            with m.If(ours):
-                ram.write(translated.slot, translated.address)
-        # One RAM per bank, since banks append their requests side by side.
-        share = config.per_bank.wqes
-        numbers = [Ram(m, f"numbers{n}", _NUMBERS, share) for n in range(config.bank_count)]
-        for port, ram in zip(self.numbers, numbers, strict=True):
-            with m.If(port.valid):
-                ram.write(port.payload.slot, port.payload)
-        bank = earlier_slot[(share - 1).bit_length() : (config.wqes - 1).bit_length()]
-        numbered = Cat(map(read, numbers)).word_select(bank, _NUMBERS.size)
-        return _WHOLE(Cat(read(messages), numbered, *map(read, addresses)))
 
     @staticmethod
     def _assemble(
         m: Module,
         out: Struct,
         order: Struct,
-        message: Struct,
+        message: Messages,
+        opcode: Value,
         within: list[Signal],
-        later: Value,
-        last: Value,
+        skipped: list[Signal],
     ) -> None:
         packet, bth = out.packet, out.packet.transport
-        final = Mux(later, Opcode.WRITE_LAST, Opcode.WRITE_ONLY) + message.immediate
         m.d.sync += out.eq(0)
-        m.d.sync += [
-            *copy(out, order, ("context", "profile", "ev")),
-            *assign(out, has_qp=1, has_ev=1),
-        ]
-        m.d.sync += [
-            *copy(packet, order, ("plane", "dscp")),
-            packet.ecn.eq(ECN_CAPABLE),
-            bth.ts.eq(1),
-        ]
+        m.d.sync += copy(out, order, ("context", "profile", "ev"))
+        m.d.sync += assign(out, has_qp=1, has_ev=1)
+        m.d.sync += [*copy(packet, order, ("plane", "dscp")), packet.ecn.eq(ECN_CAPABLE)]
         m.d.sync += copy(bth, order, ("psn", "ack_req", "rtx", "tx_timestamp"))
-        m.d.sync += bth.opcode.eq(
-            Mux(last, final, Mux(later, Opcode.WRITE_MIDDLE, Opcode.WRITE_FIRST))
-        )
-        m.d.sync += copy(bth.ext.write, message, ("va", "r_key", "immdt", "msn", "rqmsn"))
-        m.d.sync += [
-            bth.ext.write.dma_length.eq(message.ends[MAX_SGES - 1]),
-            packet.payload_length.eq(within[-1]),
-        ]
+        m.d.sync += assign(bth, opcode=opcode, ts=1)
+        # 6.2.2.2: each has its own address, and the whole message's key and length.
+        m.d.sync += copy(bth.ext.write, message.repeated, ("r_key", "immdt", "dma_length"))
+        m.d.sync += copy(bth.ext.write, message.sequence, ("msn", "rqmsn"))
+        m.d.sync += bth.ext.write.va.eq(message.va + skipped[0])
+        m.d.sync += packet.payload_length.eq(within[-1])
         for n, segment in enumerate(packet.segments):
             length = within[n] - within[n - 1] if n else within[n]
-            m.d.sync += assign(segment, address=message.addresses[n], length=length)
+            m.d.sync += assign(segment, address=message.addresses[n] + skipped[n], length=length)
         with m.If(order.probe):
             m.d.sync += assign(bth, opcode=Opcode.PROBE, psn=0)
             m.d.sync += [bth.ext.probe.probe_id.eq(order.psn), packet.payload_length.eq(0)]

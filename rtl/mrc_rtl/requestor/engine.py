@@ -135,17 +135,18 @@ class Engine(Block):
         m.d.sync += rested.eq(~start & (left == 0))
         return rested
 
-    def _young_run(self, qp: Qp) -> Value:
+    def _young_run(self, qp: Qp, scheduler: Scheduler) -> Value:
         """Other events let a run get under way, as each break costs it a packet's time."""
         if not qp.sends_in_runs:
             return Value.cast(0)
         m = qp.m
         packets = Signal(range(_LEAST_RUN), name="run_packets")
+        young = Signal(name="run_young")
         with m.If(qp.engine.load):
-            m.d.sync += packets.eq(0)
-        with m.Elif(self.order.valid & ~packets.all()):
-            m.d.sync += packets.eq(packets + 1)
-        return named(m, (qp.event == Event.SEND) & ~qp.engine.between & ~packets.all())
+            m.d.sync += [packets.eq(0), young.eq(scheduler.o.ready)]
+        with m.Elif(self.order.valid):
+            m.d.sync += [packets.eq(packets + 1), young.eq(young & (packets != _LEAST_RUN - 2))]
+        return named(m, young & ~qp.engine.between)
 
     def _sources(
         self,
@@ -157,7 +158,7 @@ class Engine(Block):
         timers: Timers,
     ) -> dict[int, Source]:
         m = qp.m
-        young_run = self._young_run(qp)
+        young_run = self._young_run(qp, scheduler)
 
         def source(
             port: Struct, context: Value | None, step: Step, allowed: ValueLike = 1

@@ -17,7 +17,7 @@ from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.block import Block, Declared, assign, field, view
 from mrc_rtl.lib.contracts import expect
 from mrc_rtl.lib.steps import Steps
-from mrc_rtl.requestor.cutter import MESSAGE, TRANSLATED
+from mrc_rtl.requestor.messages import MESSAGE, TRANSLATED
 
 CHECKED = data.StructLayout(
     {
@@ -63,7 +63,7 @@ class Intake(Block):
     """The entries of the gather list go through the region check one after another.
 
     Latency: 4 cycles with one entry, and 6 with more. Throughput: 1 per 2 or 4 cycles.
-    `o` does not wait: a request is begun only while its bank has `room`.
+    `o` does not wait: a request is begun only while there is `room` for it.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -76,7 +76,6 @@ class Intake(Block):
                 "slot": In(stream.Signature(range(config.wqes), always_valid=True)),
                 "o": Out(stream.Signature(CHECKED)),
                 "store": Out(stream.Signature(MESSAGE, always_ready=True)),
-                "store_slot": Out(range(config.wqes)),
                 "translated": Out(TRANSLATED),
                 "idle": Out(1),
             }
@@ -106,13 +105,14 @@ class Intake(Block):
         immediate = wqe.op == WqeOp.WRITE_IMM
         m.d.comb += assign(
             self.store.payload,
+            slot=slot,
             va=wqe.remote_address,
+            dma_length=length,
             r_key=wqe.r_key,
             immdt=wqe.immediate,
             immediate=immediate,
             ends=Cat(wqe.length0, two_lengths[:32], length[:32]),
         )
-        m.d.comb += self.store_slot.eq(slot)
 
         asked = Signal(MAX_SGES)  # the entry that is being looked up
         counts = Signal()  # the one of the cycle before is not empty

@@ -12,8 +12,9 @@ from mrc_rtl.credits import LANES, QUEUED
 from mrc_rtl.descriptors import READ_FAULT, RX_PACKET
 from mrc_rtl.host.contract import COMMAND_BUS, COUNTS, DOORBELL, POST, SETTINGS, pulse, struct
 from mrc_rtl.host.ring_port import FETCHED, RING_READ
-from mrc_rtl.requestor.cutter import NUMBERED, ORDER
+from mrc_rtl.requestor.cutter import ORDER
 from mrc_rtl.requestor.intake import CHECKED
+from mrc_rtl.requestor.messages import NUMBERED
 from mrc_rtl.router import OUTGOING
 
 NOTE = data.StructLayout({"context": 14, "failed": 1})

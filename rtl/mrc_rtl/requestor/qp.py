@@ -65,12 +65,9 @@ class Qp:
         with m.If(io.bus.index[: len(self._bank)] != self._bank):
             m.d.comb += bus.write.eq(0)
         fields = ("dest_ip", "ipv6", "profile", "peer_ports", "log_mtu", "generation")
-        tables = (
-            Table(m, config, bus, Op.SET_PATH, *fields),
-            Table(m, config, bus, Op.SET_REQUESTOR),
-        )
-        path, options = (table.read(engine.next_context) for table in tables)
-        self.path, self.options = view(path.shape(), "path"), view(options.shape(), "options")
+        ahead = engine.next_context
+        self.path = Table(m, config, bus, Op.SET_PATH, *fields).held(ahead, engine.load)
+        self.options = Table(m, config, bus, Op.SET_REQUESTOR).held(ahead, engine.load)
         self.running = named(m, s.state == QpState.RUNNING)
 
         # What the trace port reports beside the state.
@@ -88,7 +85,7 @@ class Qp:
         self.any_unacked = Signal()
         self.oldest = Signal(24, name="oldest_psn", reset_less=True)
         """cack_psn + 1."""
-        self.log_mtu = Signal(3, reset_less=True)
+        self.log_mtu = named(m, mtu_bits(self.path.log_mtu), 3)
         self.mtu = Signal(13, reset_less=True)
         self.first_expiry = Signal(32, reset_less=True)
         self.next_round = Signal(32, reset_less=True)
@@ -107,6 +104,9 @@ class Qp:
         self._error = engine.outbox("error", io.error.valid)
         self.counts: Struct = Signal(COUNTS, name="counting")
         counted = Signal(COUNTS.size)
+        timeout = (
+            Table(m, config, bus, Op.SET_REQUESTOR, "timeout", name="timeouts").read(ahead).timeout
+        )
         first_wait = Signal(28, reset_less=True)
         self.first_wait = named(m, first_wait + self.margin)
         self._retries = Signal(6, reset_less=True)
@@ -132,9 +132,7 @@ class Qp:
         with m.If(io.post.done):
             m.d.sync += io.post.valid.eq(0)
         with m.If(engine.load):
-            m.d.sync += [self.path.eq(path), self.options.eq(options)]
-            m.d.sync += self.log_mtu.eq(mtu_bits(path.log_mtu))
-            m.d.sync += first_wait.eq(wait_ticks(options.timeout))
+            m.d.sync += first_wait.eq(wait_ticks(timeout))
             m.d.sync += [self.lost.eq(0), self.plane.eq(0), self.more.eq(0)]
             m.d.sync += [self.traced.eq(1), self.notice.valid.eq(0)]
         with m.If(self.starts):

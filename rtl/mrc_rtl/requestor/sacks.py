@@ -1,10 +1,11 @@
 """What a QP makes of a SACK."""
 
-from amaranth.hdl import Mux
+from amaranth.hdl import Cat, Const, Mux, Signal
 
 from mrc_driver.config import PAGE
 from mrc_rtl.congestion.slot import Cause
 from mrc_rtl.descriptors import ALWAYS_SKIP, SKIP_ONCE
+from mrc_rtl.lib.bits import named, select
 from mrc_rtl.lib.block import Declared, assign, field
 from mrc_rtl.requestor.parts import Parts
 from mrc_rtl.requestor.path_health import News
@@ -17,8 +18,8 @@ from mrc_rtl.serial import at_least_zero, saturate
 
 
 class Sack(Declared):
-    bits = field(3 * PAGE)  # what is left of its bitmap, from a page's start
-    cause_bit = field(PAGE)  # the cause's place in its page
+    shift = field(PAGE_BITS)  # where its bitmap starts in a page
+    bits = field(PAGE)  # the PSNs that it reports in the next page to be marked
     laggard = field()  # it came on a plane whose delay is its own
     full_size = field()  # its cause had a whole MTU
     certain = field()  # 8.4: which transmission caused it
@@ -37,6 +38,10 @@ class Sacks:
         self._qp, self._parts, self._reply = qp, parts, reply
         self._queue, self._rtt, self._sack = parts.queue, parts.rtt, reply.bth.ext.sack
         self._x, self._marked = Sack("sack", qp.whole), self._sack.m == SKIP_ONCE
+        self._page = Signal(3, name="sack_page")
+        padded = Cat(Const(0, PAGE), self._sack.sack_bitmap, Const(0, PAGE))
+        pair = named(qp.m, select(self._page, [padded[n * PAGE :][: 2 * PAGE] for n in range(3)]))
+        self._shifted = named(qp.m, (pair << self._x.shift)[PAGE : 2 * PAGE])
 
     def locate(self) -> None:
         """In the event's first step. 7.5.5.5: the bitmap starts at cack_psn + sack_offset."""
@@ -45,7 +50,7 @@ class Sacks:
     def begin(self) -> None:
         """In its second."""
         m, x, psn = self._qp.m, self._x, self._queue.psn
-        m.d.sync += [x.bits.eq(self._sack.sack_bitmap << psn[:PAGE_BITS]), psn.eq(psn + PAGE)]
+        m.d.sync += [x.shift.eq(psn[:PAGE_BITS]), psn.eq(psn + PAGE)]
         m.next = Step.SACK
 
     def steps(self) -> None:
@@ -58,7 +63,7 @@ class Sacks:
         reply, standing, sack = self._reply, self._reply.standing, self._sack
         with m.State(Step.SACK):
             m.d.sync += queue.psn.eq(queue.psn + PAGE)
-            m.d.sync += x.cause_bit.eq(1 << reply.taken.cause[:PAGE_BITS])
+            m.d.sync += x.bits.eq(1 << reply.taken.cause[:PAGE_BITS])
             with m.If(standing.stale):
                 reply.ignore()
             with m.Else():
@@ -76,7 +81,8 @@ class Sacks:
             queue.load(reply.taken.cause)  # 7.5.2.2
             queue.look_at_first_page()
             with m.If(standing.cause_known & ~sack.pr):
-                queue.mark_arrived(x.cause_bit)
+                queue.mark_arrived(x.bits)
+            self._cut_page(0)
             m.d.sync += assign(
                 qp.begin_feedback(Cause.SACK),
                 inflight=reply.inflight(),
@@ -92,18 +98,24 @@ class Sacks:
                     self._parts.window.set_mpr(sack.mpr)
             m.next = Step.SACK_0
 
-    def _mark_page(self, then: Step) -> None:
-        m, x = self._qp.m, self._x
-        self._queue.mark_arrived(x.bits[:PAGE])
-        m.d.sync += x.bits.eq(x.bits[PAGE:])
-        m.next = then
+    def _cut_page(self, n: int) -> None:
+        """The bitmap's share of its page `n`."""
+        m = self._qp.m
+        m.d.comb += self._page[n].eq(1)
+        m.d.sync += self._x.bits.eq(self._shifted)
+
+    def _mark_page(self, n: int, then: Step) -> None:
+        self._queue.mark_arrived(self._x.bits)
+        if n < 2:
+            self._cut_page(n + 1)
+        self._qp.m.next = then
 
     def _bitmap_steps(self) -> None:
         qp, m, s, x, cause = self._qp, self._qp.m, self._qp.s, self._x, self._queue.record
         standing, sack, rtx = self._reply.standing, self._sack, self._reply.bth.rtx
         balance, probe_id = self._parts.balance, sack.ack_psn_offset.as_unsigned()
         with m.State(Step.SACK_0):
-            self._mark_page(then=Step.SACK_1)
+            self._mark_page(0, then=Step.SACK_1)
             m.d.sync += self._queue.psn.eq(s.scan_psn)
             m.d.sync += assign(
                 x,
@@ -120,7 +132,7 @@ class Sacks:
             long, short = self._marked & ~sack.pr, ~self._marked & ~sack.pr
             m.d.comb += assign(balance.news, queue_long=long, queue_short=short)
         with m.State(Step.SACK_1):
-            self._mark_page(then=Step.SACK_2)
+            self._mark_page(1, then=Step.SACK_2)
             # 9.3.1: "always skip" leaves a probe unanswered, so the next round counts it as lost.
             of_round = ~(probe_id & TAIL_PROBE).any() & (probe_id[8:15] == s.round_serial)
             answers = sack.pr & of_round & (sack.m != ALWAYS_SKIP)
@@ -132,7 +144,7 @@ class Sacks:
             with m.If(x.certain & (sack.m == 0)):
                 self._parts.evs.came_through(cause.ev)
         with m.State(Step.SACK_2):
-            self._mark_page(then=Step.SACK_END)
+            self._mark_page(2, then=Step.SACK_END)
 
     def _end_step(self) -> None:
         qp, m, x, queue, sack = self._qp, self._qp.m, self._x, self._queue, self._sack

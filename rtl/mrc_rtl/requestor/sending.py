@@ -175,9 +175,7 @@ class Sending:
         with m.State(Step.SEND_ON):
             self._take_request()
             self._evs.gather()
-            new_page = named(m, s.next_psn[:PAGE_BITS] == 0)
-            m.d.sync += x.new_page.eq(new_page)
-            has_page = ~new_page | self._queue.pool.may_grow
+            has_page = ~x.new_page | self._queue.pool.may_grow
             has_plane = self._planes.any_lane & (qp.io.ports == qp.ports)
             with m.If(qp.engine.write_back):
                 m.next = Step.SEND
@@ -245,6 +243,7 @@ class Sending:
         # These change what the next packet would have to know a cycle sooner than it can.
         too_fresh = x.immediate | x.new_page & s.next_psn[:PAGE_BITS].all()
         m.d.sync += x.clear_ahead.eq(~stops & ~doubts_peer & ~too_fresh)
+        m.d.sync += x.new_page.eq(s.next_psn[:PAGE_BITS].all())
         # The scheduler's next offer after `sent` is always of the same QP.
         with m.If(self._want.new & qp.engine.is_next(Event.SEND)):
             qp.engine.run_on()
