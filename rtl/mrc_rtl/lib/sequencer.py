@@ -56,8 +56,12 @@ class Sequencer:
         shapes = {name: signal.shape() for name, signal in self.s.signals.items()}
         self._ram = Ram(m, "state", data.StructLayout(shapes), contexts)
         self._ram.wipe(self.s.flat)  # zero from reset, and no event is offered meanwhile
-        # A transparent read of LUT RAM has its register on the address, and not on every bit.
-        self._stored = self._ram.read(self.next_context, transparent=contexts <= _LUT_RAM_ROWS)
+        if contexts > _LUT_RAM_ROWS:
+            self._stored = self._ram.read(self.next_context)
+        else:  # LUT RAM needs no clock, so the register holds the address and not every bit
+            asked = Signal.like(self.context, name="context_asked", reset_less=True)
+            m.d.sync += asked.eq(self.next_context)
+            self._stored = self._ram.read_now(asked)
         m.d.comb += self.write_back.eq(self.finished & may_commit)
         with m.If(self.write_back):
             self._ram.write(self.context, self.s.flat)

@@ -41,7 +41,11 @@ class Sacks:
         self._page = Signal(3, name="sack_page")
         padded = Cat(Const(0, PAGE), self._sack.sack_bitmap, Const(0, PAGE))
         pair = named(qp.m, select(self._page, [padded[n * PAGE :][: 2 * PAGE] for n in range(3)]))
-        self._shifted = named(qp.m, (pair << self._x.shift)[PAGE : 2 * PAGE])
+        # The long shifts come first, so that each stage is narrower than the one before.
+        down = ~self._x.shift
+        coarse = named(qp.m, select(1 << down[3:], [pair[1 + 8 * n :][: PAGE + 7] for n in range(4)]))
+        middle = named(qp.m, select(1 << down[1:3], [coarse[2 * n :][: PAGE + 1] for n in range(4)]))
+        self._shifted = Mux(down[0], middle[1:], middle[:PAGE])
 
     def locate(self) -> None:
         """In the event's first step. 7.5.5.5: the bitmap starts at cack_psn + sack_offset."""
