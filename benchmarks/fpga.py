@@ -24,7 +24,7 @@ from mrc_driver.config import PRESETS
 from mrc_driver.registers import SQ_DOORBELL
 from mrc_fpga.synthesis.estimate import estimate
 
-MOST_LUTS = {"100g": 45_000, "800g": 220_000}
+MOST_LUTS = {"100g": 42_000, "800g": 200_000, "tiny": 28_000}
 
 
 @cache
@@ -60,7 +60,7 @@ def ecp5(_: Path) -> Figures:
 
 def small_writes(run: Run, _: Runner) -> Figures:
     rate = run.flow["completed"] / (run.flow["finish_us"] - run.flow["start_us"])
-    yield Figure("Completed per second, first doorbell to last completion", rate, " million", 30)
+    yield Figure("Completed per second, first doorbell to last completion", rate, " million", 60)
     yield Figure("Resends and timeouts", run.flow["retransmits"] + run.counter("timeouts"), most=0)
 
 
@@ -73,7 +73,7 @@ def latency(run: Run, _: Runner) -> Figures:
     there = first(0, "tx") - first(0, "reg_write", addr=SQ_DOORBELL.offset)
     back = first(1, "dma_write") - first(1, "rx")
     what = f"Doorbell to wire, {there}, plus wire to memory, {back}"
-    yield Figure(what, there + back, " cycles", most=100)
+    yield Figure(what, there + back, " cycles", most=110)
 
 
 RATES = {
@@ -83,7 +83,7 @@ RATES = {
     "latency": latency,
     "qps_4096": each_flow(95),
     "rate_1600g": each_flow(95),
-    "one_qp_1600g": each_flow(),
+    "one_qp_1600g": each_flow(98),
 }
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from amaranth.hdl import Elaboratable, Fragment
 
 from mrc_driver import preset
+from mrc_rtl.lib import steps
 from mrc_rtl.requestor.engine import Engine
 from mrc_rtl.responder.commit import Commit
 from mrc_rtl.responder.engine import Responder
@@ -48,6 +49,9 @@ def machine(block: Elaboratable) -> Machine:
         for target in dict.fromkeys(_targets(domains.get("sync", ())))
         if target != step
     ]
+    for step, target in reversed(arrows):
+        if files[step] == Path(steps.__file__).name:  # a wait belongs with what it waits for
+            files[step] = files[target]
     return Machine(files, arrows)
 
 
@@ -57,11 +61,11 @@ def _section(title: str, block: Elaboratable) -> Iterator[str]:
     for step, file in files.items():
         by_file[file].append(step)
     yield f"## {title}\n"
-    for file, steps in by_file.items():
-        if steps == ["LOAD"]:
+    for file, own in by_file.items():
+        if own == ["LOAD"]:
             continue  # each of its arrows is in another diagram
-        ours = [(a, b) for a, b in arrows if a in steps or b in steps]
-        others = dict.fromkeys(step for arrow in ours for step in arrow if step not in steps)
+        ours = [(a, b) for a, b in arrows if a in own or b in own]
+        others = dict.fromkeys(step for arrow in ours for step in arrow if step not in own)
         yield f"### {title}: `{file}`\n"
         yield "```mermaid\nflowchart LR"
         yield from (f"  {step}([{step}])" for step in others)

@@ -9,9 +9,7 @@ from amaranth.lib import data
 
 from mrc_rtl.lib.bits import named, round_robin, select
 from mrc_rtl.lib.block import Fields, Group
-from mrc_rtl.lib.ram import Ram
-
-_LUT_RAM_ROWS = 32
+from mrc_rtl.lib.ram import LUT_RAM_ROWS, Ram
 
 
 class Source(NamedTuple):
@@ -56,7 +54,7 @@ class Sequencer:
         shapes = {name: signal.shape() for name, signal in self.s.signals.items()}
         self._ram = Ram(m, "state", data.StructLayout(shapes), contexts)
         self._ram.wipe(self.s.flat)  # zero from reset, and no event is offered meanwhile
-        if contexts > _LUT_RAM_ROWS:
+        if contexts > LUT_RAM_ROWS:
             self._stored = self._ram.read(self.next_context)
         else:  # LUT RAM needs no clock, so the register holds the address and not every bit
             asked = Signal.like(self.context, name="context_asked", reset_less=True)

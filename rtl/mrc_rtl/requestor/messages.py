@@ -7,7 +7,7 @@ from amaranth.lib import data
 
 from mrc_driver.config import MAX_SGES, NicConfig
 from mrc_rtl.lib.block import Block, Struct, copy, view
-from mrc_rtl.lib.ram import Ram
+from mrc_rtl.lib.ram import LUT_RAM_ROWS, Ram
 
 _ENDS = data.ArrayLayout(32, MAX_SGES)
 """Of each segment in the message; the last is its length."""
@@ -53,7 +53,8 @@ class Messages:
     def _ram(
         self, name: str, shape: ShapeLike, write: Value, slot: Value, value: Value, share: int = 1
     ) -> Ram:
-        ram = Ram(self._m, name, shape, self._config.wqes // share)
+        rows = self._config.wqes // share
+        ram = Ram(self._m, name, shape, rows, block=rows >= LUT_RAM_ROWS)  # they are wide
         with self._m.If(write):
             ram.write(slot, value)
         return ram
