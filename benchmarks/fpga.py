@@ -25,6 +25,7 @@ from mrc_driver.registers import SQ_DOORBELL
 from mrc_fpga.synthesis.estimate import estimate
 
 MOST_LUTS = {"100g": 42_000, "800g": 200_000, "tiny": 28_000}
+MOST_REGISTERS = {"tiny": 25_000}
 
 
 @cache
@@ -37,6 +38,8 @@ def presets(_: Path) -> Figures:
         report = synthesised(name)
         others = "{ffs:,} FFs, {block_rams:g} RAMB36, {ultra_rams} URAM".format(**report)
         yield Figure(f"`{name}`: LUTs, beside {others}", report["luts"], most=MOST_LUTS.get(name))
+        if name in MOST_REGISTERS:
+            yield Figure(f"`{name}`: registers", report["ffs"], most=MOST_REGISTERS[name])
         yield Figure(f"`{name}`: LUT levels", report["logic_levels"], most=8)
 
 
@@ -48,10 +51,12 @@ def qps(_: Path) -> Figures:
     growth = 100 * (many["luts"] / few["luts"] - 1)
     yield Figure("More LUTs with 4,096 QPs than with 1,024", growth, "%", most=10)
     yield Figure("LUT levels with 4,096 QPs", many["logic_levels"], most=8)
+    most = synthesised("100g", qps=16384)
+    yield Figure("LUT levels with 16,384 QPs", most["logic_levels"], most=8)
 
 
 def ecp5(_: Path) -> Figures:
-    report, _ = estimate(PRESETS["tiny"], "ecp5", seeds=(1, 2, 3))
+    report, _ = estimate(PRESETS["tiny"], "ecp5", seeds=(1,))
     others = f"{report['ffs']:,} FFs, {report['block_rams']:g} DP16KD"
     yield Figure(f"LUT4s, beside {others}", report["luts"])
     for route in report["routes"]:

@@ -125,7 +125,9 @@ CASES: dict[str, Callable[[Run, Runner], Figures]] = {
     "incast_trimming": incast_trimming,
     "incast": incast,
     "t1_slow": expected,
-    **dict.fromkeys(("many_qps", "mtu_1024"), each_flow()),
+    "many_qps": each_flow(),
+    "mtu_2048": each_flow(97),
+    "mtu_1024": each_flow(70),
 }
 
 

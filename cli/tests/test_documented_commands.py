@@ -249,6 +249,7 @@ def test_the_commands_in_the_text(tmp_path):
         "docs/reference/qp-fields.md",
         "docs/reference/registers.md",
         "docs/reference/scenarios.md",
+        "docs/reference/steps.md",
         "docs/scenario.schema.json",
     ):
         assert (tmp_path / name).read_text() == (ROOT / name).read_text()

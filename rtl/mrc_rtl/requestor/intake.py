@@ -11,7 +11,7 @@ from mrc_driver.commands import Op
 from mrc_driver.config import MAX_MESSAGE, MAX_SGES, NicConfig
 from mrc_driver.rings import Status, WqeOp
 from mrc_rtl.host.contract import COMMAND_BUS, Table, low, mtu_bits
-from mrc_rtl.host.regions import RegionCheck
+from mrc_rtl.host.regions import Regions
 from mrc_rtl.host.ring_port import FETCHED
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.block import Block, Declared, assign, field, view
@@ -33,7 +33,7 @@ CHECKED = data.StructLayout(
 """What a QP needs to know of a work request. The rest goes straight to the cutter."""
 UNDER_WAY = 4
 """Requests that may still come out after `room` has fallen."""
-_REGION_CYCLES = 2
+_REGION_CYCLES = 3  # from a key to the verdict on its range
 
 
 class Step(Steps):
@@ -57,6 +57,14 @@ class Request(Declared):
     final_byte = field(31)
     too_long = field()
     denied = field()  # 6.2.4: a key, a range or a right is wrong
+
+
+class Range(Declared):
+    """The entry of a gather list that is being compared with its region."""
+
+    key = field(24)
+    first = field(64)
+    last = field(65)  # so that a range which wraps is refused
 
 
 class Intake(Block):
@@ -92,8 +100,6 @@ class Intake(Block):
         context = low(fetched.context, config.qps)
         path = Table(m, config, self.bus, Op.SET_PATH, "pd", "log_mtu").read(context)
         options = Table(m, config, self.bus, Op.SET_REQUESTOR, "max_wimm").read(context)
-        m.submodules.regions = regions = RegionCheck(config, remote=False)
-        m.d.comb += assign(regions, bus=self.bus, pd=path.pd)
 
         x = Request("wqe", config)
         used = Signal(MAX_SGES, name="wqe_used", reset_less=True)
@@ -117,10 +123,23 @@ class Intake(Block):
         asked = Signal(MAX_SGES)  # the entry that is being looked up
         counts = Signal()  # the one of the cycle before is not empty
 
+        regions = Regions(m, config, self.bus, "local_read")
+        entry, row = Range("range", config), Signal(range(config.mrs), name="region_row")
+        region = regions.table.read_registered(row)
+        allowed, bus_address = regions.check(region, entry.key, path.pd, entry.first, entry.last)
+        first, size = Signal(64, name="entry_address"), Signal(32, name="entry_length")
+        m.d.sync += assign(entry, first=first, last=first + named(m, size - 1, len(size)))
+
         def look_up(n: int) -> None:
-            m.d.comb += assign(
-                regions, key=wqe[f"l_key{n}"], address=wqe[f"address{n}"], length=wqe[f"length{n}"]
-            )
+            m.d.comb += row.eq(regions.row(wqe[f"l_key{n}"]))
+
+        def present(n: int) -> None:
+            """In the step after `look_up`."""
+            if n and not config.gather:
+                return
+            m.d.comb += [first.eq(wqe[f"address{n}"]), size.eq(wqe[f"length{n}"])]
+            m.d.comb += counts.eq(used[n])
+            m.d.sync += entry.key.eq(wqe[f"l_key{n}"])
 
         at_rest = Signal()
         with m.FSM(name="step"):
@@ -134,7 +153,8 @@ class Intake(Block):
                     m.next = Step.SECOND
             with m.State(Step.SECOND):
                 look_up(1)
-                m.d.comb += [self.store.valid.eq(1), counts.eq(used[0])]
+                present(0)
+                m.d.comb += self.store.valid.eq(1)
                 known = Mux(immediate, options.max_wimm != 0, wqe.op == WqeOp.WRITE) & ~unsupported
                 m.d.sync += assign(x, context=context, slot=slot, known=known & ~fetched.error)
                 m.d.sync += assign(x, immediate=immediate, signalled=wqe.signalled, length=length)
@@ -147,18 +167,18 @@ class Intake(Block):
                     m.next = Step.THIRD
             with m.State(Step.THIRD):
                 look_up(2)
-                m.d.comb += [asked[2].eq(1), counts.eq(used[1])]
+                present(1)
+                m.d.comb += asked[2].eq(1)
                 m.next = Step.FOURTH
             with m.State(Step.FOURTH):
-                m.d.comb += [self.i.ready.eq(1), counts.eq(used[2])]
+                present(2)
+                m.d.comb += self.i.ready.eq(1)
                 m.next = Step.FIRST
 
         answered = _delayed(m, asked, _REGION_CYCLES, "answered")
         judged = _delayed(m, counts, _REGION_CYCLES - 1, "judged")
-        m.d.comb += assign(
-            self.translated, segments=answered, slot=x.slot, address=regions.bus_address
-        )
-        busy = self._conclude(m, x, named(m, judged & ~regions.allowed))
+        m.d.comb += assign(self.translated, segments=answered, slot=x.slot, address=bus_address)
+        busy = self._conclude(m, x, named(m, judged & ~allowed))
         m.d.comb += self.idle.eq(at_rest & ~busy)
         return m
 

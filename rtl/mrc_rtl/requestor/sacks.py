@@ -43,8 +43,12 @@ class Sacks:
         pair = named(qp.m, select(self._page, [padded[n * PAGE :][: 2 * PAGE] for n in range(3)]))
         # The long shifts come first, so that each stage is narrower than the one before.
         down = ~self._x.shift
-        coarse = named(qp.m, select(1 << down[3:], [pair[1 + 8 * n :][: PAGE + 7] for n in range(4)]))
-        middle = named(qp.m, select(1 << down[1:3], [coarse[2 * n :][: PAGE + 1] for n in range(4)]))
+        coarse = named(
+            qp.m, select(1 << down[3:], [pair[1 + 8 * n :][: PAGE + 7] for n in range(4)])
+        )
+        middle = named(
+            qp.m, select(1 << down[1:3], [coarse[2 * n :][: PAGE + 1] for n in range(4)])
+        )
         self._shifted = Mux(down[0], middle[1:], middle[:PAGE])
 
     def locate(self) -> None:
