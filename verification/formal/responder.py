@@ -16,9 +16,9 @@ from mrc_driver.trace import ResponderEvent
 from mrc_rtl.descriptors import RX_PACKET
 from mrc_rtl.host.contract import struct
 from mrc_rtl.lib.block import Block, Declared, field
+from mrc_rtl.lib.pipeline import Pipeline
 from mrc_rtl.lib.sequencer import Source
 from mrc_rtl.responder.engine import Responder
-from mrc_rtl.responder.pipeline import Pipeline
 from mrc_rtl.responder.sack_bitmap import WORD
 from verification.formal.harness import SMALL, Claim, Harness, Rows
 

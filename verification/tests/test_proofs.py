@@ -2,7 +2,7 @@
 
 import pytest
 
-from mrc_rtl.responder import pipeline
+from mrc_rtl.lib import pipeline
 from verification.formal import library, solver
 from verification.formal.proofs import PROOFS
 

@@ -10,8 +10,10 @@ from amaranth.lib.wiring import In, Out
 from mrc_driver.commands import Op
 from mrc_driver.config import NicConfig
 from mrc_rtl.host.contract import COMMAND_BUS, Table, low
-from mrc_rtl.lib.block import Block, assign, view
-from mrc_rtl.lib.sequencer import Sequencer, Source
+from mrc_rtl.lib.block import Block, Struct, assign
+from mrc_rtl.lib.contracts import expect
+from mrc_rtl.lib.pipeline import Pipeline, overlaps
+from mrc_rtl.lib.sequencer import Source
 from mrc_rtl.lib.streams import Fifo
 
 
@@ -41,6 +43,8 @@ FEEDBACK = data.StructLayout(
     }
 )
 WINDOW = data.StructLayout({"context": 14, "cwnd": 24})
+_WINDOWS = 16
+_UNDER_WAY = 4  # events in the pipeline, and one whose window is not yet counted
 
 
 class CongestionControl(Block):
@@ -51,6 +55,8 @@ class CongestionControl(Block):
     """
 
     STATE: ClassVar[Mapping[str, Any]] = {}
+    FIRST: ClassVar[str] = "BEGIN"
+    """This step lets a cycle pass before "ENTER". A subclass may name a step of its own instead."""
 
     def __init__(self, config: NicConfig) -> None:
         self._config = config
@@ -67,43 +73,51 @@ class CongestionControl(Block):
     def prepare(self, m: Module) -> None:
         """Add any logic that runs beside the steps."""
 
-    def define_steps(self, m: Module, s: Any, profile: Any, feedback: Any) -> None:
+    def define_steps(self, m: Module, s: Struct, profile: Struct, feedback: Struct) -> None:
         """`s` has `cwnd` and STATE, `profile` the fields of CC, `feedback` those of FEEDBACK."""
         raise NotImplementedError
+
+    def finish(self) -> None:
+        """In a step: end the event there, which is a cycle sooner than going on to "DONE"."""
+        self._pipeline.finish()
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         config = self._config
         depth = 16 if config.bank_count == 1 else 32
         m.submodules.inbox = inbox = Fifo(FEEDBACK, depth)
-        m.submodules.windows = windows = Fifo(WINDOW, 4)
+        m.submodules.windows = windows = Fifo(WINDOW, _WINDOWS)
         wiring.connect(m, wiring.flipped(self.feedback), inbox.i)
         wiring.connect(m, windows.o, wiring.flipped(self.window))
-        window_room = Signal()
-        m.d.sync += window_room.eq(windows.level < 4)
-        engine = Sequencer(m, {"cwnd": 24, **self.STATE}, config.qps, window_room)
-        s, first = engine.s, inbox.o.payload
+        self._pipeline = pipeline = Pipeline(m, config, overlap=overlaps(config))
+        s, loading, _ = pipeline.keep_fields({"cwnd": 24, **self.STATE})
+        offered = inbox.o.payload
+        waiting = pipeline.waiting(offered, "feedback")
+        feedback = pipeline.running(waiting, "feedback")
         profiles = Table(m, config, self.bus, Op.SET_CC)
-        profile = profiles.held(low(first.profile, config.profiles), engine.load)
-        feedback = view(FEEDBACK, "event")
+        profile = profiles.read_registered(
+            low(waiting.profile, config.profiles), enable=pipeline.load
+        )
         old_cwnd = Signal(24, reset_less=True)
-        changed = engine.outbox("window", windows.i.valid)
-        with m.If(engine.load):
-            m.d.sync += feedback.eq(first)
-        m.d.comb += assign(windows.i.payload, context=engine.context, cwnd=s.cwnd)
-        m.d.comb += self.idle.eq(engine.idle & (inbox.level == 0))
+        with m.If(pipeline.load):
+            m.d.sync += old_cwnd.eq(loading.cwnd)
+        changed = (feedback.cause == Cause.START) | (s.cwnd != old_cwnd)
+        m.d.comb += windows.i.valid.eq(pipeline.write_back & changed)
+        m.d.comb += assign(windows.i.payload, context=pipeline.context, cwnd=s.cwnd)
+        with m.If(windows.i.valid):
+            expect(m, windows.i.ready, "a new window finds no room")
+        window_room = Signal()
+        m.d.sync += window_room.eq(windows.level < _WINDOWS - _UNDER_WAY)
+        m.d.comb += self.idle.eq(pipeline.idle & (inbox.level == 0))
         m.d.sync += self.room.eq(inbox.level < depth - 2 * config.bank_count - 1)
         self.prepare(m)
 
-        starting = feedback.cause == Cause.START
-        with engine.steps({0: Source(inbox.o.valid, first.context, inbox.o.ready, "BEGIN")}):
-            with m.State("BEGIN"):
-                m.d.sync += old_cwnd.eq(s.cwnd)
-                with m.If(starting):
-                    s.clear(m)
-                m.next = "ENTER"
+        source = Source(inbox.o.valid & window_room, offered.context, inbox.o.ready, self.FIRST)
+        with pipeline.steps({0: source}, afresh=waiting.cause == Cause.START):
+            if self.FIRST == "BEGIN":
+                with m.State("BEGIN"):
+                    m.next = "ENTER"
             self.define_steps(m, s, profile, feedback)
             with m.State("DONE"):
-                m.d.sync += changed.eq(starting | (s.cwnd != old_cwnd))
-                engine.finish()
+                self.finish()
         return m

@@ -7,9 +7,9 @@ from mrc_driver.config import NicConfig
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.block import Struct, view
 from mrc_rtl.lib.contracts import expect
+from mrc_rtl.lib.pipeline import overlaps
 from mrc_rtl.lib.streams import Fifo
 from mrc_rtl.responder.pending import MOST_PER_EVENT, PENDING
-from mrc_rtl.responder.pipeline import overlaps
 
 DEPTH = 256
 _UNDER_WAY = 3 * MOST_PER_EVENT + 6

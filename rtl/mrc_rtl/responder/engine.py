@@ -24,11 +24,11 @@ from mrc_rtl.host.contract import (
 )
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.block import Block, Declared, Struct, assign, copy, field
+from mrc_rtl.lib.pipeline import Pipeline, overlaps
 from mrc_rtl.lib.sequencer import Source
 from mrc_rtl.lib.steps import Steps, wait
 from mrc_rtl.requestor.ports import NOTE
 from mrc_rtl.responder.pending import PENDING, Kind
-from mrc_rtl.responder.pipeline import Pipeline, overlaps
 from mrc_rtl.responder.replies import Replies
 from mrc_rtl.responder.sack_bitmap import SackBitmap
 from mrc_rtl.responder.screening import Screened, Screening

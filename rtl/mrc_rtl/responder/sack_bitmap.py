@@ -10,9 +10,9 @@ from mrc_driver.config import NicConfig
 from mrc_rtl.lib.bits import count_ones, index_of, named
 from mrc_rtl.lib.block import Declared, Struct, assign, field, view
 from mrc_rtl.lib.contracts import expect
+from mrc_rtl.lib.pipeline import Pipeline
 from mrc_rtl.lib.ram import Ram
 from mrc_rtl.lib.steps import Steps
-from mrc_rtl.responder.pipeline import Pipeline
 from mrc_rtl.serial import near_before
 
 WORD = 32

@@ -10,9 +10,9 @@ from amaranth.lib.wiring import In, Out
 from mrc_driver.config import NicConfig
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.block import Block, assign, copy
+from mrc_rtl.lib.pipeline import Pipeline
 from mrc_rtl.lib.sequencer import Source
 from mrc_rtl.lib.steps import Steps
-from mrc_rtl.responder.pipeline import Pipeline
 from mrc_rtl.responder.sack_bitmap import SackBitmap
 
 

@@ -9,7 +9,7 @@ from mrc_rtl.host.contract import Table, context_of, mtu_bits, qp_exists
 from mrc_rtl.host.regions import Regions
 from mrc_rtl.lib.bits import any_by_part, named
 from mrc_rtl.lib.block import Declared, Struct, assign, field
-from mrc_rtl.responder.pipeline import Pipeline
+from mrc_rtl.lib.pipeline import Pipeline
 from mrc_rtl.serial import larger
 
 _ONLY = (Opcode.WRITE_ONLY, Opcode.WRITE_ONLY_IMM)

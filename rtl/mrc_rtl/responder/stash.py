@@ -7,8 +7,8 @@ from mrc_driver.config import MAX_WIMM, NicConfig
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.block import Declared, Struct, assign, field
 from mrc_rtl.lib.contracts import Followers, expect
+from mrc_rtl.lib.pipeline import Pipeline
 from mrc_rtl.lib.ram import Ram
-from mrc_rtl.responder.pipeline import Pipeline
 from mrc_rtl.serial import larger, near_before, saturate
 
 _IMMEDIATE = data.StructLayout({"psn": 24, "value": 32, "length": 32})

@@ -1,26 +1,27 @@
 """Brings each event, and the state of its QP, to the steps that run it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import auto
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, ShapeLike, Signal, Value, ValueLike
 
 from mrc_driver.config import NicConfig
 from mrc_rtl.lib.bits import named, round_robin, select
-from mrc_rtl.lib.block import Declared
+from mrc_rtl.lib.block import Declared, Fields, Group
 from mrc_rtl.lib.contracts import expect
 from mrc_rtl.lib.ram import Ram
 from mrc_rtl.lib.sequencer import Source
 from mrc_rtl.lib.steps import Steps
 
-_Group = TypeVar("_Group", bound=Declared)
+_Group = TypeVar("_Group", bound=Group)
+_Declared = TypeVar("_Declared", bound=Declared)
 _Carried = TypeVar("_Carried", bound=Value)
 
 
 def overlaps(config: NicConfig) -> bool:
-    """Whether packets can come so fast that the receive stages must each hold one of their own."""
+    """Whether packets can come so fast that each stage of a pipeline must hold one of its own."""
     return config.planes * config.data_width > 128
 
 
@@ -70,12 +71,15 @@ class Pipeline:
         self.context = Signal(range(config.qps))
         self.event = Signal(3)
 
-    def keep(self, group: type[_Group]) -> Kept[_Group]:
+    def keep(self, group: type[_Declared]) -> Kept[_Declared]:
         """Add to each QP's state, which is zero after reset. Call it before `steps`."""
-        config = self._config
-        kept = Kept(
-            group("s", config, reset_less=False), group("loading", config), group("final", config)
-        )
+        return self._keep(lambda prefix: group(prefix, self._config, reset_less=False))
+
+    def keep_fields(self, shapes: Mapping[str, ShapeLike]) -> Kept[Fields]:
+        return self._keep(lambda prefix: Fields(prefix, shapes, reset_less=False))
+
+    def _keep(self, make: Callable[[str], _Group]) -> Kept[_Group]:
+        kept = Kept(make("s"), make("loading"), make("final"))
         self._m.d.comb += kept.final.flat.eq(kept.s.flat)
         self._kept.append(kept)
         return kept
@@ -113,8 +117,11 @@ class Pipeline:
         self._m.next = Step.LOAD
 
     @contextmanager
-    def steps(self, sources: Mapping[int, Source]) -> Iterator[None]:
-        """The state machine: define each step inside with `m.State`."""
+    def steps(self, sources: Mapping[int, Source], afresh: ValueLike = 0) -> Iterator[None]:
+        """The state machine: define each step inside with `m.State`.
+
+        With `afresh` the waiting event starts from a state of zeros.
+        """
         m, waits = self._m, Signal(name="waits")
         chosen, accept = self._choose(list(sources.values()), waits)
         source = self.waiting(chosen, "source")
@@ -129,6 +136,8 @@ class Pipeline:
         with m.FSM(init=Step.LOAD, name="step"):
             with m.State(Step.LOAD), m.If(self.load):
                 m.d.sync += [kept.s.flat.eq(kept.loading.flat) for kept in self._kept]
+                with m.If(afresh):
+                    m.d.sync += [kept.s.flat.eq(0) for kept in self._kept]
                 m.d.sync += [self.context.eq(self.waiting_context), self.between.eq(0)]
                 m.d.sync += self.event.eq(select(source, [*sources]))
                 for n, each in enumerate(sources.values()):
