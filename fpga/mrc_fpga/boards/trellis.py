@@ -10,7 +10,7 @@ from typing import Any
 
 from mrc_fpga import export, tools
 from mrc_fpga.synthesis import nextpnr, yosys
-from mrc_fpga.synthesis.families import FAMILIES
+from mrc_fpga.synthesis.families import FAMILIES, SMALL_ECP5
 from mrc_fpga.synthesis.hierarchy import Hierarchy
 from mrc_fpga.synthesis.nextpnr import LOG, REPORT
 
@@ -22,10 +22,13 @@ class TimingError(Exception):
 
 
 def synthesise(top: str, wrapper: str, core: str) -> Path:
-    """The core goes block by block, which is quicker and shares the cache of `mrc synth`."""
+    """The core goes block by block, which is quicker. Only the wrapper has fast clocks."""
     hierarchy = Hierarchy(core)
-    sources = hierarchy.sources() | {top: hierarchy.black_box(export.TOP) + wrapper}
-    return yosys.link(yosys.synthesise_all(sources, FAMILIES["ecp5"]), top)
+    netlists = yosys.synthesise_all(hierarchy.sources(), SMALL_ECP5)
+    netlists[top] = yosys.synthesise(
+        hierarchy.black_box(export.TOP) + wrapper, top, FAMILIES["ecp5"]
+    )
+    return yosys.link(netlists, top)
 
 
 def implement(

@@ -37,17 +37,33 @@ _FEW_CONTROLS = (
     "dfflegalize -mince 4 -minsrst 48 -cell $_DFF_?_ 01 -cell $_DFFE_??_ 01"
     " -cell $_DFF_?P?_ r -cell $_DFFE_?P??_ r -cell $_SDFF_?P?_ r -cell $_SDFFE_?P??_ r"
 )
+# An ECP5's LUT RAM has 16 rows, and takes six LUTs for four bits. The widest small memories stay in
+# it: they are engines' state, whose read during a write a block RAM would need logic for.
+_CLOCKED = "t:$mem_v2 r:RD_CLK_ENABLE=1'b1 %i"
+_MORE_BLOCK_RAM = (
+    f'setattr -set ram_style "block" {_CLOCKED} r:SIZE>16 %i r:WIDTH>=8 %i'
+    f" {_CLOCKED} r:WIDTH>=40 %i r:WIDTH<=128 %i"
+)
 _ALL = ("",)
 _LUT = Primitive(luts=1, through=_ALL, levels=1)
 _FF = Primitive(ffs=1)
 
 
-def _mapping(net_ps: int) -> str:
+def _mapping(net_ps: int, slack_percent: int = 0) -> str:
     """Yosys's own script for ABC, but for the delay of a net, which is several LUTs' and not one's.
 
     Left as it is, the mapper prefers more levels of smaller LUTs.
     """
-    return f"scratchpad -set abc9.script +&scorr;&sweep;&dc2;&dch,-f,-r;&if,-W,{net_ps};&mfs"
+    mapper = f"&if,-W,{net_ps}" + (f",-R,{slack_percent}" if slack_percent else "")
+    return f"scratchpad -set abc9.script +&scorr;&sweep;&dc2;&dch,-f,-r;{mapper};&mfs"
+
+
+def _ecp5_script(mapping: str, before_rams: str = "opt_clean") -> str:
+    return (
+        f"{mapping}; {_LATTICE} -run :coarse; {_OWN_SHIFTERS}; {_LATTICE} -run coarse:map_ram;"
+        f" {before_rams}; {_LATTICE} -run map_ram:map_ffs; {_FEW_CONTROLS};"
+        f" {_LATTICE} -run map_ffs:check"
+    )
 
 
 def _lut_ram(luts: int, *address: str) -> Primitive:
@@ -81,8 +97,7 @@ FAMILIES = {
     ),
     "ecp5": Family(
         "ECP5",
-        f"{_mapping(2500)}; {_LATTICE} -run :coarse; {_OWN_SHIFTERS};"
-        f" {_LATTICE} -run coarse:map_ffs; {_FEW_CONTROLS}; {_LATTICE} -run map_ffs:check",
+        _ecp5_script(_mapping(2500)),
         "DP16KD",
         {
             "LUT4": _LUT,
@@ -94,3 +109,6 @@ FAMILIES = {
         },
     ),
 }
+
+SMALL_ECP5 = FAMILIES["ecp5"]._replace(script=_ecp5_script(_mapping(2500, 50), _MORE_BLOCK_RAM))
+"""For a core with a slow clock: fewer LUTs, for paths up to half as long again and more RAMs."""
