@@ -12,9 +12,9 @@ from mrc_driver.commands import ARGUMENTS, Op, index_limit
 from mrc_driver.config import FIRST_QP, NicConfig
 from mrc_driver.layout import Layout
 from mrc_rtl.lib.block import assign, copy, view
-from mrc_rtl.lib.ram import Ram
+from mrc_rtl.lib.ram import LUT_RAM_ROWS, Ram
 
-_LUT_RAM_ROWS = 32
+_WIDE = 128  # bits, from which even a table of 64 rows takes hundreds of LUTs
 
 
 def struct(layout: Layout, *names: str) -> data.StructLayout:
@@ -89,7 +89,8 @@ class Table:
         self._rows = index_limit(config, op)
         if not self._rows:
             return
-        self._ram = Ram(m, f"{self._name}_table", self._layout, self._rows)
+        block = self._rows > LUT_RAM_ROWS and self._layout.size >= _WIDE
+        self._ram = Ram(m, f"{self._name}_table", self._layout, self._rows, block=block)
         entry = view(self._layout, f"new_{self._name}")
         m.d.comb += copy(entry, argument(bus, op), self._layout.members)
         if wipe:
@@ -103,7 +104,7 @@ class Table:
         """The entry one cycle later. The parts of the address come lowest first."""
         if not self._rows:  # the build leaves this table out
             return self._layout(Const(0, self._layout.size))
-        if self._rows > _LUT_RAM_ROWS:
+        if self._rows > LUT_RAM_ROWS:
             return self._ram.read(Cat(*address), enable=enable, old_row=False)  # readers pause
         # LUT RAM needs no clock to be read, so the register can hold the address, not the entry.
         row = Signal(range(self._rows), name=f"{self._name}_row", reset_less=True)
@@ -117,7 +118,7 @@ class Table:
 
     def held(self, address: Any, load: Signal) -> Any:
         """The entry as of the last `load`. The address must be there a cycle before that."""
-        if self._rows <= _LUT_RAM_ROWS:
+        if self._rows <= LUT_RAM_ROWS:
             return self.read(address, enable=load)
         entry, stored = view(self._layout, self._name), self.read(address)
         with self._m.If(load):

@@ -11,8 +11,8 @@ from mrc_rtl.lib.bits import drive
 from mrc_rtl.lib.block import Block
 from mrc_rtl.lib.streams import Fifo
 
-LUT_RAM_ROWS = 64
-"""Synthesis makes a RAM that is no deeper than this from LUTs."""
+LUT_RAM_ROWS = 32
+"""A RAM that is no deeper than this is taken to be of LUTs, and may be read without a clock."""
 
 
 def apart(read: Any, write: Any) -> Any:

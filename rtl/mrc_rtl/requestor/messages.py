@@ -54,7 +54,7 @@ class Messages:
         self, name: str, shape: ShapeLike, write: Value, slot: Value, value: Value, share: int = 1
     ) -> Ram:
         rows = self._config.wqes // share
-        ram = Ram(self._m, name, shape, rows, block=rows >= LUT_RAM_ROWS)  # they are wide
+        ram = Ram(self._m, name, shape, rows, block=rows > LUT_RAM_ROWS)  # they are wide
         with self._m.If(write):
             ram.write(slot, value)
         return ram
