@@ -69,3 +69,40 @@ def test_a_batch_of_short_writes_asks_for_few_replies(net):
     assert asks[-1]
     # The ports take 15 cycles a write. After a burst of 16, one in 40 cycles may ask: 91 in all.
     assert sum(asks) <= 100
+
+
+@pytest.mark.parametrize("size", [2, 8, 16])
+@quick(nic=BANKS, on=("verilator",))
+def test_batches_of_completions_neither_overrun_a_ring_nor_wait_for_a_larger_one(net, size):
+    cq = net.hosts[0].nic.create_cq(size)
+    a, _ = net.connect(cq=cq, send_depth=64)
+    for _ in range(50):
+        net.write(a, 64)
+    seen = []
+    for take in [3, size, 1, size - 1] * 15:
+        net.run_for(6)
+        for completion in cq.poll(take):
+            seen.append(completion.wr_id)
+            a.host.deliver(completion)
+    assert seen == list(range(50))
+
+
+@pytest.mark.parametrize("depth", [2, 4, 32])
+@quick(nic=BANKS, on=("verilator",))
+def test_a_batch_keeps_what_is_special_about_each_request(net, depth):
+    rng = random.Random(depth)
+    a, b = net.connect(send_depth=depth, recv_depth=128, max_wimm=4)
+    signalled, immediates = [], []
+    for n in range(120):
+        net.run_until(lambda: a.qp.send_room)
+        message = net.message(a, rng.choice([0, 64, 64, MTU + 1]))
+        message.signalled = n % depth == depth - 1 or n == 119 or rng.random() < 0.6
+        signalled += [message.number] * message.signalled
+        if immediate := rng.random() < 0.1:
+            b.qp.post_receive()
+            immediates.append(n)
+        message.post(n if immediate else None)
+    assert all_succeed(net)
+    net.run_for(5)
+    assert [completion.wr_id for completion in a.completions] == signalled
+    assert [completion.immediate for completion in b.completions] == immediates

@@ -115,6 +115,26 @@ def test_the_exit_status_of_diff(lines, tmp_path):
     assert all(part in report for part in ("QP 3", "next_psn", "model: 5", "RTL:   6", "mrc diff"))
 
 
+def planted(folder, file, right, wrong):
+    """A PYTHONPATH whose RTL has that change."""
+    copy = shutil.copytree(Path(mrc_rtl.__file__).parent, folder / "planted" / "mrc_rtl")
+    source = (copy / file).read_text()
+    assert source.count(right) == 1
+    (copy / file).write_text(source.replace(right, wrong))
+    return os.pathsep.join(filter(None, [str(copy.parent), os.environ.get("PYTHONPATH")]))
+
+
+@pytest.mark.long
+def test_a_step_that_comes_too_soon_fails_its_assertion_in_the_rtl_engine(tmp_path):
+    path = planted(
+        tmp_path, "requestor/sending.py", "m.next = Step.PICK_GATHER", "m.next = Step.TRANSMIT"
+    )
+    done = mrc("run", "one_write", "--engine", "rtl", "--out", tmp_path, PYTHONPATH=path)
+    assert done.returncode == 1
+    (error,) = json.loads((tmp_path / "result.json").read_text())["errors"]
+    assert re.search(r"sending.py .* is used before it has caught up", error)
+
+
 @pytest.mark.parametrize(
     ("file", "right", "wrong", "host", "scenario", "says"),
     [
@@ -154,12 +174,8 @@ def test_the_exit_status_of_diff(lines, tmp_path):
     ids=["ev_selection", "sack_bitmap", "mpr_window", "retransmission_queue"],
 )
 def test_cosim_catches_a_planted_bug(tmp_path, file, right, wrong, host, scenario, says):
-    copy = shutil.copytree(Path(mrc_rtl.__file__).parent, tmp_path / "planted" / "mrc_rtl")
-    source = (copy / file).read_text()
-    assert source.count(right) == 1
-    (copy / file).write_text(source.replace(right, wrong))
+    path = planted(tmp_path, file, right, wrong)
     export = ("verilog", "--preset", "tiny", "--set", "trace=true", "--out", tmp_path)
-    path = os.pathsep.join(filter(None, [str(copy.parent), os.environ.get("PYTHONPATH")]))
     assert mrc(*export, PYTHONPATH=path).returncode == 0
     (tmp_path / "scenario.toml").write_text(SCENARIO.format(host=host, **scenario))
     verilog, out = ("--verilog", tmp_path / "mrc_nic.v"), tmp_path / "run"

@@ -11,7 +11,6 @@ from mrc_driver.rings import Status
 from mrc_driver.trace import RequestorEvent as Event
 from mrc_rtl.congestion.slot import Cause
 from mrc_rtl.host.contract import argument, context_of
-from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.block import Block, Declared, Struct, assign, copy, field
 from mrc_rtl.lib.sequencer import Source
 from mrc_rtl.lib.streams import Fifo
@@ -20,6 +19,7 @@ from mrc_rtl.requestor.fetching import Fetching
 from mrc_rtl.requestor.mpr_window import MprWindow
 from mrc_rtl.requestor.parts import Parts
 from mrc_rtl.requestor.ports import engine_signature
+from mrc_rtl.requestor.precedence import others_wait, sending_waits
 from mrc_rtl.requestor.qp import QUEUES, Qp
 from mrc_rtl.requestor.responses import Responses
 from mrc_rtl.requestor.round_trip import FIRST_MARGIN
@@ -29,8 +29,6 @@ from mrc_rtl.requestor.steps import Step
 from mrc_rtl.requestor.timers import Timers
 from mrc_rtl.requestor.work_queue import WorkQueue
 
-_BATCH = 16  # responses that may go ahead of the packet after one with AckReq
-_LEAST_RUN = 8
 PAUSE = 64  # cycles between path probes, and after a full ring refused a completion
 
 
@@ -135,19 +133,6 @@ class Engine(Block):
         m.d.sync += rested.eq(~start & (left == 0))
         return rested
 
-    def _young_run(self, qp: Qp, scheduler: Scheduler) -> Value:
-        """Other events let a run get under way, as each break costs it a packet's time."""
-        if not qp.sends_in_runs:
-            return Value.cast(0)
-        m = qp.m
-        packets = Signal(range(_LEAST_RUN), name="run_packets")
-        young = Signal(name="run_young")
-        with m.If(qp.engine.load):
-            m.d.sync += [packets.eq(0), young.eq(scheduler.o.ready)]
-        with m.Elif(self.order.valid):
-            m.d.sync += [packets.eq(packets + 1), young.eq(young & (packets != _LEAST_RUN - 2))]
-        return named(m, young & ~qp.engine.between)
-
     def _sources(
         self,
         qp: Qp,
@@ -158,7 +143,7 @@ class Engine(Block):
         timers: Timers,
     ) -> dict[int, Source]:
         m = qp.m
-        young_run = self._young_run(qp, scheduler)
+        young_run = others_wait(qp, scheduler.o.ready)
 
         def source(
             port: Struct, context: Value | None, step: Step, allowed: ValueLike = 1
@@ -167,20 +152,9 @@ class Engine(Block):
             waits = self.bus.hold if step is Step.SEND else self.bus.hold | young_run
             return Source(port.valid & allowed & ~waits, context, port.ready, step)
 
-        # A packet's replies take longer than the packet. If each asked for them, as with small
-        # messages or a full window, they would swamp the engine; so waiting ones go first.
-        passed = Signal(range(_BATCH), name="responses_ahead")
-        replies_first = Signal()
-        with m.If(self.order.valid & ~self.order.payload.probe):
-            m.d.sync += [passed.eq(0), replies_first.eq(self.order.payload.ack_req)]
-        with m.Elif(self.response.ready):
-            m.d.sync += [passed.eq(passed + 1), replies_first.eq(replies_first & ~passed.all())]
-            if qp.sends_in_runs:  # so that a SACK and its ACK break a run only once
-                with m.If(passed == 0):
-                    m.d.sync += replies_first.eq(1)
         any_lane = Signal()
         m.d.sync += any_lane.eq((self.lanes.idle & self.ports).any() & self.may_send)
-        may_send = any_lane & ~(self.response.valid & replies_first)
+        may_send = any_lane & ~sending_waits(qp)
         may_feed = self.feedback_room
         may_probe = self._rested(m, "probe", queues["probe"].ready)
         if self._config.bank_count > 1:

@@ -11,7 +11,6 @@ WALK = 12
 """Cycles for each packet of a walk."""
 SPIN = 2048
 """Cycles for which a QP keeps its turn while its own planes are busy and others are not."""
-SEND_CYCLES = 5
 DATA_DEPTH = 32
 CONTROL_DEPTH = 16
 REQUESTS_STORED = 64
@@ -37,6 +36,7 @@ class Bounds:
     def __init__(self, config: NicConfig) -> None:
         bank = config.per_bank
         self._banks = config.bank_count
+        self._send_cycles = 3 if config.bank_count > 1 else 5  # the fewest that a packet takes
         self.longest = max(WALK * config.mpr, 4 * config.qps) + 2 * bank.wqes
         """Cycles of the longest event: a walk of a window or of all QPs, and a QP's reset."""
         self.base = self.longest + ROUND * (config.planes + 4)
@@ -59,7 +59,7 @@ class Bounds:
         turn = max(burst, 1) + WOKEN_TURNS * max(burst // 4, 1)
         # Banks race for the lanes, so a QP can lose a turn.
         ahead = qps * turn * min(self._banks, 2)
-        return ahead + unanswered * (turn + self._unanswered_every // SEND_CYCLES)
+        return ahead + unanswered * (turn + self._unanswered_every // self._send_cycles)
 
     @staticmethod
     def round(qps: int, burst: int, arrivals: int) -> int:
