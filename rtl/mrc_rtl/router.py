@@ -34,13 +34,20 @@ _OF_SRV6 = ("outer_dest", "srh_segment", "encapsulation")
 _ADDRESSES = ("dest_ip", "dest_mac", "ipv6")
 
 
+def _staged(m: Module, value: Any, enable: Value, name: str) -> Any:
+    register = view(value.shape(), name)
+    with m.If(enable):
+        m.d.sync += register.eq(value)
+    return register
+
+
 class Router(Block):
     """`i` is from the requestor and from the commit stage, in turn. A `raw` frame goes before both.
 
-    On a narrow bus it copies nothing: `o` shows an offer of `i`, and takes it with `o.ready`.
+    On a narrow bus an offer waits at its source while the tables are read, which saves a register.
 
-    Latency: 2 cycles. Throughput: 1 per cycle, or on a narrow bus 1 per 2 or 3 cycles.
-    `o.ready` reaches `i[n].ready`.
+    Latency: 2 cycles, or 3 on a narrow bus. Throughput: 1 per cycle, and then `o.ready` reaches
+    `i[n].ready`; on a narrow bus 1 per 3 cycles.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -68,35 +75,31 @@ class Router(Block):
             m.d.sync += last.eq(chosen)
         picked = self._pick(m, chosen)
 
-        def choice(offers: Value) -> Value:
-            return Mux(offers[-1], 1 << len(last), round_robin(m, offers[:-1], last))
-
+        choice = Mux(offers[-1], 1 << len(last), round_robin(m, offers[:-1], last))
         if self._config.data_width == NARROW:
-            following = choice(named(m, offers & ~chosen))
-            m.d.comb += [taken.eq(self.o.valid & self.o.ready), self.idle.eq(~chosen.any())]
-            m.d.sync += self.o.valid.eq(chosen.any() & ~taken)
+            looked_up = Signal()
+            m.d.comb += [taken.eq(looked_up & ~self.o.valid), self.idle.eq(~chosen.any())]
+            m.d.sync += looked_up.eq(chosen.any() & ~taken)
+            m.d.sync += self.o.valid.eq(Mux(self.o.valid, ~self.o.ready, taken))
             with m.If(taken | ~chosen.any()):
-                m.d.sync += chosen.eq(following)
-            self._combine(m, picked, *self._look_up(m, picked, Const(1)), self._port(m, picked))
+                m.d.sync += chosen.eq(Mux(taken, 0, choice))
+            entries = self._look_up(m, picked, Const(1))
+            packet = self._combine(m, picked, *entries, self._port(m, picked))
+            m.d.comb += self.o.payload.eq(_staged(m, packet, ~self.o.valid, "held"))
             return m
 
         loaded = Signal()
-        m.d.comb += [chosen.eq(choice(offers)), taken.eq(self.o.ready)]
+        m.d.comb += [chosen.eq(choice), taken.eq(self.o.ready)]
         m.d.comb += self.idle.eq(~loaded)
-        first = self._staged(m, picked, "first")
+        first = _staged(m, picked, taken, "first")
         path, ev = self._look_up(m, picked, taken)
         with m.If(taken):
             m.d.sync += [loaded.eq(offers.any()), self.o.valid.eq(loaded)]
         # The tables are block RAM, so their entries are registered before any logic.
         parts = {"second": first, "path": path, "ev": ev, "port": self._port(m, first)}
-        self._combine(m, *(self._staged(m, part, name) for name, part in parts.items()))
+        staged = (_staged(m, part, taken, name) for name, part in parts.items())
+        m.d.comb += self.o.payload.eq(self._combine(m, *staged))
         return m
-
-    def _staged(self, m: Module, value: Any, name: str) -> Any:
-        register = view(value.shape(), name)
-        with m.If(self.o.ready):
-            m.d.sync += register.eq(value)
-        return register
 
     def _pick(self, m: Module, chosen: Value) -> Any:
         """The chosen offer. A field that only one source uses needs no multiplexer."""
@@ -135,8 +138,8 @@ class Router(Block):
         m.d.comb += port.eq(choose(picked.packet.plane, [Value.cast(p) for p in self.ports]))
         return port
 
-    def _combine(self, m: Module, picked: Any, path: Any, ev: Any, port: Any) -> None:
-        packet = self.o.payload
+    def _combine(self, m: Module, picked: Any, path: Any, ev: Any, port: Any) -> Any:
+        packet = view(ROUTED, "packet")
         m.d.comb += packet.eq(picked.packet)
         with m.If(picked.has_qp):
             m.d.comb += copy(packet, path, _ADDRESSES)
@@ -160,3 +163,4 @@ class Router(Block):
                 outer_dest=ev.outer_dest | Mux(further, 0, sid),
                 srh_segment=ev.srh_segment | sid,
             )
+        return packet

@@ -266,6 +266,16 @@ def test_a_full_queue_does_not_stop_the_other(channel, held, free):
     bench.run()
 
 
+def test_two_narrow_lanes_take_small_writes_at_line_rate():
+    rng = random.Random(14)
+    bench = Bench(config_for(64, 2), RECEIVER)
+    for n in range(60):
+        bench.receive(write_of(rng, 64), offset=rng.randrange(4096), plane=n % 2, paced=True)
+    bench.run()
+    for lane in bench.lanes:
+        assert lane.written[-1][0] - lane.written[1][0] <= lane.rx_free_at * 28 / 30 + 4
+
+
 def test_a_fast_nic_gives_each_engine_a_packet_in_every_two_cycles():
     rng = random.Random(13)
     bench = Bench(FAST, RECEIVER)

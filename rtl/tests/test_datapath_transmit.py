@@ -188,6 +188,15 @@ def test_a_fast_nic_takes_a_write_and_a_reply_in_every_two_cycles():
     assert bench.accepted[47] - bench.accepted[0] == 47
 
 
+def test_a_narrow_bus_takes_a_cycle_per_header_beat_and_three_more():
+    rng = random.Random(11)
+    bench = Bench(config_for(64, 2), SENDER)
+    for n in range(9):
+        bench.send(plain_write(rng), [(PAGE, 64)], plane=n % 2)
+    bench.run()
+    assert bench.accepted[-1] - bench.accepted[0] <= 8 * (13 + 3)
+
+
 def test_small_writes_take_three_cycles_and_their_headers_two():
     rng = random.Random(9)
     bench = Bench(config_for(512), SENDER)

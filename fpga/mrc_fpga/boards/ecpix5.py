@@ -39,7 +39,7 @@ _CLOCK_MHZ = 50
 # The slow path's ring would take all of the board's memory. The rest is left out to keep the
 # design small enough to route quickly.
 _LEFT_OUT = dict.fromkeys(("slow_path", *OPTIONAL), "false")
-CONFIG = replace(preset("tiny"), planes=1, link_gbps=1, clock_mhz=_CLOCK_MHZ).with_settings(
+CONFIG = replace(preset("tiny"), planes=1, evs=8, link_gbps=1, clock_mhz=_CLOCK_MHZ).with_settings(
     _LEFT_OUT
 )
 DEVICE_OPTIONS = ("--um5g-85k", "--package", "CABGA554", "--speed", "8")

@@ -10,7 +10,7 @@ from amaranth.utils import exact_log2
 from mrc_rtl.datapath.bursts import BurstSplitter, burst_boundary, drive_address
 from mrc_rtl.datapath.buses import ADDRESS_WIDTH, axi4_write_signature
 from mrc_rtl.datapath.packer import Packer
-from mrc_rtl.datapath.words import NARROW, delayed, ones_below
+from mrc_rtl.datapath.words import ones_below, registered
 from mrc_rtl.descriptors import WRITTEN
 from mrc_rtl.lib.bits import named
 from mrc_rtl.lib.streams import Fifo
@@ -35,7 +35,7 @@ class PayloadWriter(wiring.Component):  # type: ignore[type-arg]
     `head` is the oldest row still needed, with one more bit than an address has; the user gives
     its content as `row` a cycle later. AW and W do not wait for each other.
 
-    Latency: 2 cycles from a destination to AW, 6 to 8 to W; 1 from the last B to `written`.
+    Latency: 2 cycles from a destination to AW, 7 or 8 to W; 1 from the last B to `written`.
     Throughput: 1 beat per cycle, at most 1 idle cycle per packet, and a packet every 2 cycles.
     """
 
@@ -71,7 +71,7 @@ class PayloadWriter(wiring.Component):  # type: ignore[type-arg]
         bits = exact_log2(size)
 
         m.submodules.bursts = bursts = BurstSplitter(width)
-        extra = int(width != NARROW)  # a register after the buffer's block RAM
+        extra = 1  # a register after the buffer's block RAM
         m.submodules.packer = packer = Packer(
             width, exact_log2(burst_boundary(width)), gather=False, extra=extra
         )
@@ -115,7 +115,7 @@ class PayloadWriter(wiring.Component):  # type: ignore[type-arg]
             packer.spans.payload.last.eq(1),
             packer.spans.payload.position.eq(destination.address),
             packer.take.eq(packer.hungry & room),
-            packer.data.eq(delayed(m, self.row, extra, "buffer_row")),
+            packer.data.eq(registered(m, self.row, "buffer_row")),
             beats.i.valid.eq(packer.row.valid),
             beats.i.payload.data.eq(packer.row.data),
             beats.i.payload.strb.eq(ones_below(at.high, size) & ~ones_below(at.low, size)),

@@ -16,6 +16,7 @@ SUMS = data.StructLayout(
     {
         "is_write": 1,
         "tagged": 1,
+        "encapsulation": 2,
         "transport_length": 7,  # from the UDP header to the last extension header
         "udp_length": 13,
         "payload_length": 13,
@@ -52,6 +53,7 @@ def sum_up(m: Module, sums: Any, settings: Any, packet: Any) -> list[Any]:
         sums,
         is_write=write,
         tagged=packet.vlan != 0,
+        encapsulation=packet.encapsulation,
         payload_length=payload,
         transport_length=fixed,
         partial_checksum=dest_sum + (constant + Cat(packet.ecn, packet.dscp)),
@@ -70,7 +72,7 @@ class Places(NamedTuple):
 
 
 def places_in(m: Module, packet: Any, sums: Any) -> Places:
-    tunnel = named(m, Mux(packet.encapsulation[1], 2, packet.encapsulation[0]), 2)
+    tunnel = named(m, Mux(sums.encapsulation[1], 2, sums.encapsulation[0]), 2)
 
     def after_tunnel(extra: int) -> Value:
         plain, longer = (
@@ -121,13 +123,13 @@ class HeaderFields:
 
     def ethernet(self) -> Value:
         packet = self._packet
-        plain_ipv4 = (packet.encapsulation == Encapsulation.PLAIN) & ~packet.ipv6
+        plain_ipv4 = (self._sums.encapsulation == Encapsulation.PLAIN) & ~packet.ipv6
         ethertype = Mux(plain_ipv4, h.ETHERTYPE_IPV4, h.ETHERTYPE_IPV6)
         return pack(h.ETHERNET, dest=packet.dest_mac, source=packet.source_mac, ethertype=ethertype)
 
     def outer_ipv6(self) -> Value:
         packet = self._packet
-        has_srh = packet.encapsulation[1]
+        has_srh = self._sums.encapsulation[1]
         before_udp = Mux(
             has_srh,
             Mux(packet.ipv6, size(h.SRH, h.IPV6), size(h.SRH, h.IPV4)),
@@ -145,7 +147,7 @@ class HeaderFields:
             next_header=self._inner_protocol,
             length=h.SRH_LENGTH,
             type=h.SRH_TYPE,
-            segments_left=self._packet.encapsulation == Encapsulation.SRH_FURTHER,
+            segments_left=self._sums.encapsulation == Encapsulation.SRH_FURTHER,
             segment=self._packet.srh_segment,
         )
 

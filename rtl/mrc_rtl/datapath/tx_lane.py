@@ -13,7 +13,6 @@ from mrc_rtl.datapath.tx_layouts import FAULT, FRAME, order_layout
 from mrc_rtl.datapath.tx_reader import PayloadReader
 from mrc_rtl.datapath.tx_sender import FrameSender
 from mrc_rtl.datapath.words import (
-    NARROW,
     choose,
     count_in_beat,
     delayed,
@@ -35,8 +34,7 @@ class TxLane(wiring.Component):  # type: ignore[type-arg]
 
     Header beats may be wider than the lane's. A lane that is `far` registers them, and its pieces.
 
-    Latency: 3 cycles from a control packet's last header beat to `FrameSender`, 1 more unless the
-    bus is narrow, and 1 more if it is `far`.
+    Latency: 3 cycles from a control packet's last header beat to `FrameSender`, or 4 if `far`.
     Throughput: 1 beat per cycle, with no cycle between frames.
     """
 
@@ -79,9 +77,8 @@ class TxLane(wiring.Component):  # type: ignore[type-arg]
         size = width // 8
         bits = exact_log2(size)
 
-        extra = int(width != NARROW)  # a register after the two block RAMs
         m.submodules.reader = reader = PayloadReader(width, self._buffer_bytes)
-        m.submodules.sender = sender = FrameSender(width, extra)
+        m.submodules.sender = sender = FrameSender(width)
         m.submodules.writes = writes = Fifo(FRAME, DATA_DEPTH)
         m.submodules.controls = controls = Fifo(FRAME, CONTROL_DEPTH)
         rows = (DATA_DEPTH + CONTROL_DEPTH) << len(order.beat)
@@ -152,15 +149,16 @@ class TxLane(wiring.Component):  # type: ignore[type-arg]
                 ]
 
         def bytes_below(limit: Value, name: str) -> Value:
-            count = delayed(m, count_in_beat(beat, limit, size), 1 + extra, name)
+            count = delayed(m, count_in_beat(beat, limit, size), 2, name)
             return named(m, ones_below(count, size, 8))
 
         header_mask = bytes_below(frame.header_length, "header_bytes")
         used_mask = bytes_below(frame.payload_end, "used_bytes")
-        parts = split(delayed(m, fetch.data, extra, "header_row"), width)
+        # Both are block RAM, so their rows are registered before any logic.
+        parts = split(registered(m, fetch.data, "header_row"), width)
         part = beat[: exact_log2(len(parts))]
-        header = choose(delayed(m, part, 1 + extra, "part") if len(part) else part, parts)
-        payload = delayed(m, reader.row, extra, "payload_row")
+        header = choose(delayed(m, part, 2, "part") if len(part) else part, parts)
+        payload = registered(m, reader.row, "payload_row")
         slot = _slot(m, "fetch", is_write, issue & last)
         m.d.comb += [
             fetch.en.eq(apart(fetch, store)),

@@ -108,7 +108,7 @@ class RowBuilder(Block):
 
     def _walk(self, m: Module, sums: Any) -> dict[_Step, Value]:
         packet, order = self.i.payload, list(_Step)
-        tunnelled = packet.encapsulation != Encapsulation.PLAIN
+        tunnelled = sums.encapsulation != Encapsulation.PLAIN
         to_ip = [(packet.ipv6, _Step.IPV6_START), (1, _Step.IPV4_START)]
         to_first_ip = [(tunnelled, _Step.OUTER_START), *to_ip]
         write = sums.is_write
@@ -116,7 +116,7 @@ class RowBuilder(Block):
             _Step.DEST_MAC: [(self.i.valid, _Step.SOURCE_MAC)],
             _Step.SOURCE_MAC: [(sums.tagged, _Step.TAG), *to_first_ip],
             _Step.TAG: to_first_ip,
-            _Step.OUTER_DEST_LOW: [(packet.encapsulation[1], _Step.SRH_START), *to_ip],
+            _Step.OUTER_DEST_LOW: [(sums.encapsulation[1], _Step.SRH_START), *to_ip],
             _Step.SEGMENT_LOW: to_ip,
             _Step.DEST_LOW: [(1, _Step.UDP)],
             _Step.PSN: [

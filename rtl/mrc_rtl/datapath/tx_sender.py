@@ -22,12 +22,11 @@ _CREDITS = 16
 class FrameSender(wiring.Component):  # type: ignore[type-arg]
     """Finish frames whose beats are issued whenever there is `room`.
 
-    A beat's `data` comes 1 + `extra` cycles after `issue`, and is zero past the payload. A frame
+    A beat's `data` comes 2 cycles after `issue`, and is zero past the payload. A frame
     with `drop` takes its turn and is reported as done, but the MAC does not see it. A raw frame
     gets no iCRC.
 
-    Latency: 7 cycles from `issue` to `tvalid` at 64 bits, 1 more per doubling of the width, and
-    `extra`.
+    Latency: 8 cycles from `issue` to `tvalid` at 64 bits, and 1 more per doubling of the width.
     Throughput: 1 beat per cycle.
     """
 
@@ -44,8 +43,7 @@ class FrameSender(wiring.Component):  # type: ignore[type-arg]
     control_done: Signal
     raw_done: Any
 
-    def __init__(self, width: int, extra: int) -> None:
-        self._extra = extra
+    def __init__(self, width: int) -> None:
         super().__init__(
             {
                 "room": Out(1),
@@ -65,10 +63,10 @@ class FrameSender(wiring.Component):  # type: ignore[type-arg]
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        width, tx, extra = len(self.data), self.tx, self._extra
-        issue = delayed(m, self.issue, extra, "issue_late", reset=True)
+        width, tx = len(self.data), self.tx
+        issue = registered(m, self.issue, "issue_late", reset=True)
         frame, beat, last, is_write, drop = (
-            delayed(m, getattr(self, name), extra, f"{name}_late")
+            registered(m, getattr(self, name), f"{name}_late")
             for name in ("frame", "beat", "last", "is_write", "drop")
         )
         words = width // 32

@@ -24,10 +24,10 @@ class Counters(Block):
 
     `ask` takes the scan's next cycle for counter `number`, and must not come twice in a row.
 
-    Latency: 2 cycles from `ask` to `value`, which counts the events until 2 cycles before `ask`.
+    Latency: 3 cycles from `ask` to `value`, which counts the events until 2 cycles before `ask`.
     """
 
-    LATENCY = 2
+    LATENCY = 3
 
     def __init__(self, config: NicConfig) -> None:
         self._config = config
@@ -68,8 +68,9 @@ class Counters(Block):
         row = registered(m, visited, "row")
         stored = named(m, Mux(unknown, 0, read.data))
         gained = named(m, (tally - stored[:widest]) & mask, widest)
-        m.d.comb += [read.addr.eq(row), self.value.eq(stored + gained)]
-        m.d.comb += [write.en.eq(1), write.addr.eq(row), write.data.eq(self.value)]
+        total = named(m, stored + gained, 32)
+        m.d.comb += [read.addr.eq(row), self.value.eq(registered(m, total, "latest"))]
+        m.d.comb += [write.en.eq(1), write.addr.eq(row), write.data.eq(total)]
         return m
 
     def _tallies(self, m: Module) -> list[Value]:

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import ceil_log2
 
 from mrc_driver import registers as reg
 from mrc_driver.config import REVISION, NicConfig
-from mrc_rtl.datapath.words import delayed
+from mrc_rtl.datapath.words import choose, delayed
 from mrc_rtl.descriptors import RX_VERDICT
 from mrc_rtl.host.contract import COUNTS, DOORBELL, SETTINGS, struct
 from mrc_rtl.host.counters import Counters
@@ -138,6 +139,12 @@ class Registers(Block):
             **{r: self.settings[r.name] for r in reg.SETTINGS},
         }
         address = Signal(reg.ADDRESS_BITS - 2, reset_less=True)
+        found = {
+            register.offset // 4 + n: Value.cast(value)[32 * n :][:32]
+            for register, value in values.items()
+            for n in range(register.words)
+        }
+        words = [found.get(n, Const(0)) for n in range(1 << max(found).bit_length())]
         # Counters start at a round address, so its low bits are their number.
         first, bits = min(r.offset for r in reg.COUNTERS.values()) // 4, len(counters.number)
         in_range = (address[bits:] == first >> bits) & (address[:bits] < len(reg.COUNTERS))
@@ -151,13 +158,8 @@ class Registers(Block):
                     m.d.sync += address.eq(axil.araddr[2:])
                     m.next = "SELECT"
             with m.State("SELECT"):
-                with m.Switch(address):
-                    for register, value in values.items():
-                        for n in range(register.words):
-                            with m.Case(register.offset // 4 + n):
-                                m.d.sync += axil.rdata.eq(value[32 * n :])
-                    with m.Default():
-                        m.d.sync += axil.rdata.eq(0)
+                beyond = address[ceil_log2(len(words)) :].any()
+                m.d.sync += axil.rdata.eq(Mux(beyond, 0, choose(address, words)))
                 m.d.comb += counters.ask.eq(in_range)
                 m.next = "RESPOND"
                 with m.If(in_range):
