@@ -71,7 +71,7 @@ class Engine(Block):
             m.d.sync += copy(given, self.read_fault.payload, ("psn", "plane"))
         queues = self._work_queues(m, qp, scheduler)
         sources = self._sources(qp, queues, parts.work, completing, scheduler, timers)
-        m.d.comb += self.checked.ready.eq(sources[Event.WQE].taken | fetching.appends_next)
+        m.d.comb += self.checked.ready.eq(sources[Event.WQE].taken | fetching.took_next)
         with qp.engine.steps(sources):
             self._small_steps(qp, parts.window, given)
             parts.pacing.steps(given.cwnd)

@@ -5,7 +5,7 @@ from amaranth.lib import data
 
 from mrc_driver.commands import Op
 from mrc_rtl.host.contract import Table
-from mrc_rtl.lib.bits import any_by_part, from_bit, index_of, lowest, named
+from mrc_rtl.lib.bits import any_by_part, from_bit, lowest, named, priority
 from mrc_rtl.lib.block import Struct, assign, copy, view
 from mrc_rtl.lib.contracts import expect
 from mrc_rtl.lib.ram import Ram
@@ -199,7 +199,7 @@ class EvSelection:
         """In PICK. Goes on to TRANSMIT with a candidate in `ev`, or in the end to NO_EV."""
         qp, m, s, row = self._qp, self._qp.m, self._qp.s, self.row
         first = lowest(m, self._candidates)
-        position = named(m, index_of(first))
+        position = named(m, priority(m, self._candidates))
         rank = named(m, position ^ row.salt)
         m.d.sync += [self._position.eq(position), self.rank.eq(rank)]
         m.d.sync += self._skipped.eq(named(m, any_by_part(first & self._skips, 4)))

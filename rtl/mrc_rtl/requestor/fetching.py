@@ -21,9 +21,11 @@ class Fetching:
         self._read = qp.engine.outbox("ring_read", qp.io.ring_read.valid)
         self._checked = view(CHECKED, "checked")
         self._posted = Signal(16, name="posted", reset_less=True)
-        self.appends_next = Signal(name="appends_next")
-        """The running event takes the next checked request too."""
-        with m.If(qp.engine.load | self.appends_next):
+        self._appends_next = Signal(name="appends_next")
+        self.took_next = Signal(name="took_next")
+        """In the cycle before, the running event took the next checked request too."""
+        m.d.sync += self.took_next.eq(self._appends_next)
+        with m.If(qp.engine.load | self._appends_next):
             m.d.sync += self._checked.eq(qp.io.checked.payload)
         with m.If(qp.engine.load):
             m.d.sync += self._posted.eq(qp.io.doorbell.payload.index)
@@ -113,7 +115,7 @@ class Fetching:
                 qp.plan_round()
             ours = qp.local(following.payload.context) == qp.context
             with m.If(following.valid & ours & ~qp.more.all()):
-                m.d.comb += self.appends_next.eq(1)
+                m.d.comb += self._appends_next.eq(1)
                 m.d.sync += qp.more.eq(qp.more + 1)
                 m.next = Step.WQE
             with m.Else():
