@@ -52,6 +52,11 @@ def lowest(m: Module, bits: Value) -> Signal:
     return one_hot
 
 
+def none_set(m: Module, bits: Value) -> Value:
+    """`bits == 0` on a carry chain. Synthesis may build a wide gate as a long row of LUTs."""
+    return named(m, bits - 1)[-1] if len(bits) > 8 else bits == 0
+
+
 def index_of(one_hot: Value) -> Value:
     places = range(len(one_hot))
     masks = (sum(1 << n for n in places if n >> bit & 1) for bit in range(places[-1].bit_length()))

@@ -161,8 +161,17 @@ class Engine(Block):
             may_probe &= self.may_probe
         may_complete = self._rested(m, "complete", completing.refused)
         window, fault, response = self.window, self.read_fault, self.response
-        checked, faulty = self.checked, Signal(range(self._config.qps), name="fault_context")
-        m.d.sync += faulty.eq(context_of(fault.payload.source_qp, self._config))
+        checked = self.checked
+
+        def late(name: str, context: Value) -> Signal:
+            """A context is needed only a cycle after its offer, so a far one can be registered."""
+            held = Signal(range(self._config.qps), name=f"{name}_context", reset_less=True)
+            m.d.sync += held.eq(context)
+            return held
+
+        faulty = late("fault", context_of(fault.payload.source_qp, self._config))
+        answered = late("answered", response.payload.context)
+        given_work = late("checked", checked.payload.context)
         appends = Signal()
         # A WQE event takes further requests by itself, so no offer would hold meanwhile.
         appending = (qp.event == Event.WQE) & ~qp.engine.between & (qp.batch > 1)
@@ -177,13 +186,13 @@ class Engine(Block):
             ),
             Event.WQE: Source(
                 checked.valid & ~appending & ~young_run,
-                qp.local(checked.payload.context),
+                qp.local(given_work),
                 appends,
                 Step.WQE,
             ),
             Event.NOTE: source(self.note, self.note.payload.context, Step.NOTE),
             Event.READ_FAULT: source(fault, faulty, Step.READ_FAULT),
-            Event.RESPONSE: source(response, response.payload.context, Step.RESPONSE, may_feed),
+            Event.RESPONSE: source(response, answered, Step.RESPONSE, may_feed),
             Event.DOORBELL: source(self.doorbell, self.doorbell.payload.queue, Step.DOORBELL),
             Event.FETCH: source(
                 queues["fetch"], None, Step.FETCH, work.slots.free.any() & self.ring_room

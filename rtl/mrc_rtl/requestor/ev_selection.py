@@ -5,7 +5,7 @@ from amaranth.lib import data
 
 from mrc_driver.commands import Op
 from mrc_rtl.host.contract import Table
-from mrc_rtl.lib.bits import any_by_part, from_bit, lowest, named, priority
+from mrc_rtl.lib.bits import any_by_part, from_bit, lowest, named, none_set, priority
 from mrc_rtl.lib.block import Struct, assign, copy, view
 from mrc_rtl.lib.contracts import expect
 from mrc_rtl.lib.ram import Ram
@@ -213,7 +213,7 @@ class EvSelection:
         with m.Elif(self._reusing & bool(self._within)):  # the row that was read is another
             m.d.sync += self.number[: self._within].eq(self._current(qp.plane))
             m.next = Step.PICK_READ
-        with m.Elif(self._candidates == 0):
+        with m.Elif(none_set(m, self._candidates)):
             m.d.comb += assign(self.new_row, position=0, salt=(row.salt << 2) + row.salt + 3)
             self.write()
             if self._within:

@@ -6,7 +6,7 @@ from amaranth.lib import enum
 from mrc_driver.profile import EvState
 from mrc_driver.rings import CqeKind
 from mrc_driver.trace import RequestorEvent as Event
-from mrc_rtl.lib.bits import from_bit, named, priority
+from mrc_rtl.lib.bits import from_bit, named, none_set, priority
 from mrc_rtl.lib.block import Declared, assign, field
 from mrc_rtl.lib.steps import wait
 from mrc_rtl.requestor.ev_selection import DEBT_BITS, EvSelection, bad_evs, of_class
@@ -186,7 +186,7 @@ class PathHealth:
             m.d.sync += wanted.eq((wanted | reverse & -reverse) & allowed)
             m.next = Step.PROBE_FIND
         with m.State(Step.PROBE_FIND):
-            with m.If(wanted.any()):
+            with m.If(~none_set(m, wanted)):
                 m.d.sync += evs.rank.eq(priority(m, wanted))
                 m.next = Step.PROBE_SEND
             with m.Elif(evs.number.all()):

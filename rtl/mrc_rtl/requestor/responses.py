@@ -108,7 +108,7 @@ class Responses:
         with m.State(Step.NACK):
             qp.rely_on(found.arrived, found.queued, found.resent, found.exhausted)
             # Or else one loss would cost two retries.
-            current = ~found.arrived & ~found.queued & (reply.bth.rtx == found.resent)
+            current = ~(found.arrived | found.queued).any() & (reply.bth.rtx == found.resent)
             with m.If(Mux(x.fatal, standing.unacked, x.known & standing.outstanding & current)):
                 m.d.comb += qp.counts.rx_nacks.eq(1)
                 with m.If(x.fatal):

@@ -5,7 +5,7 @@ from amaranth.lib import enum
 
 from mrc_driver.commands import QpState
 from mrc_driver.config import PAGE
-from mrc_rtl.lib.bits import any_by_part, from_bit, index_of, lowest, named
+from mrc_rtl.lib.bits import any_by_part, from_bit, index_of, lowest, named, none_set
 from mrc_rtl.lib.block import Declared, assign, copy, field, view
 from mrc_rtl.lib.contracts import expect
 from mrc_rtl.lib.steps import wait
@@ -27,8 +27,8 @@ class Walk(enum.IntEnum, shape=unsigned(2)):
 class Found(Declared):
     """The packet whose record is loaded."""
 
-    queued = field()  # for a resend
-    arrived = field()
+    queued = field(4)  # for a resend. These two hold if any bit is set
+    arrived = field(4)
     resent = field()
     exhausted = field()  # 7.4.2: it has no retry left
     expired = field()
@@ -87,8 +87,8 @@ class RetransmissionQueue:
     def _judge_record(self, laggards: Signal) -> None:
         qp, s, x, marks, record = self._qp, self._qp.s, self.found, self.pool.marks, self.record
         plane = record.ev[(qp.config.evs_per_plane - 1).bit_length() :]
-        qp.follow(x.queued, (marks.queued & self._bit).any())
-        qp.follow(x.arrived, (marks.arrived & self._bit).any())
+        qp.follow(x.queued, any_by_part(marks.queued & self._bit, 4))
+        qp.follow(x.arrived, any_by_part(marks.arrived & self._bit, 4))
         qp.follow(x.resent, record.resends != 0)
         qp.follow(x.exhausted, qp.exhausted(record.resends))
         qp.follow(x.expired, due(record.expires, qp.now))
@@ -175,7 +175,7 @@ class RetransmissionQueue:
         with m.State(Step.WALK_FIND):
             m.d.sync += self.any_missing.eq(self.any_missing | met.any())
             m.d.sync += candidates.eq(lowest(m, candidates))
-            with m.If(candidates.any()):
+            with m.If(~none_set(m, candidates)):
                 m.next = Step.FOUND_PSN
             with m.Elif(pool.last_page):
                 self._go_by_walk("END")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import stream
 from amaranth.lib.wiring import In, Out
 
@@ -38,15 +38,25 @@ class SlotPool(Block):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         ring = Ram(m, "ring", range(self._count), self._count)
-        head = Signal(range(self._count))
-        tail = Signal(range(self._count))
+        # With one bit more than an address, to tell full from empty.
+        head = Signal(range(2 * self._count))
+        tail = Signal(range(2 * self._count), init=self._count)
         lapped = Signal()  # until then each place stands for its own number
-        took = Signal()
-        m.d.comb += self.take.payload.eq(Mux(lapped, ring.read(head), head))
-        m.d.sync += took.eq(self.take.ready)
+        has_read = Signal()
+        held = Signal()
+        m.d.sync += has_read.eq(head != tail)
+        stored = ring.read(head)
+        with m.If(~held & has_read):
+            m.d.sync += self.take.payload.eq(Mux(lapped | head[-1], stored, head))
+            m.d.sync += [
+                held.eq(1),
+                has_read.eq(0),
+                head.eq(head + 1),
+                lapped.eq(lapped | head[-1]),
+            ]
         with m.If(self.take.ready):
-            expect(m, ~took, "a slot is taken before the ring has been read")
-            m.d.sync += Cat(head, lapped).eq(head + 1 | lapped << len(head))
+            expect(m, held, "a slot is taken before the ring has been read")
+            m.d.sync += held.eq(0)
         with m.If(self.put.valid):
             ring.write(tail + self.place, self.put.payload)
         with m.If(self.reserve):
