@@ -35,6 +35,7 @@ def bursts() -> tuple[Harness, Claim]:
     block, first_beat, last_beat = map(h.signal, ("block", "first_beat", "last_beat"))
     present = (block + h.signal("passed"))[:53]
     ends = (last[:8] == last_beat[:8]) & (last[8:] == block + last_beat[8:]) & (following <= last)
+    ends &= h.signal("passed") <= last_beat[8:]
     h.always("lemma", (Cat(first_beat, present) == following) & ends, when=busy)
     h.cover("a burst that is not the last", offered & ~burst.last)
     return h, Claim("Bursts cover a payload's beats and no others, and cross no 4 KiB", 2, True, 4)
@@ -45,6 +46,7 @@ def strobes() -> tuple[Harness, Claim]:
     h = Harness(writer := PayloadWriter(64, 64))
     to, first, length, started = writer.destinations, h.constant(5), h.constant(5) + 1, Signal()
     h.assume(~to.payload.write, when=started)
+    h.assume(~writer.stored.payload.slow)  # that would have no destination
     h.m.d.comb += [
         to.payload.address.eq(4096 - 32 | first),
         writer.stored.payload.payload_length.eq(length),
