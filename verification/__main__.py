@@ -138,14 +138,19 @@ def mutate(
     stored: Annotated[
         bool, typer.Option("--stored", help="Score the last run's results again.")
     ] = False,
+    banked: Annotated[
+        bool, typer.Option("--banked", help="Give `tiny` two banks and 128-bit buses.")
+    ] = False,
     out: Out = Path("out/mutate"),
 ) -> None:
     """Plant faults in the exported Verilog of `tiny`, and count those that the checks catch."""
     with one_message():
         make_folder(out)
         if not stored:
-            mutation.measure(suite.suite(seeds), mutants, seed, out, resume)
-        met = mutation.report(mutation.load(out)["mutants"])
+            changes = suite.BANKED if banked else {}
+            config = suite.CONFIG.with_settings({name: str(x) for name, x in changes.items()})
+            mutation.measure(config, suite.suite(seeds, changes), mutants, seed, out, resume)
+        met = mutation.report(mutation.load(out))
     raise typer.Exit(0 if met else FAILED)
 
 

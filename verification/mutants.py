@@ -7,11 +7,13 @@ import re
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from mrc_fpga.modules import TOP, read_modules
+from verification.equivalence import Cut
+from verification.sites import Site, sites
 from verification.yosys import yosys
 
 SWITCHES = "MRC_MUTANTS"
@@ -47,16 +49,14 @@ _BITWISE = {
 class Mutant:
     number: int
     block: str
+    name: str
+    """Its source file, module and signal, and the fault. An edit elsewhere does not change it."""
     options: str
     """For Yosys's `mutate`."""
     dead: bool = False
     """No path leads from it to a port of the NIC."""
-
-    @property
-    def name(self) -> str:
-        given = dict(re.findall(r"-(\w+) (\S+)", self.options))
-        module = given["module"].removeprefix("mrc_nic_")
-        return f"{self.number} {module} {given['port']}[{given['portbit']}] {given['mode']}"
+    proved: bool = False
+    """Yosys has proved that it changes nothing."""
 
 
 def make(export: Path, count: int, seed: int, folder: Path) -> tuple[Path, list[Mutant]]:
@@ -67,6 +67,8 @@ def make(export: Path, count: int, seed: int, folder: Path) -> tuple[Path, list[
     yosys(
         f"read_rtlil design.il\n{switched}\nmemory_collect\ndesign -save switched\n"
         "flatten; opt_expr -fine -keepdc; opt_clean; write_json flat.json\n"
+        # This finds the registers that are constant, though no one module can tell.
+        "opt -fine -keepdc; dffunmap; write_json cut.json\n"
         "design -load switched; delete -port mrc_nic/mutant*\n"
         # Or else Yosys writes functions, all of whose arguments Verilator would evaluate.
         "pmuxtree; write_verilog -noattr -noparallelcase mutants.v\n",
@@ -76,37 +78,39 @@ def make(export: Path, count: int, seed: int, folder: Path) -> tuple[Path, list[
     top = read_modules(verilog)[TOP].body
     switch = rf"""  reg mutant\1 = $c1("std::getenv(\\"{SWITCHES}\\")[\1] == '1'");"""
     text.write_text(verilog.replace(top, re.sub(r"  wire mutant(\d+);", switch, top)))
-    live = _live_inputs(json.loads((folder / "flat.json").read_text())["modules"]["mrc_nic"])
+    live = _live_inputs(_modules(folder / "flat.json")[TOP])
+    cut, switches = Cut(_modules(folder / "cut.json")[TOP]), [f"mutant{m.number}" for m in drawn]
     return text, [
-        Mutant(m.number, m.block, m.options, f"mutant{m.number}" not in live) for m in drawn
+        replace(m, proved=cut.ignores(switch, switches, folder))
+        if switch in live
+        else replace(m, dead=True)
+        for m, switch in zip(drawn, switches, strict=True)
     ]
+
+
+def _modules(path: Path) -> dict[str, Any]:
+    modules: dict[str, Any] = json.loads(path.read_text())["modules"]
+    return modules
 
 
 def _draw(count: int, seed: int, folder: Path) -> Iterator[Mutant]:
     """Each block's share goes by the root of its size, so that small ones are not passed over."""
-    yosys(f"{_READ}write_rtlil design.il\ntee -q -o sizes.json stat -json\n", folder)
-    sizes: Counter[str] = Counter()
-    modules = defaultdict(list)
-    for name, module in json.loads((folder / "sizes.json").read_text())["modules"].items():
-        name = name.lstrip("\\")
+    yosys(f"{_READ}write_rtlil design.il\nwrite_json design.json\n", folder)
+    headers = re.findall(
+        r"// Source: .* in mrc_rtl/(\S+)\nmodule (\w+)", (folder / "mrc_nic.v").read_text()
+    )
+    sources = {module: file for file, module in headers}
+    blocks: defaultdict[str, list[Site]] = defaultdict(list)
+    for name, module in _modules(folder / "design.json").items():
         block = re.sub(r"mrc_nic_?((?:[rt]x_lane|ring_port)|[a-z]*).*", r"\1", name) or "top"
-        sizes[block] += module["num_cells"]
-        modules[block].append(name)
+        title = f"{sources[name]} {name.removeprefix(f'{TOP}_')}"
+        blocks[block] += sites(name, module, title, seed)
     shares: Counter[str] = Counter()
     for _ in range(count):
-        shares[max(sizes, key=lambda block: sizes[block] ** 0.5 / (2 * shares[block] + 1))] += 1
-    lists = [
-        f"mutate -list {share + 10} -seed {seed} -o {block}.list {' '.join(modules[block])}"
-        for block, share in shares.items()
-    ]
-    yosys("\n".join(["read_rtlil design.il", *lists, ""]), folder)
-    number = 0
-    for block, share in sorted(shares.items()):
-        lines = (folder / f"{block}.list").read_text().splitlines()
-        # The simulator has no notion of a faulty clock.
-        for line in [line for line in lines if not re.search("-port clk", line, re.I)][:share]:
-            yield Mutant(number, block, line.removeprefix("mutate "))
-            number += 1
+        shares[max(blocks, key=lambda b: len(blocks[b]) ** 0.5 / (2 * shares[b] + 1))] += 1
+    drawn = ((b, site) for b in sorted(shares) for site in sorted(blocks[b])[: shares[b]])
+    for number, (block, site) in enumerate(drawn):
+        yield Mutant(number, block, site.name, site.options)
 
 
 def _live_inputs(module: dict[str, Any]) -> set[str]:

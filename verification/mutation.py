@@ -21,12 +21,13 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mrc_driver import NicConfig
 from mrc_fpga.cache import write_atomically
 from mrc_sim.errors import InputError
 from verification import bench, mutants
 from verification.mutants import Mutant
 from verification.regression import explain
-from verification.suite import CONFIG, Check
+from verification.suite import Check
 
 REASONS = Path(__file__).with_name("survivors.toml")
 RESULTS = "results.json"
@@ -54,7 +55,7 @@ class _Runner:
         if check.name not in self._sound:
             began = time.monotonic()
             outcome = self._run(check, (), lambda: _SOUND_S)
-            if outcome.failure:
+            if outcome.failure and not check.optional:
                 raise AssertionError(f"{check.name} fails with no mutant: {outcome.failure}")
             self._sound[check.name] = outcome, time.monotonic() - began
         return self._sound[check.name]
@@ -119,11 +120,15 @@ class _Runner:
         return (found[0] or {}) | (found[1] or {})
 
 
-def measure(checks: list[Check], count: int, seed: int, out: Path, resume: bool) -> None:
+def measure(
+    config: NicConfig, checks: list[Check], count: int, seed: int, out: Path, resume: bool
+) -> None:
     """Write the `checks` that were run, and each of the `mutants` with its `fate` and `why`."""
-    verilog, drawn = mutants.make(bench.export(CONFIG), count, seed, out)
+    verilog, drawn = mutants.make(bench.export(config), count, seed, out)
     design = hashlib.sha256(verilog.read_bytes()).hexdigest()
     fates = {m: ("dead", "no path leads from it to a port") for m in drawn if m.dead}
+    proved = [m for m in drawn if m.proved]
+    fates |= dict.fromkeys(proved, ("proved", "Yosys proved that it changes nothing"))
     met: list[str] = []
     if resume:
         stored = load(out)
@@ -139,14 +144,26 @@ def measure(checks: list[Check], count: int, seed: int, out: Path, resume: bool)
             for m in drawn
             for fate, why in [fates.get(m, ("not compared", ""))]
         ]
-        results = {"design": design, "checks": met, "mutants": rows}
+        results = {
+            "design": design,
+            "banked": config.bank_count > 1,
+            "checks": met,
+            "mutants": rows,
+        }
         write_atomically({out / RESULTS: json.dumps(results, indent=1)})
 
     def alive() -> list[Mutant]:
         return [m for m in drawn if m not in fates]
 
-    runner = _Runner(bench.compiled(CONFIG, verilog, "--x-initial", "unique"), len(drawn))
-    for check in (check for check in checks if check.name not in met):
+    runner = _Runner(bench.compiled(config, verilog, "--x-initial", "unique"), len(drawn))
+
+    def applies(check: Check) -> bool:
+        if check.optional and (failure := runner.reference(check)[0].failure):
+            print(f"{check.name} does not suit this build: {failure}", file=sys.stderr)
+            return False
+        return True
+
+    for check in filter(applies, (check for check in checks if check.name not in met and alive())):
         # Most fail the first check, so there each runs alone.
         for some in [alive()] if met else [[m] for m in alive()]:
             for mutant, outcome in runner.culprits(check, some, lambda o: o.failure).items():
@@ -155,8 +172,11 @@ def measure(checks: list[Check], count: int, seed: int, out: Path, resume: bool)
                 print(f"{len(alive())} left: {mutant.name}: {fates[mutant][1]}", file=sys.stderr)
         met.append(check.name)
         save()
-    for check in checks[:_COMPARED]:
-        moved = runner.culprits(check, alive(), runner.reference(check)[0].__ne__)
+    for check in filter(applies, checks[:_COMPARED]):
+        differs = runner.reference(check)[0].__ne__
+        if wrong := runner.culprits(check, proved, differs):
+            raise AssertionError(f"{next(iter(wrong)).name} was proved, yet changes {check.name}")
+        moved = runner.culprits(check, alive(), differs)
         fates |= dict.fromkeys(moved, ("moves events", ""))
     fates |= dict.fromkeys(alive(), ("unseen", ""))
     save()
@@ -173,11 +193,12 @@ def load(out: Path) -> Any:
     return results
 
 
-def report(results: list[dict[str, str]]) -> bool:
+def report(run: dict[str, Any]) -> bool:
     """Print the survivors and the score, and return whether that meets the target."""
-    reasons = tomllib.loads(REASONS.read_text())
+    results = run["mutants"]
+    reasons = tomllib.loads(REASONS.read_text())["banked" if run.get("banked") else "tiny"]
     for result in results:
-        if result["fate"] not in ("caught", "dead"):
+        if result["fate"] not in ("caught", "dead", "proved"):
             # A reason is believed only as far as the traces agree with it.
             kinds = ["equivalent"] * (result["fate"] == "unseen") + ["timing", "missed"]
             given = ((k, reasons[k][name]) for k in kinds if (name := result["name"]) in reasons[k])
@@ -186,7 +207,7 @@ def report(results: list[dict[str, str]]) -> bool:
     print(", ".join(f"{n} in {b}" for b, n in Counter(r["block"] for r in results).most_common()))
     fates = Counter(result["fate"] for result in results)
     print(f"{len(results)} mutants: " + ", ".join(f"{n} {fate}" for fate, n in fates.items()))
-    can_change = len(results) - fates["dead"] - fates["equivalent"]
+    can_change = len(results) - fates["dead"] - fates["proved"] - fates["equivalent"]
     score = fates["caught"] / max(can_change - fates["timing"], 1)
     strict = fates["caught"] / max(can_change, 1)
     print(f"Caught: {score:.1%} of those that can change a result, {strict:.1%} with timing too")

@@ -6,7 +6,7 @@ import importlib
 import inspect
 import itertools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,11 +18,14 @@ from mrc_cocotb.conform.case import Verdict
 from mrc_cocotb.conform.cases import CASES
 from mrc_driver import preset
 from mrc_sim.engines.verilated.engine import VerilatedEngine
+from mrc_sim.scenario import Scenario
 from mrc_sim.traffic.script import Script
 from verification import cases
 from verification.regression import run_case
 
 CONFIG = preset("tiny")
+BANKED = {"banks": 2, "data_width": 128}
+"""Changes to `tiny` that give it what only faster NICs have: banks, and overlapped stages."""
 DIRECTED = Path(__file__).parents[1] / "cocotb_tests" / "tests"
 
 
@@ -31,16 +34,23 @@ class Check:
     name: str
     run: Callable[[Path, Path], object]
     """Takes a folder for the traces and the compiled NIC. Raises if the check fails."""
+    optional: bool = False
+    """It was written for another build, and counts only if this one passes it."""
 
 
-def suite(seeds: int) -> list[Check]:
-    """The shortest come first, since most faults show at once."""
+def suite(seeds: int, changes: Mapping[str, int] | None = None) -> list[Check]:
+    """The shortest come first, since most faults show at once. `changes` are to the build."""
+
+    def run(case: cases.Case) -> Callable[[Path, Path], object]:
+        nic = case.tables["nic"] | {"parameters": dict(changes or {})}
+        return partial(run_case, replace(case, tables=case.tables | {"nic": nic}))
+
     plain = {"nic": {"preset": "tiny", "mtu": 256}, "fabric": {"link_delay_ns": 50, "loss": 0.03}}
-    first = Check("a short case", partial(run_case, cases.Case(0, plain, steps=8)))
+    first = Check("a short case", run(cases.Case(0, plain, steps=8)))
     drawn = [replace(cases.draw(seed, "tiny"), steps=12) for seed in range(2, 2 + seeds // 2)]
     drawn += [cases.draw(seed, "tiny") for seed in range(seeds)]
-    random = [Check(f"seed {c.seed}, {c.steps} steps", partial(run_case, c)) for c in drawn]
-    return [first, *random[:20], *conformance(), *directed(), *random[20:]]
+    random = [Check(f"seed {c.seed}, {c.steps} steps", run(c)) for c in drawn]
+    return [first, *random[:20], *conformance(changes), *directed(changes=changes), *random[20:]]
 
 
 def wide_window() -> list[Check]:
@@ -56,20 +66,29 @@ def soaks() -> list[Check]:
     return list(directed("soaks.py"))
 
 
-def conformance() -> list[Check]:
+def _changed(scenario: Scenario, changes: Mapping[str, int] | None) -> Scenario:
+    if not changes:
+        return scenario
+    parameters = type(scenario.nic).model_validate({"preset": "tiny", "parameters": dict(changes)})
+    nic = scenario.nic.model_copy(update={"parameters": parameters.parameters})
+    return scenario.model_copy(update={"nic": nic})
+
+
+def conformance(changes: Mapping[str, int] | None = None) -> list[Check]:
     """The tests of `mrc conform` that apply to `tiny`, in lockstep."""
     names = [name for name, case in CASES.items() if not case.excuse(own_nic.OwnNic)]
-    return [Check(name, partial(_run_conformance, name)) for name in names]
+    scenario = _changed(own_nic.scenario(), changes)
+    return [Check(name, partial(_run_conformance, scenario, name), bool(changes)) for name in names]
 
 
-def _run_conformance(name: str, out: Path, library: Path) -> None:
-    with closing(VerilatedEngine(own_nic.scenario(), library, out, True, 0)) as engine:
+def _run_conformance(scenario: Scenario, name: str, out: Path, library: Path) -> None:
+    with closing(VerilatedEngine(scenario, library, out, True, 0)) as engine:
         outcome = own_nic.run_on_engine(name, engine, lambda _: None)
     if outcome.verdict is not Verdict.PASS:
         raise AssertionError(f"{outcome.verdict}: {outcome.reason}")
 
 
-def directed(files: str = "test_*.py") -> Iterator[Check]:
+def directed(files: str = "test_*.py", changes: Mapping[str, int] | None = None) -> Iterator[Check]:
     """Every `@scripted` test that runs on Verilator, here on the compiled loop, which is faster."""
     if str(DIRECTED) not in sys.path:
         sys.path.append(str(DIRECTED))
@@ -82,7 +101,9 @@ def directed(files: str = "test_*.py") -> Iterator[Check]:
                         and test.scenario.nic.config == CONFIG
                     ):
                         label = f"{name}{list(arguments.values()) or ''}"
-                        yield Check(label[:120], partial(_run_directed, test, arguments))
+                        scenario = _changed(test.scenario, changes)
+                        run = partial(_run_directed, scenario, test, arguments)
+                        yield Check(label[:120], run, bool(changes))
 
 
 def _cases(test: Any) -> Iterator[dict[str, Any]]:
@@ -96,8 +117,10 @@ def _cases(test: Any) -> Iterator[dict[str, Any]]:
         yield {name: value for part in parts for name, value in part.items()}
 
 
-def _run_directed(test: Any, arguments: dict[str, Any], out: Path, library: Path) -> None:
-    with closing(VerilatedEngine(test.scenario, library, out, True, test.stalls)) as engine:
+def _run_directed(
+    scenario: Scenario, test: Any, arguments: dict[str, Any], out: Path, library: Path
+) -> None:
+    with closing(VerilatedEngine(scenario, library, out, True, test.stalls)) as engine:
         script = Script(engine)
         inspect.unwrap(test)(script, **arguments)
         script.end()

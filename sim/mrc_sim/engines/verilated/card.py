@@ -48,6 +48,10 @@ class VerilatedNic:
         self._wait(lambda: not self.accesses, NEVER)
         return self._read_value
 
+    @property
+    def writes_pending(self) -> bool:
+        return bool(self.accesses)
+
     def receive(self, plane: int, frame: bytes, bad: bool = False) -> None:
         if frame:
             self.frames_received += 1
