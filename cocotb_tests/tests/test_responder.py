@@ -222,8 +222,8 @@ def test_a_frame_that_met_a_full_buffer_is_refused_although_room_comes_before_it
 @quick(on=("verilator",))
 def test_more_bursts_than_a_lane_tracks_wait_for_their_responses(net):
     a, b = lone_responder(net)
-    # The first 50 cross a page, and so take two bursts. Shorter ones would outrun `tiny`.
-    messages = [net.message(a, 48, dst_offset=4092 * (n < 50)) for n in range(100)]
+    # The first 50 cross a page, and so take two bursts.
+    messages = [net.message(a, 8, dst_offset=4092 * (n < 50)) for n in range(100)]
     stall(b, 3200, "data0_b")
     inject(net, b, *(forge_write(m, psn) for psn, m in enumerate(messages)), settle_us=22)
     assert all(message.target.read() == message.source.read() for message in messages)

@@ -1,6 +1,6 @@
 """What the responder admits, and where it has it written.
 
-Each is proved for both forms of its pipeline: with the stages overlapped, and without.
+Each is proved for both forms of its pipeline: with forwarding between events, and without.
 """
 
 from __future__ import annotations
@@ -29,26 +29,21 @@ def _at_most_one(bits: Value) -> Value:
     return ~(bits & bits - 1).any()
 
 
-def _pipeline_lemmas(h: Harness, overlap: bool) -> None:
+def _pipeline_lemmas(h: Harness) -> None:
     names = ("between", "write_back", "waits", "loaded", "chosen", "last")
     between, write_back, waits, loaded, chosen, last = (h.signal(n, "pipeline.py") for n in names)
     h.always("lemma steps", (h.step("LOAD") == between) & (between | ~write_back))
     h.always("lemma choice", _at_most_one(chosen) & (chosen.any() == h.signal("any_chosen")))
     h.always("lemma turn", _at_most_one(last) & (waits | ~loaded))
-    running = ~between | write_back
-    if overlap:
-        source = h.signal("waiting_source")
-        h.always("lemma source", source.any() & _at_most_one(source), when=waits)
-    else:
-        h.always("lemma one event", chosen.any() & (waits != running), when=waits | running)
-        h.always("lemma event", chosen == 1 << h.signal("event"), when=running)
+    source = h.signal("waiting_source")
+    h.always("lemma source", source.any() & _at_most_one(source), when=waits)
 
 
 def _responder(rams: dict[str, Rows], overlap: bool) -> tuple[Harness, Any]:
     h = Harness(responder := Responder(WIDE if overlap else SMALL), rams)
     request = responder.request
     h.assume(h.offer_holds(request.valid, request.ready, request.payload))
-    _pipeline_lemmas(h, overlap)
+    _pipeline_lemmas(h)
     h.always("lemma offer", request.valid, when=h.signal("chosen")[-1])
     steps = h.step("LOAD", "DOORBELL", "COMMAND", "FENCE", "FAIL", "START", "CLEAR*")
     h.always("lemma request", steps | (h.signal("event") == ResponderEvent.REQUEST))
@@ -74,10 +69,9 @@ class _Ring:
             cleared = h.step("CLEAR") & ((n - first)[:2] < (index - first)[:2])
             h.always(f"lemma word {n}", word == 0, when=cleared)
         h.always("lemma advance", live, when=h.step("NEXT_*"))
-        self.psn = self.responder.request.payload.transport.psn
+        self.psn = RX_PACKET(h.signal("packet")).transport.psn
+        h.always("lemma waiting", h.signal("waiting_context") == 0, when=h.signal("waits"))
         if overlap:
-            self.psn = RX_PACKET(h.signal("packet")).transport.psn
-            h.always("lemma waiting", h.signal("waiting_context") == 0, when=h.signal("waits"))
             h.always("lemma word", h.signal("held_word") == Array(rows[:count])[index], when=live)
         else:
             _wiped_first(h, h.signal("any_chosen"))
@@ -149,7 +143,7 @@ def region(overlap: bool = False) -> tuple[Harness, Claim]:
         mr = entry(Array(h.rows("mr_table"))[write.r_key[0]])
         return mr, Array(h.rows("path_table"))[context], last
 
-    packet: Any = RX_PACKET(h.signal("packet")) if overlap else responder.request.payload
+    packet: Any = RX_PACKET(h.signal("packet"))
     write, placement = packet.transport.ext.write, responder.placement
     mr, path, last = look_up(packet)
     allowed = (mr.key == write.r_key) & (mr.pd == path[-16:]) & mr.remote_write
@@ -165,13 +159,12 @@ def region(overlap: bool = False) -> tuple[Harness, Claim]:
     h.always(
         "lemma admission", passed, request & (h.signal("answer_admitted") | h.signal("is_good"))
     )
-    if overlap:
-        found = Cat(look_up(RX_PACKET(h.signal("waiting_request"))))
-        names = ("mr_table_shown", "path_table_shown", "last_address")
-        mr_row, path_row, kept = map(h.signal, names)
-        held = Cat(Array(h.rows("mr_table"))[mr_row], Array(h.rows("path_table"))[path_row], kept)
-        waiting = h.signal("waits") & h.signal("waiting_source")[-1]
-        h.always("lemma waiting", held == found, when=waiting)
+    found = Cat(look_up(RX_PACKET(h.signal("waiting_request"))))
+    names = ("mr_table_shown", "path_table_shown", "last_address")
+    mr_row, path_row, kept = map(h.signal, names)
+    held = Cat(Array(h.rows("mr_table"))[mr_row], Array(h.rows("path_table"))[path_row], kept)
+    waiting = h.signal("waits") & h.signal("waiting_source")[-1]
+    h.always("lemma waiting", held == found, when=waiting)
     h.cover("a write to the last byte", writes & (last == mr.last))
     return h, Claim("A write is placed only inside its region", 7, True, 12)
 
@@ -220,7 +213,7 @@ def stages(overlap: bool = False) -> tuple[Harness, Claim]:
         h.always(f"lemma row {n}", (row == sums[n]) | cached, when=wiped > n)
         h.always(f"lemma sum {n}", sums[n] == 0, when=wiped != 4)
     h.always("lemma offer", chosen & ~adder.valid == 0)
-    _pipeline_lemmas(h, overlap)
+    _pipeline_lemmas(h)
     back = pipeline.load & (pipeline.waiting_context != context)
     h.cover("a QP comes back", back & (sums[pipeline.waiting_context] != 0))
     return h, Claim("Each of the responder's events sees its QP's latest state", 5, True, 28)

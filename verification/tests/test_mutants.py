@@ -31,7 +31,7 @@ def test_names_outlast_an_edit_elsewhere(tmp_path):
 
 
 def test_a_fault_is_proved_harmless_only_if_it_is(tmp_path):
-    found = [mutant for seed in range(4) for mutant in drawn(tmp_path, seed) if not mutant.dead]
+    found = [mutant for seed in range(12) for mutant in drawn(tmp_path, seed) if not mutant.dead]
     absorbed = [m.proved for m in found if "or(a b) B[" in m.name]
     assert absorbed and all(absorbed)
     for signal in ("sum, add(", "rows, xor("):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from enum import auto
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from amaranth.hdl import Cat, Const, Module, Mux, ShapeLike, Signal, Value, ValueLike
+from amaranth.hdl import Cat, Module, Mux, ShapeLike, Signal, Value, ValueLike
 
 from mrc_driver.config import NicConfig
 from mrc_rtl.lib.bits import named, round_robin, select
@@ -21,7 +21,7 @@ _Carried = TypeVar("_Carried", bound=Value)
 
 
 def overlaps(config: NicConfig) -> bool:
-    """Whether packets can come so fast that each stage of a pipeline must hold one of its own."""
+    """Whether packets can come so fast that an event must follow the last without a gap."""
     return config.planes * config.data_width > 128
 
 
@@ -50,8 +50,8 @@ class Pipeline:
     | running | its steps, and 1 | The last cycle writes back, and may be the next one's `load` |
 
     So an event costs a cycle more than it has steps, or two if its QP was that of the last event
-    but one. Without `overlap` the stages share one event, which stays at its source until it is
-    written back. That saves their registers and all forwarding, and costs 4 cycles more.
+    but one. Without `overlap` an event's state is read only after the last has been written back.
+    That saves the gates of forwarding, and costs 3 cycles more.
     """
 
     def __init__(self, m: Module, config: NicConfig, *, overlap: bool) -> None:
@@ -85,8 +85,6 @@ class Pipeline:
         return kept
 
     def _carried(self, value: _Carried, name: str, enable: Value) -> _Carried:
-        if not self.overlap:
-            return value
         held: _Carried = Signal.like(value, name=name, reset_less=True)  # type: ignore[assignment]
         with self._m.If(enable):
             self._m.d.sync += held.eq(value)
@@ -102,7 +100,7 @@ class Pipeline:
 
     def fetching(self, offered: Value, waiting: Value) -> Value:
         """The value of the event that will be waiting in the next cycle."""
-        return named(self._m, Mux(self.advance, offered, waiting)) if self.overlap else offered
+        return named(self._m, Mux(self.advance, offered, waiting))
 
     def outbox(self, name: str, valid: Signal) -> Signal:
         """Set the returned flag, and `valid` pulses when the event is written back."""
@@ -123,13 +121,13 @@ class Pipeline:
         With `afresh` the waiting event starts from a state of zeros.
         """
         m, waits = self._m, Signal(name="waits")
-        chosen, accept = self._choose(list(sources.values()), waits)
+        chosen, accept = self._choose(list(sources.values()))
         source = self.waiting(chosen, "source")
         loaded = Signal()
         m.d.sync += [waits.eq(accept | waits & ~self.load), self.write_back.eq(0)]
         m.d.sync += loaded.eq(waits & ~self.load & self._state())
         m.d.comb += [
-            self.advance.eq(~waits | self.load if self.overlap else 1),
+            self.advance.eq(~waits | self.load),
             self.load.eq(self.between & loaded),
             self.idle.eq(self.between & ~self.write_back & ~waits & ~chosen.any()),
         ]
@@ -145,23 +143,21 @@ class Pipeline:
                         m.next = each.first_step
             yield
 
-    def _choose(self, sources: list[Source], waits: Signal) -> tuple[Value, Value]:
+    def _choose(self, sources: list[Source]) -> tuple[Value, Value]:
         """The offered event's source, one-hot; and whether it moves on to wait."""
         m = self._m
         chosen = Signal(len(sources))
         last = Signal(len(sources))
         any_chosen = Signal()
         offers = named(m, Cat(source.valid for source in sources))
-        room = self.advance if self.overlap else ~waits & self.between & ~self.write_back
-        accept = named(m, any_chosen & room)
-        taken = accept if self.overlap else self.write_back
+        taken = named(m, any_chosen & self.advance)
         with m.If(~any_chosen):
             m.d.sync += [chosen.eq(round_robin(m, offers, last)), any_chosen.eq(offers.any())]
         with m.Elif(taken):
             m.d.sync += [chosen.eq(0), any_chosen.eq(0), last.eq(chosen)]
         m.d.comb += self._offered_context.eq(select(chosen, [each.context for each in sources]))
         m.d.comb += [each.taken.eq(taken & chosen[n]) for n, each in enumerate(sources)]
-        return chosen, accept
+        return chosen, taken
 
     def _state(self) -> Value:
         """The state's RAM. Returns whether `loading` will be the waiting event's next cycle."""
@@ -175,7 +171,9 @@ class Pipeline:
         stored = ram.read_registered(self.fetch_context)
         if not self.overlap:
             m.d.comb += loading.eq(stored)
-            return Const(1)
+            at_rest, rested = named(m, self.between & ~self.write_back), Signal()
+            m.d.sync += rested.eq(at_rest)
+            return at_rest & rested
         # The last event's state is still in `s`. That of the one before may have been read early.
         follows = named(m, self.waiting_context == self.context)
         same = Signal()

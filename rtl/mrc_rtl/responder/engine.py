@@ -94,7 +94,7 @@ class Responder(Block):
 
     A write takes 2 cycles, in order or not, and 4 more when cack_psn leaves a word of the bitmap
     with a gap above it. A SACK takes 1 more, or 6 while there is a gap. Where packets come too
-    slowly for `overlaps`, each event takes another 4.
+    slowly for `overlaps`, each event takes another 3.
 
     Latency: 5 cycles from `request` to `placement`.
     """

@@ -112,22 +112,21 @@ class SackBitmap:
     def _find_run(self, psn: Value) -> Struct:
         """Returns the word that the run is in."""
         m, pipeline, run = self._m, self._pipeline, self._run
-        word = found = self._stored
+        word, found = view(_BITS, "held_word"), self._stored
         if pipeline.overlap:
             # The event before may have changed this word since it was read.
-            word, found, same_word = view(_BITS, "held_word"), view(_BITS, "found"), Signal()
+            found, same_word = view(_BITS, "found"), Signal()
             index = psn[5:][: self._bits] == run.word[: self._bits]
             context = pipeline.waiting_context == pipeline.context
             m.d.sync += same_word.eq(index & context & ~self._walking)
             m.d.comb += found.eq(Mux(same_word, word, self._stored))
-            with m.If(pipeline.load | self._scanning):
-                m.d.sync += word.eq(found)
 
         # Adding 1 at the start of a run of ones clears them, and sets the bit of the gap.
         first = named(m, Mux(pipeline.between, 2 << psn[:5], 1), WORD + 1)
         carried = named(m, found.arrived + first, WORD + 1)
         gap = named(m, carried & ~Cat(found.arrived, 0))
         with m.If(pipeline.load | self._scanning):
+            m.d.sync += word.eq(found)
             m.d.sync += assign(
                 run,
                 start=Mux(pipeline.between, psn[:5], 0),
