@@ -85,6 +85,15 @@ def test_a_port_gives_events_and_loss_harms_no_data(built, tmp_path):
         run(built / "cases", "threads_share_a_qp_and_a_cq", environment=environment)
 
 
+def test_a_nic_without_gather_lists_says_so(built, tmp_path):
+    (tmp_path / "small.toml").write_text(
+        '[nic]\npreset = "tiny"\nparameters = { gather = false }\n'
+    )
+    with served(tmp_path / "small.toml") as server:
+        case = "without_gather_lists_a_write_takes_one_entry"
+        run(built / "cases", case, environment=client_of(server))
+
+
 def against(stand_in, built, case):
     """Runs a case against `stand_in(request)`, which gives a reply and its files, or None."""
 

@@ -13,6 +13,20 @@ CASE(no_server) {
     ibv_free_device_list(list);
 }
 
+CASE(without_gather_lists_a_write_takes_one_entry) {
+    struct ibv_context *verbs = open_device(0);
+    struct ibv_device_attr device;
+    CHECK(!ibv_query_device(verbs, &device) && device.max_sge == 1);
+    CHECK(!ibv_close_device(verbs));
+    open_connected((struct shape){0});
+    struct request request;
+    prepare(&request, 1, 0, 8);
+    request.wr.num_sge = 2;
+    CHECK(post(a.qp, &request) == EINVAL);
+    CHECK(!post_write(2, 0, 8));
+    expect(a.cq, 2, IBV_WC_SUCCESS);
+}
+
 static void *spin(void *unused) {
     while (is_empty(a.cq))
         continue;

@@ -122,6 +122,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *identity) {
     device->mpr = message_number(&reply, "mpr");
     device->max_wimm = message_number(&reply, "max_wimm");
     device->mtu = message_number(&reply, "mtu");
+    device->max_sges = message_flag(&reply, "no_gather") ? 1 : MRC_MAX_SGES;
     return &device->verbs;
 }
 
@@ -151,7 +152,7 @@ int ibv_query_device(struct ibv_context *verbs, struct ibv_device_attr *attr) {
         .page_size_cap = (uint64_t)sysconf(_SC_PAGESIZE),
         .max_qp = (int)device->max_qps,
         .max_qp_wr = MRC_MAX_RING,
-        .max_sge = MRC_MAX_SGES,
+        .max_sge = (int)device->max_sges,
         .max_cq = (int)device->max_cqs,
         .max_cqe = MRC_MAX_RING,
         .max_mr = (int)device->max_mrs,

@@ -15,7 +15,7 @@ struct device {
     pthread_mutex_t lock;
     pthread_cond_t acknowledged;
     union ibv_gid gid;
-    uint32_t planes, link_gbps, max_qps, max_mrs, max_cqs, mpr, max_wimm, mtu;
+    uint32_t planes, link_gbps, max_qps, max_mrs, max_cqs, mpr, max_wimm, mtu, max_sges;
     unsigned contexts;
     struct mrc_qp **qps; /* by number */
     size_t qps_size;

@@ -15,8 +15,8 @@ static int check(const struct mrc_context *context, const struct mrc_qp_init_att
         return fail(EINVAL, "mrc_create_qp: the PD or a CQ is another device's");
     if (init->cap.max_send_wr > MRC_MAX_RING || init->cap.max_recv_wr > MRC_MAX_RING)
         return fail(EINVAL, "mrc_create_qp: a queue holds at most %d requests", MRC_MAX_RING);
-    if (init->cap.max_send_sge > MRC_MAX_SGES)
-        return fail(EINVAL, "mrc_create_qp: max_send_sge is at most %d", MRC_MAX_SGES);
+    if (init->cap.max_send_sge > device->max_sges)
+        return fail(EINVAL, "mrc_create_qp: max_send_sge is at most %u", device->max_sges);
     if (init->send_ops_flags & ~(uint64_t)SEND_OPS)
         return fail(EOPNOTSUPP, "mrc_create_qp: MRC has only Write and Write with Immediate");
     if ((unsigned)init->protocol_version > MRC_PROTOCOL_VERSION_1)
@@ -74,7 +74,7 @@ static int create(struct mrc_qp *qp) {
         return error;
     qp->number = message_number(&message, "qp");
     cap->max_send_wr = message_number(&message, "send_depth");
-    cap->max_send_sge = MRC_MAX_SGES;
+    cap->max_send_sge = device->max_sges;
     cap->max_inline_data = 0;
     qp->writes = calloc(cap->max_send_wr, sizeof *qp->writes);
     qp->receive_ids = calloc(cap->max_recv_wr + 1, sizeof *qp->receive_ids);

@@ -14,8 +14,9 @@ static int check_write(const struct mrc_qp *qp, const struct ibv_send_wr *wr) {
     if (wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM && life->given & MRC_QP_MAX_WIMM &&
         !life->attr.wimm.max_wimm)
         return fail(EINVAL, "mrc_post_send: an immediate needs a max_wimm above 0");
-    if (wr->num_sge < 0 || wr->num_sge > MRC_MAX_SGES || (wr->num_sge && !wr->sg_list))
-        return fail(EINVAL, "mrc_post_send: a gather list has 0 to %d entries", MRC_MAX_SGES);
+    const int most = (int)qp->init.cap.max_send_sge;
+    if (wr->num_sge < 0 || wr->num_sge > most || (wr->num_sge && !wr->sg_list))
+        return fail(EINVAL, "mrc_post_send: a gather list has 0 to %d entries", most);
     if ((uint16_t)(life->producer - life->retired) == qp->init.cap.max_send_wr)
         return fail(ENOMEM, "mrc_post_send: the send queue of QP %u is full", qp->number);
     return 0;

@@ -170,6 +170,7 @@ class Client:
         return {name: getattr(config, name) for name in sizes} | {
             "gid": gid_of(station.nic.ip(station.ip_version)),
             "max_wimm": MAX_WIMM,
+            "no_gather": not config.gather,
             "mtu": station.options.mtu,
         }
 
