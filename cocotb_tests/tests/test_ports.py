@@ -94,7 +94,7 @@ def test_a_plane_is_not_used_until_its_gateway_answers_again(net):
     a, _ = net.connect()
     ports = a.host.nic.ports
     ports.retry_ns = 4000
-    lost = net.drop(lambda f: (f.src, f.plane, f.kind) == (0, 1, "other"), times=3)
+    lost = net.drop(lambda f: (f.src, f.plane, f.kind) == (0, 1, "other"), times=4)
     net.run_until(lambda: lost)
     assert ports.next_hop(1) is None and ports.next_hop(0) == gateway_mac(0, 0)
     net.frames.clear()
@@ -102,8 +102,9 @@ def test_a_plane_is_not_used_until_its_gateway_answers_again(net):
     assert all_succeed(net) and {f.plane for f in frames(net, "data")} == {0}
 
     net.run_until(lambda: ports.next_hop(1))
-    gaps = [round((b.time_ps - a.time_ps) / 1e6) for a, b in pairwise(lost)]
-    assert gaps == [4, 4] and ports.next_hop(1) == gateway_mac(0, 1)
+    # The first left late, behind the commands that the link's return set off.
+    first, *gaps = (round((b.time_ps - a.time_ps) / 1e6, 1) for a, b in pairwise(lost))
+    assert 3 < first <= 4 and gaps == [4, 4] and ports.next_hop(1) == gateway_mac(0, 1)
     net.write(a, 20 * MTU)
     assert all_succeed(net) and {f.plane for f in frames(net, "data")} == {0, 1}
     assert net.fabric.counts.wrong_mac == 0
