@@ -97,7 +97,7 @@ def test_a_failed_export_leaves_the_earlier_files(tmp_path, monkeypatch):
 def test_the_text_is_plain_and_names_no_machine(tiny):
     text = tiny.read_text()
     assert "`timescale 1ns / 1ps" in text
-    assert not re.search(r"yosys|\(\* (?!fsm_encoding)", text, re.IGNORECASE)
+    assert not re.search(r"yosys|\(\* (?!fsm_encoding|ram_style)", text, re.IGNORECASE)
     assert str(REPOSITORY) not in text and sys.prefix not in text
     assert all(re.fullmatch(r"mrc_nic(_\w+)?", name) for name in modules(text))
     assert not re.search(r"^ +\S+ ?\[\d+\] = \d+'[hd]0+;\n +\S+ ?\[99\] = \d+'[hd]0+;", text, re.M)

@@ -72,7 +72,7 @@ class Lookup(wiring.Component):
 
     def elaborate(self, platform):
         m = Module()
-        table = Ram(m, "contexts", 24, 4096)
+        table = Ram(m, "contexts", 24, 4096, block=True)  # which UltraRAM must override
         table.write(self.row, self.entry)
         found = table.read(self.entry[28:])
         m.d.sync += self.odd.eq(found[:6].xor())

@@ -99,7 +99,7 @@ def mark_for_ultra_ram(netlist: Any) -> None:
         if not isinstance(cell, nir.Memory) or index in unclocked or any(cell.init):
             continue
         if cell.depth >= _ULTRA_ROWS and cell.depth * cell.width >= _ULTRA_BITS:
-            cell.attributes = {"ram_style": "ultra", **cell.attributes}
+            cell.attributes = {**cell.attributes, "ram_style": "ultra"}
 
 
 def _lanes(port: Any) -> Iterator[tuple[int, int, int]]:

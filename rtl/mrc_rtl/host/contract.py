@@ -14,7 +14,8 @@ from mrc_driver.layout import Layout
 from mrc_rtl.lib.block import assign, copy, view
 from mrc_rtl.lib.ram import LUT_RAM_ROWS, Ram
 
-_WIDE = 128  # bits, from which even a table of 64 rows takes hundreds of LUTs
+# Left to itself, synthesis would spend hundreds of LUTs on a table of these bits and rows.
+_WIDE, _SHALLOW = 128, 128
 
 
 def struct(layout: Layout, *names: str) -> data.StructLayout:
@@ -89,7 +90,7 @@ class Table:
         self._rows = index_limit(config, op)
         if not self._rows:
             return
-        block = self._rows > LUT_RAM_ROWS and self._layout.size >= _WIDE
+        block = LUT_RAM_ROWS < self._rows <= _SHALLOW and self._layout.size >= _WIDE
         self._ram = Ram(m, f"{self._name}_table", self._layout, self._rows, block=block)
         entry = view(self._layout, f"new_{self._name}")
         m.d.comb += copy(entry, argument(bus, op), self._layout.members)
