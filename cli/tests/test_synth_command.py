@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from mrc_cli.main import app
 
 # The area is held near what has been reached, so that it is not lost.
-MOST_LUTS, MOST_LEVELS = 37_000, 8
+MOST_LUTS, MOST_REGISTERS, MOST_LEVELS = 28_700, 25_000, 8
 # As released, with its lists cut to one entry. It is never made again.
 RELEASED = json.loads((Path(__file__).parent / "data" / "synth_version_1.json").read_text())
 
@@ -23,7 +23,7 @@ def test_tiny_keeps_its_area_and_depth(tmp_path):
     assert 10_000 < report["luts"] <= MOST_LUTS
     assert 4 <= report["logic_levels"] <= MOST_LEVELS, report["paths"][0]
     assert report["luts"] == sum(block["luts"] for block in report["blocks"])
-    assert report["ffs"] > 10_000
+    assert 10_000 < report["ffs"] <= MOST_REGISTERS
     assert report["ram_bits"] > 4 * 8 * 16384  # the lanes' buffers
     assert "fmax_mhz" not in report
     assert "rx_lane x 2" in done.output
