@@ -47,7 +47,8 @@ def cycles_per_packet(packets):
     for plane, written in enumerate(commit.written):
         here = placed.valid & placed.payload.write & (placed.payload.plane == plane)
         m.d.sync += written.valid.eq(here)
-    began, ends, counts = [], [], dict.fromkeys(("rx_admitted", "tx_sacks"), 0)
+    ends, placements = [], []
+    counts = dict.fromkeys(("rx_admitted", "tx_sacks"), 0)
 
     async def command(ctx, op, index, **argument):
         ctx.set(bus.op, 1 << op)
@@ -71,7 +72,6 @@ def cycles_per_packet(packets):
         for qp in {qp for qp, _, _ in packets}:
             await command(ctx, Op.SET_RESPONDER, qp, mpr=2, sack_threshold=16 * 1024 - 1)
             await command(ctx, Op.START_RESPONDER, qp, psn=0, msn=1)
-        began.append(True)
         ctx.set(responder.request.valid, 1)
         for qp, psn, asks in packets:
             bth = {"opcode": Opcode.WRITE_ONLY, "dest_qp": FIRST_QP + qp, "psn": psn}
@@ -83,10 +83,12 @@ def cycles_per_packet(packets):
         await ctx.tick().repeat(2 * PACKETS)
 
     async def watch(ctx):
-        cycle = 0
+        cycle = 0  # since the first request
         pulses = commit.trace.valid, responder.counts.rx_admitted, commit.counts.tx_sacks
-        async for _, _, committed, admitted, sacked in ctx.tick().sample(*pulses):
-            cycle += bool(began)
+        ticks = ctx.tick().sample(responder.request.valid, placed.valid, *pulses)
+        async for _, _, offered, answered, committed, admitted, sacked in ticks:
+            placements.extend([cycle] * answered)
+            cycle += bool(cycle or offered)
             ends.extend([cycle] * committed)
             counts["rx_admitted"] += admitted
             counts["tx_sacks"] += sacked
@@ -97,6 +99,7 @@ def cycles_per_packet(packets):
     simulator.add_testbench(watch, background=True)
     simulator.run()
     assert counts["rx_admitted"] == PACKETS and counts["tx_sacks"] >= PACKETS // 16
+    assert placements[0] == 5 + packets[0][2]  # the latency, with a SACK or without
     return ends[-1] / PACKETS
 
 

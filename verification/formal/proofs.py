@@ -2,10 +2,16 @@
 
 from functools import partial
 
-from verification.formal import buses, library, requestor, responder
+from verification.formal import buses, contracts, library, requestor, responder
 from verification.formal.solver import Proof
 
-_OF_RESPONDER = (responder.bitmap, responder.count, responder.region, responder.stages)
+_OF_RESPONDER = (
+    responder.bitmap,
+    responder.count,
+    responder.region,
+    responder.stages,
+    contracts.commit,
+)
 
 PROOFS: dict[str, Proof] = {
     proof.__name__: proof
@@ -14,6 +20,7 @@ PROOFS: dict[str, Proof] = {
         *(buses.bursts, buses.strobes, buses.handshakes),
     )
 }
+PROOFS["nscc"] = contracts.nscc
 for _proof in _OF_RESPONDER:
     PROOFS[_proof.__name__] = _proof
     PROOFS[f"{_proof.__name__}_overlapped"] = partial(_proof, overlap=True)

@@ -29,7 +29,7 @@ def _at_most_one(bits: Value) -> Value:
     return ~(bits & bits - 1).any()
 
 
-def _pipeline_lemmas(h: Harness) -> None:
+def pipeline_lemmas(h: Harness) -> None:
     names = ("between", "write_back", "waits", "loaded", "chosen", "last")
     between, write_back, waits, loaded, chosen, last = (h.signal(n, "pipeline.py") for n in names)
     h.always("lemma steps", (h.step("LOAD") == between) & (between | ~write_back))
@@ -43,7 +43,7 @@ def _responder(rams: dict[str, Rows], overlap: bool) -> tuple[Harness, Any]:
     h = Harness(responder := Responder(WIDE if overlap else SMALL), rams)
     request = responder.request
     h.assume(h.offer_holds(request.valid, request.ready, request.payload))
-    _pipeline_lemmas(h)
+    pipeline_lemmas(h)
     h.always("lemma offer", request.valid, when=h.signal("chosen")[-1])
     steps = h.step("LOAD", "DOORBELL", "COMMAND", "FENCE", "FAIL", "START", "CLEAR*")
     h.always("lemma request", steps | (h.signal("event") == ResponderEvent.REQUEST))
@@ -213,7 +213,7 @@ def stages(overlap: bool = False) -> tuple[Harness, Claim]:
         h.always(f"lemma row {n}", (row == sums[n]) | cached, when=wiped > n)
         h.always(f"lemma sum {n}", sums[n] == 0, when=wiped != 4)
     h.always("lemma offer", chosen & ~adder.valid == 0)
-    _pipeline_lemmas(h)
+    pipeline_lemmas(h)
     back = pipeline.load & (pipeline.waiting_context != context)
     h.cover("a QP comes back", back & (sums[pipeline.waiting_context] != 0))
     return h, Claim("Each of the responder's events sees its QP's latest state", 5, True, 28)

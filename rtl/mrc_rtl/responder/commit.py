@@ -329,19 +329,19 @@ class _Logic:
         with m.State(Step.CHOOSE):
             m.d.sync += assign(way, choice=choice, found=choice.any())
             m.d.sync += way.among.eq(Mux(answering, _Among.ALL, way.among + 1))
-            tried_all = ~choice.any() & (way.among == _Among.ALL)
+            none = named(m, way.good == 0)
             with m.If(self.poisoned & ~x.lost & ~answering):
                 self._commit()
                 m.next = Step.NEXT
-            with m.Elif(~answering & (~self.usable | tried_all & way.any_ev)):
+            with m.Elif(~answering & (~self.usable | none & way.any_ev)):
                 m.d.sync += assign(way, row=way.row + 1, tried=way.tried + 1)
                 m.next = Step.ROW_READ
                 with m.If(way.tried == config.rows - 1):
                     m.next = Step.DROP
-            with m.Elif(tried_all & ~way.any_ev):
+            with m.Elif(none & ~way.any_ev):
                 m.d.sync += way.any_ev.eq(1)
                 m.next = Step.ROW_MASK
-            with m.Elif(answering & (choice.any() | tried_all)):
+            with m.Elif(answering & (choice.any() | none)):
                 m.next = Step.ENDPOINT
             with m.Elif(choice.any()):
                 m.next = Step.REPLY

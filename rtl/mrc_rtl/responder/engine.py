@@ -96,7 +96,7 @@ class Responder(Block):
     with a gap above it. A SACK takes 1 more, or 6 while there is a gap. Where packets come too
     slowly for `overlaps`, each event takes another 3.
 
-    Latency: 5 cycles from `request` to `placement`.
+    Latency: 5 cycles from `request` to `placement`, and those of a SACK.
     """
 
     def __init__(self, config: NicConfig) -> None:
