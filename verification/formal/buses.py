@@ -82,10 +82,9 @@ def handshakes() -> tuple[Harness, Claim]:
             ]
             holds = h.offer_holds(ports[name], ports[f"{channel}ready"], *payload)
             h.always(f"{channel} holds its offer", holds)
-    head, tail = (
-        h.signal(f"datapath.rx_lane0.writer.unanswered.{end}") for end in ("head", "tail")
-    )
-    h.always("lemma level", (tail - head)[: len(head)] <= 1 << len(head) - 1)
+    for queue in ("datapath.rx_lane0.writer.unanswered", "ring_port.tags", "ring_port.interrupts"):
+        head, tail = (h.signal(f"{queue}.{end}") for end in ("head", "tail"))
+        h.always(f"lemma {queue}", (tail - head)[: len(head)] <= 1 << len(head) - 1)
     h.always("receive never waits", nic.s_axis_rx0_tready)
     h.cover("an answer waits", h.past(nic.s_axil_rvalid & ~nic.s_axil_rready))
     h.cover("a ring write waits", h.past(nic.m_axi_ring_awvalid & ~nic.m_axi_ring_awready))
