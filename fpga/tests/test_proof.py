@@ -3,6 +3,9 @@
 from dataclasses import replace
 
 import pytest
+from amaranth.hdl import Module
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
 from typer.testing import CliRunner
 
 from mrc_cli.main import app
@@ -50,6 +53,24 @@ def test_a_planted_change_is_found(block, right, wrong, says):
     assert right in block.text
     with pytest.raises(NotEquivalent, match=says):
         prove(block, block.text.replace(right, wrong))
+
+
+class NoBits(wiring.Component):
+    """As a build with one bank has, where others have the bank's number."""
+
+    word: In(4)
+    part: Out(2)
+    last: Out(1)
+
+    def elaborate(self, platform):
+        m = Module()
+        m.d.comb += self.part.eq(self.word.word_select(self.word[:0], 2))
+        m.d.comb += self.last.eq(self.word[0] & self.word[:0].all())
+        return m
+
+
+def test_values_of_no_bits_are_proved_too():
+    assert prove(Written(NoBits(), "top")) == 1
 
 
 @pytest.mark.parametrize("faulty", [False, True])

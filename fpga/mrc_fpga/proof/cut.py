@@ -57,7 +57,7 @@ class Cut:
             elif not cell["type"].startswith("$"):
                 self._child(name, cell, children.get(name, ()))
             else:
-                self._cells[name] = cell
+                self._cells[name] = _without_empty_operands(cell)
 
     def module(self) -> Any:
         """What is left: logic alone. An X in it is an input, so that no result may rest on one."""
@@ -164,6 +164,17 @@ class Cut:
     def _fresh(self, width: int) -> list[Bit]:
         self._free += width
         return list(range(self._free - width, self._free))
+
+
+def _without_empty_operands(cell: Any) -> Any:
+    """A value of no bits is 0, and all its bits are set. Yosys's gates get both wrong."""
+    if (bit := {"$mul": "0", "$reduce_and": "1"}.get(cell["type"])) is None:
+        return cell
+    empty = [pin for pin in "AB" if cell["connections"].get(pin) == []]
+    return cell | {
+        "connections": cell["connections"] | {pin: [bit] for pin in empty},
+        "parameters": cell["parameters"] | {f"{pin}_WIDTH": 1 for pin in empty},
+    }
 
 
 def _through_multiplexers(cells: Any) -> dict[Bit, list[Bit]]:
