@@ -25,10 +25,12 @@ from amaranth.hdl import (
     Signal,
     Value,
 )
-from amaranth.hdl._ast import Property, Switch, _StatementList
+from amaranth.hdl._ast import Property
 from amaranth.lib import wiring
 
 from mrc_driver import preset
+from mrc_rtl.lib.contracts import STALE
+from verification.formal.statements import Changes, flattened, without_asserts
 
 SMALL = replace(preset("tiny"), qps=4, evs=8, profiles=2, mrs=2, cqs=2, wqes=8, pages=16, stash=32)
 
@@ -38,6 +40,8 @@ class Rows(Enum):
 
     ANYTHING = auto()
     """Each read gives any value. What is proved so holds for the real RAM too."""
+    STEADY = auto()
+    """The same, but a row that is read again has not changed unless it was written."""
     CONSTANT = auto()
     """Any contents, which do not change: a table between two commands."""
     REAL = auto()
@@ -52,17 +56,25 @@ class Claim:
     """In cycles: of the induction step, or of the search from reset."""
     induction: bool
     cover_depth: int
+    by_gates: bool = False
+    """ABC does the induction step. It is quicker with many properties, but names none."""
 
 
 class Harness:
     """The block starts from reset. In every cycle its inputs are anything, unless set again.
 
     The block's own `Assert`s are proved along with the properties that are added here, `but` for
-    those whose message fits one of these patterns. Only simulation checks them.
+    those whose message fits one of these patterns. Only simulation checks them. With
+    `by_writes`, those about followers are proved as `Changes.caught_up` restates them.
     """
 
     def __init__(
-        self, block: Any, rams: Mapping[str, Rows] | None = None, but: Iterable[str] = ()
+        self,
+        block: Any,
+        rams: Mapping[str, Rows] | None = None,
+        but: Iterable[str] = (),
+        *,
+        by_writes: bool = False,
     ) -> None:
         self.m = m = Module()
         self._domain: Any = ClockDomain("sync", reset_less=True)
@@ -70,7 +82,7 @@ class Harness:
         self.block, self._rams = block, dict(rams or {})
         self._rows: dict[str, list[Any]] = {}
         self._memories: dict[str, Any] = {}
-        self._count = 0
+        self._count, self._by_writes = 0, by_writes
         m.submodules.block = self._fragment = _elaborated(block)
         self._replace_rams(self._fragment, "")
         self._left_out = dict.fromkeys(but, 0)
@@ -164,32 +176,22 @@ class Harness:
 
     def _check_contracts(self, fragment: Any) -> None:
         """Each `Assert` of the RTL becomes a property, which is named after its message."""
-        for domain, statements in fragment.statements.items():
-            fragment.statements[domain] = _StatementList(
-                self._without_asserts(statements, Const(1))
-            )
-        for inner, _, _ in fragment.subfragments:
-            self._check_contracts(inner)
-
-    def _without_asserts(self, statements: Iterable[Any], when: Value) -> Iterator[Any]:
-        for statement in statements:
-            kind = type(statement)
-            if kind is Property:
+        changes = Changes(fragment, self.m)
+        for statement, when in flattened(fragment.statements.get("sync", ())):
+            if type(statement) is Property:
                 message = "".join(c for c in statement.message._chunks if isinstance(c, str))
                 if like := [p for p in self._left_out if fnmatch.fnmatch(message, p)]:
                     self._left_out[like[0]] += 1
-                else:
-                    self._count += 1
-                    self.always(f"contract {self._count}: {message}", statement.test, when)
-            elif kind is Switch:
-                cases, rest = [], when
-                for patterns, inner, _ in statement.cases:
-                    hit = Const(1) if patterns is None else statement.test.matches(*patterns)
-                    cases.append((patterns, list(self._without_asserts(inner, rest & hit)), None))
-                    rest = rest & ~hit
-                yield Switch(statement.test, cases)
-            else:
-                yield statement
+                    continue
+                holds = statement.test
+                if self._by_writes and message.endswith(STALE):
+                    holds = changes.caught_up(holds)
+                self._count += 1
+                self.always(f"contract {self._count}: {message}", holds, when)
+        for domain, statements in fragment.statements.items():
+            fragment.statements[domain] = without_asserts(statements)
+        for inner, _, _ in fragment.subfragments:
+            self._check_contracts(inner)
 
     def _replace_rams(self, fragment: Any, prefix: str) -> None:
         for n, (inner, name, where) in enumerate(fragment.subfragments):
@@ -206,14 +208,23 @@ class Harness:
         rows = self._rows[path] = list(self._contents(m, kind, width, depth, memory._write_ports))
         for port in memory._read_ports:
             value = Array(rows)[port._addr] if rows else self.anything(width)
+            if kind is Rows.STEADY:
+                value = self._steady(port, memory._write_ports, value)
             for write in (memory._write_ports[n] for n in port._transparent_for):
                 value = Mux(write._en & (write._addr == port._addr), write._data, value)
             with m.If(port._en):
                 m.d[port._domain] += port._data.eq(value)
         return m
 
+    def _steady(self, port: Any, writes: Any, fresh: Any) -> Any:
+        value = Signal(len(fresh), name="steady")
+        written = Cat(write._en & (write._addr == port._addr) for write in writes).any()
+        again = (port._addr == self.past(port._addr)) & self.past(~written)
+        self.m.d.comb += value.eq(Mux(again, self.past(value), fresh))
+        return value
+
     def _contents(self, m: Module, kind: Rows, width: int, depth: int, ports: Any) -> Iterator[Any]:
-        for n in range(0 if kind is Rows.ANYTHING else depth):
+        for n in range(0 if kind in (Rows.ANYTHING, Rows.STEADY) else depth):
             if kind is Rows.CONSTANT:
                 yield self.constant(width)
                 continue

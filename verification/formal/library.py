@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from amaranth.hdl import Array, Module, Mux, Signal
+from amaranth.hdl import Array, Cat, Module, Mux, Signal
 from amaranth.lib.wiring import In, Out
 
 from mrc_rtl.lib.block import Block
 from mrc_rtl.lib.ram import FreeList
 from mrc_rtl.lib.sequencer import Sequencer, Source
+from mrc_rtl.requestor.slot_pool import SlotPool
 from verification.formal.harness import Claim, Harness, Rows
 
 
@@ -44,6 +45,32 @@ def pool() -> tuple[Harness, Claim]:
         h.always(f"lemma {n} is in one place", copies + held[n] + (fresh <= n) == 1)
     h.cover("all are held again", held.all() & h.past(h.past(h.past(give.valid))))
     return h, Claim("The pool neither leaks an entry nor hands one out twice", 3, True, 12)
+
+
+def slots() -> tuple[Harness, Claim]:
+    count, batch = 4, 2
+    h = Harness(pool := SlotPool(count, batch), {"ring": Rows.REAL})
+    take, put, m = pool.take, pool.put, h.m
+    held, behind = Signal(count), Signal(range(count))
+    reserved, has_behind, since = Signal(range(count + 1)), Signal(), Signal(3)
+    # A bank puts the second slot of a batch, and later gives back both with the first.
+    h.assume(held.bit_select(put.payload, 1) & (pool.place != pool.restore), when=put.valid)
+    h.assume(put.valid & ~pool.reserve, when=pool.restore)
+    h.assume(has_behind & (behind != put.payload), when=pool.restore & pool.more)
+    h.assume((held & held - 1).any(), when=put.valid & pool.place)
+    h.assume(pool.more < pool.free, when=pool.reserve)
+    # A work request takes some cycles to come, and the intake two for each.
+    h.assume(~h.past(take.ready) & (reserved != 0) & (since == 0), when=take.ready)
+    m.d.sync += since.eq(Cat(pool.reserve, since))
+    m.d.sync += reserved.eq(reserved + Mux(pool.reserve, pool.more + 1, 0) - take.ready)
+    with m.If(put.valid):
+        m.d.sync += [behind.eq(put.payload), has_behind.eq(pool.place)]
+    given = Mux(pool.restore, 1 << put.payload | pool.more << behind, 0)
+    m.d.sync += held.eq(held & ~given | take.ready << take.payload)
+    h.always("never twice", ~held.bit_select(take.payload, 1), when=take.ready)
+    h.always("no leak", pool.free + reserved + sum(held[n] for n in range(count)) == count)
+    h.cover("a batch comes back", pool.restore & pool.more & held.all())
+    return h, Claim("Batches of slots are neither lost nor handed out twice", 24, False, 24)
 
 
 class _Adder(Block):

@@ -16,11 +16,13 @@ _OF_RESPONDER = (
 PROOFS: dict[str, Proof] = {
     proof.__name__: proof
     for proof in (
-        *(requestor.window, requestor.denied, library.pool, library.forwarding),
+        *(requestor.window, requestor.denied, requestor.bank),
+        *(library.pool, library.slots, library.forwarding),
         *(buses.bursts, buses.strobes, buses.handshakes),
     )
 }
 PROOFS["nscc"] = contracts.nscc
+PROOFS["bank_in_runs"] = partial(requestor.bank, banked=True)
 for _proof in _OF_RESPONDER:
     PROOFS[_proof.__name__] = _proof
     PROOFS[f"{_proof.__name__}_overlapped"] = partial(_proof, overlap=True)

@@ -25,6 +25,16 @@ setundef -anyseq
 dffunmap
 write_smt2 harness.smt2
 """
+_AS_GATES = """\
+chformal -cover -remove
+techmap
+opt_clean
+formalff -clk2ff -ff2anyinit
+simplemap
+aigmap
+opt_clean
+write_aiger -zinit harness.aig
+"""
 _SOLVER_S = 1500
 
 
@@ -33,9 +43,16 @@ def prove(proof: Proof, folder: Path, depth: int | None = None) -> tuple[Claim, 
     harness, claim = proof()
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "harness.il").write_text(harness.rtlil())
-    yosys(_SCRIPT, folder)
+    yosys(_SCRIPT + _AS_GATES * claim.by_gates, folder)
     steps = str(depth or claim.depth)
-    runs = {"induction": ["-i", "-t", steps]} if claim.induction else {}
+    runs = {"induction": ["-i", "-t", f"{steps}:{steps}"]} if claim.induction else {}
+    if claim.by_gates:
+        del runs["induction"]
+        script = f"read harness.aig; fold; strash; orpos; scleanup -c -e; ind -F {steps}"
+        done = run(["yosys-abc", "-c", script], folder, _SOLVER_S)
+        (folder / "induction.log").write_text(done.stdout + done.stderr)
+        if "Networks are equivalent" not in done.stdout:
+            return claim, "induction: ABC found no proof"
     # --presat fails if the assumptions alone leave no behaviour.
     runs |= {"base": ["--presat", "-t", steps], "cover": ["-c", "-t", str(claim.cover_depth)]}
     for name, options in runs.items():

@@ -2,6 +2,8 @@
 
 from amaranth.hdl import Assert, Module, ResetSignal, Signal, Value, ValueLike
 
+STALE = "is used before it has caught up"
+
 
 def expect(m: Module, holds: ValueLike, otherwise: str, *, src_loc_at: int = 0) -> None:
     """Under the enclosing conditions. Registers are anything at power-up, so a reset excuses."""
@@ -27,5 +29,4 @@ class Followers:
         for register in registers:
             rule, width = self._rules[id(register)], len(register)
             current = register[:] == rule[:width] if len(rule) >= width else register == rule
-            message = f"{register.name} is used before it has caught up"
-            expect(self._m, current, message, src_loc_at=1)
+            expect(self._m, current, f"{register.name} {STALE}", src_loc_at=1)

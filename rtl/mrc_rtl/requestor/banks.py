@@ -18,7 +18,7 @@ from mrc_rtl.requestor.ports import REPLY, requestor_signature
 from mrc_rtl.requestor.sending import TAIL_PROBE
 from mrc_rtl.requestor.state import CHECKED_DEPTH
 
-_REPLY_CYCLES = 40  # that a SACK and an ACK take of the slowest engine on their way
+_REPLY_CYCLES = 40  # that a bank takes for a SACK, an ACK and the completions that follow
 _REPLIES_AT_ONCE = 16
 
 

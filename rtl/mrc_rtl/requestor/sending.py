@@ -177,12 +177,12 @@ class Sending:
             self._evs.gather()
             has_page = ~x.new_page | self._queue.pool.may_grow
             has_plane = self._planes.any_lane & (qp.io.ports == qp.ports)
+            shut = (s.cwnd <= s.inflight) | ~self._window.allows(s.next_psn)
+            idle = s.pace_armed | s.unanswered | (s.unsent == 0)
+            expect(m, ~x.clear_ahead | ~shut & ~idle, "a run goes on that should have ended")
             with m.If(qp.engine.write_back):
                 m.next = Step.SEND
                 with m.If(x.clear_ahead & has_plane & has_page & ~self._scheduler.over):
-                    shut = (s.cwnd <= s.inflight) | ~self._window.allows(s.next_psn)
-                    idle = s.pace_armed | s.unanswered | (s.unsent == 0)
-                    expect(m, ~shut & ~idle, "a run goes on that should have ended")
                     self._go_ahead()
                     m.next = Step.PICK
 
