@@ -27,7 +27,7 @@ from mrc_driver import ConfigError, DriverError, read_config, registers
 from mrc_driver.config import REVISION
 from mrc_sim.errors import InputError, Violation
 from mrc_sim.hosts.memory import HostMemory
-from mrc_sim.lockstep.revisions import MODELS, UNNAMED, WITHOUT_SLOW_PATH
+from mrc_sim.lockstep.revisions import FORMER_WQES, MODELS, UNNAMED, WITHOUT_SLOW_PATH
 
 
 @cocotb.test()
@@ -119,6 +119,8 @@ class _Bench:
             raise InputError(f"{job.foreign} is of revision {revision}; we know 1 to {REVISION}")
         if revision in WITHOUT_SLOW_PATH:
             wanted = replace(wanted, slow_path=False)
+        if found.wqes == FORMER_WQES.get(wanted.wqes):
+            wanted = replace(wanted, wqes=found.wqes)
         self._config, self._revision = wanted, revision
         for name in (field.name for field in fields(wanted)):
             if getattr(found, name) != getattr(wanted, name):

@@ -94,9 +94,9 @@ def test_verilog_with_other_parameters_is_refused(tmp_path):
         run(tmp_path, verilog)
 
 
-def of_revision(tmp_path, revision):
+def of_revision(tmp_path, revision, **parameters):
     """As an earlier release exported it, with no slow path."""
-    older = replace(TINY, slow_path=False)
+    older = replace(TINY, slow_path=False, **parameters)
     values = {r.offset: int(getattr(older, name)) for name, r in registers.PARAMETERS.items()}
     values |= {registers.ID.offset: registers.MAGIC, registers.REVISION.offset: revision}
     return stub(tmp_path, *answering(values))
@@ -108,6 +108,17 @@ def test_an_earlier_releases_verilog_is_judged_by_its_own_revision(tmp_path, rea
     assert result.mismatches == 0 and "has not answered" in result.errors[0]  # it takes no writes
     header = (tmp_path / "out/host0.trace.jsonl").read_text().partition("\n")[0]
     assert json.loads(header)["revision"] == revision
+
+
+def test_an_earlier_releases_verilog_may_have_its_smaller_pool_of_work_requests(tmp_path):
+    nic = SCENARIO.nic.model_copy(update={"parameters": (("wqes", 4096),)})
+    scenario = SCENARIO.model_copy(update={"nic": nic})
+    out, verilog = tmp_path / "out", of_revision(tmp_path, 2, wqes=2048)
+    assert cosimulate(scenario, out, simulator="icarus", verilog=verilog).mismatches == 0
+    header = (out / "host0.trace.jsonl").read_text().partition("\n")[0]
+    assert json.loads(header)["config"]["wqes"] == 2048
+    with pytest.raises(InputError, match="wqes = 1024"):
+        cosimulate(scenario, out, simulator="icarus", verilog=of_revision(tmp_path, 2, wqes=1024))
 
 
 def test_verilog_of_a_later_revision_is_refused(tmp_path):

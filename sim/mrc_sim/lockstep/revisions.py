@@ -14,6 +14,9 @@ WITHOUT_FENCE = (1, 2)
 
 WITHOUT_SLOW_PATH = (1, 2)
 
+FORMER_WQES = {4096: 2048}
+"""By today's size of the pool, the size that earlier releases gave `800g` and `1600g`."""
+
 LOOSELY_DRAINED = {1: 64}
 """Revisions whose benches said `drained` as soon as nothing moved, whatever was still posted.
 
