@@ -14,6 +14,7 @@ from mrc_rtl.requestor.qp import Qp
 from mrc_rtl.requestor.steps import Step
 
 DEBT_BITS = 3
+_PART = 8
 
 
 def bad_evs(debts: Struct) -> Value:
@@ -92,7 +93,15 @@ class EvSelection:
         self._may_skip = Signal(name="ev_may_skip")
         self._visits = Signal(range(3 * config.rows_per_plane + 1))
         self._candidates = Signal(size, name="candidates", reset_less=True)
-        self._position = Signal(range(size), name="pick_position")
+        # The first candidate is found in two halves: within parts of the row, then among those.
+        self._part_size = part = min(size, _PART)
+        self._filled = Signal(size // part, name="parts_filled", reset_less=True)
+        self._firsts = Signal(
+            size // part * (part - 1).bit_length(), name="firsts", reset_less=True
+        )
+        first_part = priority(m, self._filled)
+        within_part = self._firsts.word_select(first_part, (part - 1).bit_length())
+        self._position = named(m, Cat(within_part, first_part))
         self._skips = Signal(size, reset_less=True)
         self._avoids = Signal(size, reset_less=True)
         self._skipped = Signal(4, reset_less=True)
@@ -101,6 +110,9 @@ class EvSelection:
         self._reusable = Signal(name="ev_reusable")
         self._reused = Signal(name="ev_reused")
         self._proven_rank = Signal.like(self.rank, name="proven_rank", reset_less=True)
+        rank = named(m, Mux(self._reused, self._proven_rank, self._position ^ self.row.salt))
+        self.picked = Cat(rank, self.number)
+        """The candidate, in TRANSMIT."""
         self._just_gathered = Signal(name="row_just_gathered")
         """The step before read this row, and did not write it."""
         m.d.sync += self._just_gathered.eq(0)
@@ -196,20 +208,20 @@ class EvSelection:
             m.next = Step.PICK
 
     def pick(self) -> None:
-        """In PICK. Goes on to TRANSMIT with a candidate in `ev`, or in the end to NO_EV."""
+        """In PICK. Goes on to TRANSMIT with a candidate in `picked`, or in the end to NO_EV."""
         qp, m, s, row = self._qp, self._qp.m, self._qp.s, self.row
         first = lowest(m, self._candidates)
-        position = named(m, priority(m, self._candidates))
-        rank = named(m, position ^ row.salt)
-        m.d.sync += [self._position.eq(position), self.rank.eq(rank)]
+        size = self._part_size
+        parts = [self._candidates[n : n + size] for n in range(0, len(first), size)]
+        m.d.sync += self._filled.eq(Cat(part.any() for part in parts))
+        m.d.sync += self._firsts.eq(Cat(priority(m, part) for part in parts))
         m.d.sync += self._skipped.eq(named(m, any_by_part(first & self._skips, 4)))
         m.d.sync += self._avoided.eq(named(m, any_by_part(first & self._avoids, 4)))
-        m.next = Step.TRANSMIT
         m.d.sync += [self._reusing.eq(0), self._reused.eq(self._reusable)]
         with m.If(self._reusing):
             m.d.sync += s.proven.bit_select(qp.plane, 1).eq(0)
         with m.If(self._reusable):
-            m.d.sync += self.rank.eq(self._proven_rank)
+            m.next = Step.TRANSMIT
         with m.Elif(self._reusing & bool(self._within)):  # the row that was read is another
             m.d.sync += self.number[: self._within].eq(self._current(qp.plane))
             m.next = Step.PICK_READ
@@ -230,6 +242,8 @@ class EvSelection:
             with m.If(self._visits == 3 * qp.config.rows_per_plane):
                 m.d.sync += s.empty_planes.eq(s.empty_planes | 1 << qp.plane)
                 m.next = Step.NO_EV
+        with m.Else():
+            m.next = Step.TRANSMIT
 
     def accept(self) -> Signal:
         """In TRANSMIT: whether the candidate is taken. If not, the search goes on."""
@@ -245,7 +259,10 @@ class EvSelection:
             m.d.sync += self._candidates.eq(self._candidates & self._candidates - 1)
             m.next = Step.PICK
         with m.If(skipped):
-            m.d.sync += [row.skip.eq(row.skip & ~(1 << self.rank)), self._may_skip.eq(0)]
+            m.d.sync += [
+                row.skip.eq(row.skip & ~(1 << self.picked[: len(self.rank)])),
+                self._may_skip.eq(0),
+            ]
         with m.If(avoided):
             m.d.sync += self.avoiding.eq(0)
         return taken

@@ -87,7 +87,7 @@ class Resending:
     def transmit(self) -> None:
         """In TRANSMIT. 7.4.4: a resend has rtx set."""
         qp, m, x, queue = self._qp, self._qp.m, self._x, self._parts.queue
-        record, ev = queue.record, self._parts.evs.ev
+        record, ev = queue.record, self._parts.evs.picked
         qp.rely_on(x.expires_first)
         queue.resent()
         m.d.comb += queue.pool.write_record.eq(1)

@@ -195,7 +195,7 @@ class Sending:
             m.d.sync += s.timer_at.eq(qp.first_expiry)
 
     def _transmit_steps(self) -> None:
-        qp, m, s, x, ev = self._qp, self._qp.m, self._qp.s, self._x, self._evs.ev
+        qp, m, s, x, ev = self._qp, self._qp.m, self._qp.s, self._x, self._evs.picked
         want = self._want
         self._evs.pick_steps()
         with m.State(Step.PICK):
@@ -273,7 +273,7 @@ class Sending:
         with m.If(x.new_page):
             m.d.sync += s.open_page.eq(pool.free_page)
         m.d.comb += assign(
-            pool.new_record, slot=s.current, length=x.length, size=x.size, ev=self._evs.ev
+            pool.new_record, slot=s.current, length=x.length, size=x.size, ev=self._evs.picked
         )
         m.d.comb += assign(pool.new_record, sent=qp.now, expires=qp.first_expiry, resends=0)
         with m.If(s.pages == 0):
@@ -294,5 +294,5 @@ class Sending:
         # 7.5.2: AckReq is set whenever the QP may now go idle.
         ack_req = x.last & ~x.followed | qp.yielded | x.at_edge | x.cramped
         self._packetiser.write(
-            self._evs.ev, s.current, s.next_psn, x.length, ack_req=ack_req, rtx=False
+            self._evs.picked, s.current, s.next_psn, x.length, ack_req=ack_req, rtx=False
         )
