@@ -45,7 +45,7 @@ def prove(proof: Proof, folder: Path, depth: int | None = None) -> tuple[Claim, 
     (folder / "harness.il").write_text(harness.rtlil())
     yosys(_SCRIPT + _AS_GATES * claim.by_gates, folder)
     steps = str(depth or claim.depth)
-    runs = {"induction": ["-i", "-t", f"{steps}:{steps}"]} if claim.induction else {}
+    runs = {"induction": ["-i", "-t", steps]} if claim.induction else {}
     if claim.by_gates:
         del runs["induction"]
         script = f"read harness.aig; fold; strash; orpos; scleanup -c -e; ind -F {steps}"
