@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from mrc_cli.main import app
 
 # The area is held near what has been reached, so that it is not lost.
-MOST_LUTS, MOST_REGISTERS, MOST_LEVELS = 28_700, 25_000, 8
+MOST_LUTS, MOST_REGISTERS, MOST_LEVELS = 28_000, 25_000, 8
 # As released, with its lists cut to one entry. It is never made again.
 RELEASED = json.loads((Path(__file__).parent / "data" / "synth_version_1.json").read_text())
 

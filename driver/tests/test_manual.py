@@ -40,12 +40,16 @@ def test_the_block_pages_name_files_and_tests_that_exist():
     source = "".join(path.read_text() for path in ROOT.glob("*/tests/test_*.py"))
     for block in ("requestor", "responder", "congestion", "host"):
         page = (ROOT / "docs/design" / f"{block}.md").read_text()
-        rows = re.findall(r"^\| `(\w+\.py)` \|.*`(test_\w+)` \|$", page, re.M)
+        rows = [row.split(" | ") for row in re.findall(r"^\| (`\w+\.py`.*) \|$", page, re.M)]
         assert len(rows) >= 2
-        for file, test in rows:
-            assert f"def {test}(" in source
-            assert (ROOT / "rtl/mrc_rtl" / block / file).exists()
-            assert block == "host" or (ROOT / "golden/mrc_golden" / block / file).exists()
+        for files, _, *in_model, test in rows:
+            assert f"def {test.strip('`')}(" in source
+            for file in re.findall(r"\w+\.py", files):
+                assert (ROOT / "rtl/mrc_rtl" / block / file).exists()
+            # With no column for the model, its files have the RTL's names.
+            folder = ROOT / "golden/mrc_golden" / ("" if block == "host" else block)
+            for file in re.findall(r"\w+\.py", (in_model or [files])[0]):
+                assert (folder / file).exists()
 
 
 def test_the_public_api_is_listed():
