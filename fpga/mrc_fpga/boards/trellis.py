@@ -22,12 +22,12 @@ class TimingError(Exception):
 
 
 def synthesise(top: str, wrapper: str, core: str) -> Path:
-    """The core goes block by block, which is quicker. Only the wrapper has fast clocks."""
-    hierarchy = Hierarchy(core)
-    netlists = yosys.synthesise_all(hierarchy.sources(), SMALL_ECP5)
-    netlists[top] = yosys.synthesise(
-        hierarchy.black_box(export.TOP) + wrapper, top, FAMILIES["ecp5"]
-    )
+    """The core is mapped whole and for size. Only the wrapper has fast clocks."""
+    black_box = Hierarchy(core).black_box(export.TOP)
+    netlists = {
+        export.TOP: yosys.synthesise(core, export.TOP, SMALL_ECP5),
+        top: yosys.synthesise(black_box + wrapper, top, FAMILIES["ecp5"]),
+    }
     return yosys.link(netlists, top)
 
 

@@ -44,6 +44,8 @@ _MORE_BLOCK_RAM = (
     f'setattr -set ram_style "block" {_CLOCKED} r:SIZE>16 %i r:WIDTH>=8 %i'
     f" {_CLOCKED} r:WIDTH>=40 %i r:WIDTH<=128 %i"
 )
+# nextpnr spends up to four LUTs on the ends of a carry chain, so a short sum is smaller without.
+_SHORT_SUMS = "techmap t:$alu r:Y_WIDTH<=12 %i; opt_clean"
 _ALL = ("",)
 _LUT = Primitive(luts=1, through=_ALL, levels=1)
 _FF = Primitive(ffs=1)
@@ -110,5 +112,7 @@ FAMILIES = {
     ),
 }
 
-SMALL_ECP5 = FAMILIES["ecp5"]._replace(script=_ecp5_script(_mapping(2500, 50), _MORE_BLOCK_RAM))
-"""For a core with a slow clock: fewer LUTs, for paths up to half as long again and more RAMs."""
+SMALL_ECP5 = FAMILIES["ecp5"]._replace(
+    script=_ecp5_script(_mapping(2500, 100), f"{_MORE_BLOCK_RAM}; {_SHORT_SUMS}")
+)
+"""For a core with a slow clock: fewer LUTs, for paths up to twice as long and more RAMs."""
