@@ -5,11 +5,11 @@ import random
 import pytest
 from wire_tools import MTU, all_succeed, counters, frames, parse, quick
 
-from mrc_driver import Status
+from mrc_driver import FixedWindow, Status
 
 # Few slots, so that the QPs of a bank must wait for each other's.
 # One RTL host, because Verilator compiles the whole NIC again for each.
-BANKS = {"parameters": {"banks": 4, "pages": 64, "wqes": 32}, "rtl_hosts": [0]}
+BANKS = {"parameters": {"banks": 4, "pages": 64, "wqes": 64}, "rtl_hosts": [0]}
 NOISY = {"loss": 0.05, "duplicate": 0.02, "jitter_ns": 500}
 
 
@@ -41,6 +41,21 @@ def test_a_reset_in_one_bank_leaves_the_others_alone(net):
     ends[0].qp.reset()
     ends[0].waiting.clear()
     assert set(net.wait(*others)) == {Status.SUCCESS}
+
+
+@quick(nic=BANKS | {"timeout_us": 100}, on=("verilator",))
+def test_the_batches_of_stalled_qps_leave_a_banks_reserve_to_others(net):
+    ends = [net.connect(congestion=FixedWindow(1 << 20))[0] for _ in range(9)]
+    *stalled, other = ends[::4]  # all of one bank
+    net.drop(lambda frame: frame.dest_qp != other.qp.number, times=None)
+    for end in stalled:
+        message = net.message(end, 64)
+        for n in range(16):
+            end.qp.post_write(message.sges, message.remote_address, message.r_key, more=n < 15)
+        net.run_for(5)
+    assert net.wait(net.write(other, 64), limit_us=50) == [Status.SUCCESS]
+    for end in stalled:
+        end.qp.reset()
 
 
 @quick(nic=BANKS, on=("verilator",))

@@ -152,6 +152,7 @@ class Requestor(Block):
         bth, reply = self.response.payload.transport, view(REPLY, "reply")
         sack, nack = bth.ext.sack, bth.ext.nack
         is_sack, is_nack = bth.opcode == Opcode.SACK, bth.opcode == Opcode.NACK
+        cause = Mux(is_sack, sack.cack_psn + sack.ack_psn_offset, nack.nack_psn)
         m.d.comb += assign(
             reply,
             packet=self.response.payload,
@@ -161,7 +162,7 @@ class Requestor(Block):
             is_nack=is_nack,
             is_endpoint=bth.opcode == Opcode.ENDPOINT_RESPONSE,
             psn=Mux(is_sack, sack.cack_psn, Mux(is_nack, nack.nack_psn, bth.psn)),
-            cause=Mux(is_sack, sack.cack_psn + sack.ack_psn_offset, nack.nack_psn),
+            cause=cause,
         )
         sinks = [bank.response for bank in self._banks]
         if len(sinks) > 1:  # so that a bank in a long event does not hold up the others' replies
@@ -169,6 +170,10 @@ class Requestor(Block):
                 m.submodules[f"replies{n}"] = queue = Fifo(REPLY, _REPLIES_AT_ONCE)
                 wiring.connect(m, queue.o, bank.response)
                 sinks[n] = queue.i
+        else:  # the sum would reach far into the bank, which loads it only after the offer's cycle
+            held_cause = Signal(24, reset_less=True)
+            m.d.sync += held_cause.eq(cause)
+            m.d.comb += reply.cause.eq(held_cause)
         self._deal(m, self.response, reply.context, sinks, reply)
 
     def _deal_work(self, m: Module, intake: Intake) -> tuple[Value, Value]:

@@ -72,7 +72,9 @@ class WorkQueue:
         qp.follow(x.wanted, ahead < _PREFETCH)
         qp.follow(x.plenty, free > wqes // 2)
         qp.follow(x.ample, free > wqes // 2 + wqes // 16)
-        qp.follow(x.roomy, unpressed & (free >= qp.batch) if qp.batch > 1 else 0)
+        # In a small pool, a batch is more than `unpressed` leaves above the reserve.
+        for_batch = qp.batch + (reserve if wqes // 8 < qp.batch else 0)
+        qp.follow(x.roomy, unpressed & (free >= for_batch) if qp.batch > 1 else 0)
         qp.follow(x.short, ahead < 2 * qp.batch)
 
     def look_at(self, slot: Value) -> None:
