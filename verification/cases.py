@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from mrc_driver import NicConfig
-from mrc_driver.config import MTUS
+from mrc_driver.config import MTUS, OPTIONAL
 from mrc_sim.errors import InputError
 from mrc_sim.scenario import Scenario, parse_scenario
 
@@ -70,6 +70,8 @@ def builds() -> dict[str, tuple[dict[str, Any], int]]:
             "rx_buffer": size(14, 16),
         }
         pool[f"drawn{number}"] = ({"preset": "tiny", "parameters": parameters}, weight)
+    lean = {"planes": 1, "evs": 8, **dict.fromkeys(OPTIONAL, False)}  # much like the ECPIX-5's
+    pool["lean"] = ({"preset": "tiny", "cc": "fixed", "parameters": lean}, 6)
     return pool
 
 
@@ -127,7 +129,7 @@ class Case:
 
 def _toml(value: object) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key} = {item}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + "}"
     return json.dumps(value)
 
 
@@ -138,6 +140,8 @@ def draw(seed: int, build: str | None = None) -> Case:
     chosen = builds()[build or name][0]
     config = parse_scenario({"nic": chosen}).nic.config
     hosts, routing = rng.choice([2, 2, 2, 3]), rng.choice(["ecmp", "ecmp", "structured", "srv6"])
+    if routing == "srv6" and not config.srv6:
+        routing = "structured"
 
     def sometimes(most: float) -> float:
         return round(most * rng.random() ** 2, 4) * (rng.random() < 0.6)

@@ -102,7 +102,7 @@ class Exercise:
         b = rng.choice([n for n in net.hosts if n != a])
         windows = self._arenas if sound else self._sandboxes
         options = sound_options(rng, net.options, self._config)
-        options |= {} if sound else wild_options(rng)
+        options |= {} if sound else wild_options(rng, self._config)
         depth, pd = rng.choice([2, 8, 32, 64]), windows[a].region.pd
         try:
             ends = net.connect(a, b, send_depth=depth, recv_depth=_RECEIVES, pd=pd, **options)
@@ -155,7 +155,7 @@ class Exercise:
 
     def _pieces(self, address: int, length: int, l_key: int) -> list[Sge]:
         cuts = [self._rng.randint(0, length) for _ in range(self._rng.choice([0, 0, 1, 2]))]
-        spans = pairwise(sorted([0, *cuts, length]))
+        spans = pairwise(sorted([0, *cuts * self._config.gather, length]))
         return [Sge((address + a) % 2**64, b - a, l_key) for a, b in spans]
 
     # Actions.
@@ -249,7 +249,7 @@ class Exercise:
             end.waiting.clear()
         self.counts["resets"] += 1
         if not link.sound:
-            options = replace(a.qp.options, **wild_options(rng))
+            options = replace(a.qp.options, **wild_options(rng, self._config))
             in_use = ({qp.cc for qp in end.host.nic.qps.values()} - {None} for end in link.ends)
             if max(map(len, in_use)) == self._config.profiles or self._config.profiles < 8:
                 options = replace(options, congestion=a.qp.options.congestion)
@@ -302,7 +302,7 @@ class Exercise:
             beyond = 1 << rng.randrange(count.bit_length() - 1, 15) | rng.randrange(count)
             control.ring(doorbell, beyond, rng.getrandbits(16))
         op = rng.choice(list(Op))
-        limit = index_limit(config, op)
+        limit = index_limit(config, op) or 1  # a table that is left out has no index
         beyond = 1 << rng.randrange(limit.bit_length() - 1, 24) | rng.randrange(limit)
         unknown = rng.choice([0, len(Op) + 1, op | 32 << rng.randrange(3)])
         for word in ({"op": op, "index": beyond}, {"op": unknown, "index": rng.randrange(limit)}):

@@ -48,7 +48,7 @@ def sound_options(rng: random.Random, usual: QpOptions, config: NicConfig) -> di
         qa_gate=rng.getrandbits(3),
         disable_qa=rng.random() < 0.2,
     )
-    return {
+    options = {
         "first_psn": wide(rng, 24),
         "first_msn": wide(rng, 24),
         "mpr": MPR_UNIT * rng.randint(1, config.mpr // MPR_UNIT),
@@ -66,9 +66,10 @@ def sound_options(rng: random.Random, usual: QpOptions, config: NicConfig) -> di
         },
         **{name: rng.random() < 0.5 for name in ("check_length", "ev_events")},
     }
+    return _for_build(options, config)
 
 
-def wild_options(rng: random.Random) -> dict[str, Any]:
+def wild_options(rng: random.Random, config: NicConfig) -> dict[str, Any]:
     """Some of those fields, anywhere in the range that the driver allows."""
 
     def scale(bits: int) -> int:
@@ -97,4 +98,8 @@ def wild_options(rng: random.Random) -> dict[str, Any]:
         "retry_exponential": rng.choice([0, 1, rng.randrange(26)]),
         "congestion": rng.choice([nscc, nscc, nscc, FixedWindow(scale(23))]),
     }
-    return {name: value for name, value in options.items() if rng.random() < 0.5}
+    return _for_build({k: v for k, v in options.items() if rng.random() < 0.5}, config)
+
+
+def _for_build(options: dict[str, Any], config: NicConfig) -> dict[str, Any]:
+    return {k: v for k, v in options.items() if config.nscc or not isinstance(v, Nscc)}

@@ -130,6 +130,7 @@ def measure(
     proved = [m for m in drawn if m.proved]
     fates |= dict.fromkeys(proved, ("proved", "Yosys proved that it changes nothing"))
     met: list[str] = []
+    unsuited: dict[str, str] = {}
     if resume:
         stored = load(out)
         if stored["design"] != design:
@@ -148,6 +149,7 @@ def measure(
             "design": design,
             "banked": config.bank_count > 1,
             "checks": met,
+            "unsuited": unsuited,
             "mutants": rows,
         }
         write_atomically({out / RESULTS: json.dumps(results, indent=1)})
@@ -159,7 +161,7 @@ def measure(
 
     def applies(check: Check) -> bool:
         if check.optional and (failure := runner.reference(check)[0].failure):
-            print(f"{check.name} does not suit this build: {failure}", file=sys.stderr)
+            unsuited[check.name] = failure
             return False
         return True
 
@@ -196,7 +198,12 @@ def load(out: Path) -> Any:
 def report(run: dict[str, Any]) -> bool:
     """Print the survivors and the score, and return whether that meets the target."""
     results = run["mutants"]
-    reasons = tomllib.loads(REASONS.read_text())["banked" if run.get("banked") else "tiny"]
+    if "banked" in run:
+        reasons = tomllib.loads(REASONS.read_text())["banked" if run["banked"] else "tiny"]
+    else:  # its mutants are named by number
+        reasons = tomllib.loads(REASONS.with_stem("survivors_release1").read_text())
+    for name, failure in run.get("unsuited", {}).items():
+        print(f"{'left out':12} {name}, which fails with no mutant: {failure}")
     for result in results:
         if result["fate"] not in ("caught", "dead", "proved"):
             # A reason is believed only as far as the traces agree with it.

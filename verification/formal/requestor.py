@@ -101,8 +101,8 @@ def denied() -> tuple[Harness, Claim]:
 def bank(*, banked: bool = False) -> tuple[Harness, Claim]:
     rams = dict.fromkeys(_TABLES, Rows.CONSTANT)
     rams |= dict.fromkeys(("records.page_marks", "records.page_table"), Rows.STEADY)
-    # The first rests on the intake. In a run, the second rests on the clock's never going back.
-    but = ["a slot is taken*", *["send_sooner *"] * banked]
+    # The first rests on the intake. A run's rest on the clock and `inflight` never wrapping.
+    but = ["a slot is taken*", *["send_sooner *", "a run goes on*"] * banked]
     h = Harness(engine := Engine(_BANKED if banked else SMALL), rams, but=but, by_writes=True)
     sequencer_lemmas(h, engine.finished & ~h.step("SEND_ON") if banked else engine.finished)
     h.assume(engine.settings.as_value() == h.constant(len(engine.settings.as_value())))
@@ -123,5 +123,7 @@ def bank(*, banked: bool = False) -> tuple[Harness, Claim]:
     h.always("lemma deciding", h.signal("s_unsent") != 0, when=deciding & want_new)
     if banked:
         h.always("lemma run", want_new & engine.finished, when=h.step("SEND_ON"))
+        clear = h.step("SEND_ON") & h.signal("send_clear_ahead")
+        h.always("lemma more work", h.signal("s_unsent") != 0, when=clear)
     h.cover("a packet", h.step("SEND_ON") if banked else engine.order.valid)
     return h, Claim("No step of a bank uses a register before it has caught up", 10, True, 14, True)

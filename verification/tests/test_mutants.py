@@ -1,6 +1,8 @@
 """The names of mutants, and the proofs that some change nothing, on a design of a few lines."""
 
-from verification import mutants
+import json
+
+from verification import mutants, mutation
 
 DESIGN = """\
 // Source: MrcNic in mrc_rtl/nic.py
@@ -38,3 +40,14 @@ def test_a_fault_is_proved_harmless_only_if_it_is(tmp_path):
         inverted = [m.proved for m in found if signal in m.name and m.name.endswith(" inv")]
         assert not any(inverted)
     assert sum(not m.proved for m in found) > len(found) / 2
+
+
+def test_stored_results_of_release_1_keep_their_reasons(tmp_path):
+    def met(name):
+        rows = [{"name": name, "block": "bank", "fate": "unseen", "why": ""}]
+        rows += [{"name": "0 bank Y[0] inv", "block": "bank", "fate": "caught", "why": ""}]
+        (tmp_path / mutation.RESULTS).write_text(json.dumps({"design": "", "mutants": rows}))
+        return mutation.report(mutation.load(tmp_path))
+
+    assert met("3 bank A[11] const1")
+    assert not met("3 bank A[12] const1")
