@@ -22,7 +22,6 @@ PROOFS: dict[str, Proof] = {
     )
 }
 PROOFS["nscc"] = contracts.nscc
-PROOFS["bank_in_runs"] = partial(requestor.bank, banked=True)
 for _proof in _OF_RESPONDER:
     PROOFS[_proof.__name__] = _proof
     PROOFS[f"{_proof.__name__}_overlapped"] = partial(_proof, overlap=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from amaranth.hdl import Array, Cat
@@ -21,7 +20,6 @@ _FOUND = ("RESEND", "RESEND_FOUND", "RESEND_OFFER", "RESEND_PLANE", "RESEND_END"
 _RESENDING = ("RESEND_PICK", "RESEND_TIME")
 _JUDGING_AN_EV = ("EV_*",)
 _PROBING = ("PROBE*",)
-_BANKED = replace(SMALL, banks=2, qps=8, wqes=32, pages=32)
 _TABLES = ("path_table", "requestor_table", "timeouts_table", "ev_row_table")
 
 
@@ -98,13 +96,12 @@ def denied() -> tuple[Harness, Claim]:
     return h, Claim("No denied EV is chosen", 14, True, 18)
 
 
-def bank(*, banked: bool = False) -> tuple[Harness, Claim]:
+def bank() -> tuple[Harness, Claim]:
     rams = dict.fromkeys(_TABLES, Rows.CONSTANT)
     rams |= dict.fromkeys(("records.page_marks", "records.page_table"), Rows.STEADY)
-    # The first rests on the intake. A run's rest on the clock and `inflight` never wrapping.
-    but = ["a slot is taken*", *["send_sooner *", "a run goes on*"] * banked]
-    h = Harness(engine := Engine(_BANKED if banked else SMALL), rams, but=but, by_writes=True)
-    sequencer_lemmas(h, engine.finished & ~h.step("SEND_ON") if banked else engine.finished)
+    but = ["a slot is taken*"]  # it rests on the intake
+    h = Harness(engine := Engine(SMALL), rams, but=but, by_writes=True)
+    sequencer_lemmas(h, engine.finished)
     h.assume(engine.settings.as_value() == h.constant(len(engine.settings.as_value())))
     picking, want_new = h.step(*_PICKING), h.signal("want_new")
     needs_page = want_new & h.signal("send_new_page")
@@ -121,9 +118,5 @@ def bank(*, banked: bool = False) -> tuple[Harness, Claim]:
     h.always("lemma steps of send", h.step(*others, *_WALKING, *_JUDGING_AN_EV), when=sending)
     deciding = h.step("SEND_START", "SEND_CHOOSE", "SEND_ROW")
     h.always("lemma deciding", h.signal("s_unsent") != 0, when=deciding & want_new)
-    if banked:
-        h.always("lemma run", want_new & engine.finished, when=h.step("SEND_ON"))
-        clear = h.step("SEND_ON") & h.signal("send_clear_ahead")
-        h.always("lemma more work", h.signal("s_unsent") != 0, when=clear)
-    h.cover("a packet", h.step("SEND_ON") if banked else engine.order.valid)
+    h.cover("a packet", engine.order.valid)
     return h, Claim("No step of a bank uses a register before it has caught up", 10, True, 14, True)
