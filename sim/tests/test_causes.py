@@ -165,7 +165,10 @@ ADVICE = {
         "only a faster NIC",
     ),
     "not started": (fast({"start_us": 100}, limit_us=20), "before its start_us = 100"),
-    "two causes": (fast({"bytes": 4096, "count": 1000}), "of its time; and by its host"),
+    "two causes": (
+        fast({"bytes": 4096, "count": 1000}, nic={"preset": "800g", "parameters": {"wqes": 2048}}),
+        "of its time; and by its host",
+    ),
     "one after another": (fast(MIB, MIB | {"dst": 2, "start_us": 500}), "only a faster NIC"),
     "together": (fast(MIB, MIB | {"dst": 2}), "host 0 also sends 1 other flow"),
 }
