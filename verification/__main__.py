@@ -130,7 +130,7 @@ def coverage(
 @app.command()
 def mutate(
     mutants: Annotated[int, typer.Option(min=1, max=2000, help="How many.")] = 220,
-    seed: Annotated[int, typer.Option(min=0, help="Of the choice of mutants.")] = 1,
+    seed: Annotated[int, typer.Option(min=0, help="Of the choice of mutants.")] = 2,
     seeds: Annotated[int, typer.Option(min=0, help="Random cases among the checks.")] = 100,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on with the last run's survivors and new checks.")

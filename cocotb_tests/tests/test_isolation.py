@@ -4,6 +4,7 @@ import pytest
 from wire_tools import MTU, counters, forge_write, frames, inject, mute, packets, quick, stall
 
 from mrc_driver import DriverError, QpFailed, Sge, State, Status
+from mrc_driver.rings import WQE
 
 
 @pytest.mark.parametrize("wrong", ["key", "below", "above", "wraps", "rights", "pd"])
@@ -47,6 +48,16 @@ def test_a_local_key_fault_waits_its_turn_and_sends_nothing(net, wrong):
     net.write(a, 100)
     assert net.wait() == [Status.SUCCESS, Status.LOC_PROT_ERR, Status.WR_FLUSH_ERR]
     assert len(frames(net, "data")) == 3
+
+
+@quick()
+def test_an_unknown_operation_is_blamed_before_a_wrong_key(net):
+    a, _ = net.connect()
+    message, entry = net.message(a, 8), a.qp._sq._next_entry
+    message.sges = [sge._replace(l_key=sge.l_key ^ 1 << 23) for sge in message.sges]
+    message.post()
+    a.host.memory.write(entry + WQE.fields["op"].offset // 8, b"\x7f")
+    assert net.wait(message) == [Status.LOC_QP_OP_ERR]
 
 
 @pytest.mark.parametrize(

@@ -112,3 +112,23 @@ def test_a_sack_far_behind_is_dropped(net, behind, dropped):
     found = counters(a)
     assert (found["drop_response_psn"], found["rx_sacks"]) == (dropped, 1 - dropped)
     a.qp.reset()
+
+
+@pytest.mark.parametrize("marked", [False, True])
+@quick(nic={"mtu": 2048})
+def test_a_long_first_rtt_opens_the_window_only_if_it_is_unmarked(net, marked):
+    net.options = QpOptions(mtu=2048, timeout_ns=1e6, tail_probe_ns=1e6)
+    a, _ = net.connect()
+
+    def queue(frame):
+        if frame.kind == "data":
+            frame.delay(60_000)
+            if marked and frame.psn == frames(net, "data")[0].psn:
+                frame.mark()
+
+    net.fabric.hooks.append(queue)
+    net.wait(net.write(a, 2048))
+    message = net.write(a, 64 * 2048)
+    net.run_for(60)
+    assert (len(frames(net, "data")) == 1 + 64) != marked  # before any has been answered
+    assert net.wait(message) == [Status.SUCCESS]

@@ -220,3 +220,16 @@ def test_a_packet_of_three_bursts_waits_for_the_address_channels(net):
     net.write(a, 8)  # its burst is the one that waits in front
     net.write(a, 4096, src_offset=1000, dst_offset=3000)
     assert all_succeed(net)
+
+
+@pytest.mark.parametrize("length", [8, 900])
+@quick(on=("verilator",), nic={"mtu": 1024})
+def test_a_stalled_ports_queue_and_buffer_fill_and_lose_nothing(net, length):
+    patient = {"congestion": FixedWindow(1 << 20), "timeout_ns": 1e6, "tail_probe_ns": 1e6}
+    a, *_ = ends = [net.connect(**patient)[0] for _ in range(8)]
+    a.host.nic.control.set(registers.TX_BACKLOG, 1 << 17)
+    stall(a, 6000, "tx0", "tx1")
+    for end in ends * 20:
+        net.write(end, length)
+    assert all_succeed(net)
+    assert counters(a)["tx_retransmits"] == 0
