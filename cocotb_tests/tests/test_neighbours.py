@@ -1,8 +1,10 @@
 """What one QP's trouble or appetite may cost the others of its NIC."""
 
+from itertools import groupby
+
 import numpy as np
 import pytest
-from wire_tools import MTU, all_succeed, quick
+from wire_tools import MTU, all_succeed, frames, quick
 
 from mrc_driver import FixedWindow, Status, registers
 from mrc_driver.verbs import Access, connect
@@ -69,3 +71,17 @@ def test_a_qp_that_wakes_waits_for_one_turn_and_not_for_every_bulk_qp(net):
 
     turn_us = mouse.host.nic.control.get(registers.BURST) * 1150 * 8 / 20_000
     assert worst_us(bulk, 24) < worst_us(bulk[:1], 120) + 1.5 * turn_us
+
+
+@quick(on=("verilator",))
+def test_a_lower_burst_holds_from_the_next_turn(net):
+    ends = [net.connect(congestion=FixedWindow(1 << 20))[0] for _ in range(2)]
+    control = ends[0].host.nic.control
+    control.set(registers.BURST, 40)
+    for end in ends:
+        net.write(end, 100 * MTU)
+    net.run_until(lambda: len(frames(net, "data")) == 22)  # each has had its short first turn
+    control.set(registers.BURST, 1)
+    assert all_succeed(net)
+    turns = [len(list(run)) for _, run in groupby(f.dest_qp for f in frames(net, "data")[:120])]
+    assert max(turns) >= 38 and max(turns[-20:]) <= 3  # two ports can swap neighbours

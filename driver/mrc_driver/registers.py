@@ -91,7 +91,9 @@ PENALTY_GAIN = _setting("penalty_gain", 0x150, 2, 1, "rcv_cwnd_pen = further tic
 TX_BACKLOG = _setting(
     "tx_backlog", 0x154, 18, 24576, "A lane with this many payload bytes queued is busy"
 )
-BURST = _setting("burst", 0x158, 8, 16, "Packets that a QP sends in one turn while others wait")
+BURST = _setting(
+    "burst", 0x158, 8, 16, "Packets in a QP's turn while others wait, from the next turn on"
+)
 PORT_ENABLE = _setting("port_enable", 0x15C, 8, 0xFF, "A plane whose bit is 0 is not sent on")
 COALESCE = _setting(
     "coalesce", 0x160, 1, 0, "1: a one-packet Write has no AckReq if the next is ready to follow"

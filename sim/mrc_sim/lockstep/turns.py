@@ -36,6 +36,9 @@ class _Bank:
     sends: int = 0
     arrivals: int = 0
     """Work requests taken on chip. Each may wake a QP, which then goes first."""
+    older_turn: int = 0
+    """Packets left to a turn that began under a larger `burst`. They are not counted."""
+    older_turn_of: int | None = None
     pages: int = 0
     scarce_at: int = 0
     """Its count of packets when a QP could last have been refused a page."""
@@ -82,12 +85,16 @@ class Turns:
         self._given = [0] * config.planes
         """The cycle of each lane's latest packet."""
         self._ports, self._settings = self._model.ports, self._model.shared.settings
+        self._burst = self._settings["burst"]
 
     def restart(self) -> None:
         """Begin all waits anew, as the ports or the scheduler's settings have changed."""
         self._ports = self._model.ports
+        earlier, self._burst = self._burst, self._settings["burst"]
         for bank in self._banks:
             bank.lap = 0
+            if earlier > self._burst:
+                bank.older_turn, bank.older_turn_of = max(bank.older_turn, earlier), None
         for context in list(self._ready):
             del self._ready[context]
             self.changed(self._model.requestor.qp(context))
@@ -131,7 +138,10 @@ class Turns:
         bank.sends += 1
         if context in self._unanswered:
             self._unanswered.remove(context)
+        elif bank.older_turn and bank.older_turn_of in (None, context):
+            bank.older_turn, bank.older_turn_of = bank.older_turn - 1, context
         else:
+            bank.older_turn = 0
             bank.packets += 1
         if plane is None:
             return
