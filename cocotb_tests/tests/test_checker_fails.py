@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import mrc_rtl
+from mrc_driver.trace import BATCHED_EVENTS, RequestorEvent
 from mrc_sim.lockstep import Mismatch, TraceError, check_file
 
 SCENARIO = """
@@ -92,6 +93,20 @@ def test_the_model_alone_finds_a_wrong_value(lines, tmp_path, kind, field, says)
     last = [record for record in records if record.get("kind") == kind][-1]
     last[field] = changed(last[field])
     with pytest.raises(Mismatch, match=f"cycle {last['cycle']}.*{says}"):
+        check_file(saved(tmp_path, map(json.dumps, records)))
+
+
+@pytest.mark.parametrize(
+    ("event", "error", "says"),
+    [
+        (RequestorEvent.SEND, TraceError, "plane 7 does not exist"),
+        *((event, Mismatch, "does not allow") for event in sorted(BATCHED_EVENTS)),
+    ],
+)
+def test_the_size_of_a_batch_is_not_read_as_a_plane(lines, tmp_path, event, error, says):
+    records = bare(lines)
+    next(r for r in records if (r.get("kind"), r.get("event")) == ("requestor", event))["plane"] = 7
+    with pytest.raises(error, match=says):
         check_file(saved(tmp_path, map(json.dumps, records)))
 
 

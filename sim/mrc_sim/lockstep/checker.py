@@ -26,7 +26,7 @@ from mrc_sim.lockstep.progress import Progress
 from mrc_sim.lockstep.revisions import LOOSELY_DRAINED, WITHOUT_FENCE
 from mrc_sim.lockstep.room import Room
 from mrc_sim.lockstep.states import requestor_state, responder_state
-from mrc_sim.lockstep.trace_file import Record
+from mrc_sim.lockstep.trace_file import Record, is_batch
 from mrc_sim.lockstep.wording import EVENT_NAMES, RECENT_RECORDS, summary
 
 _VERDICT_NAMES = {int(verdict): verdict.name for verdict in Verdict}
@@ -268,8 +268,7 @@ class Checker:
 
     def _sampled(self, r: Record) -> None:
         """An engine samples its inputs after its last event, and before it commits this one."""
-        batched = r["kind"] == "requestor" and r["event"] in BATCHED_EVENTS
-        if not batched and r.get("plane", 0) >= self._config.planes:
+        if not is_batch(r) and r.get("plane", 0) >= self._config.planes:
             raise IllegalStep(f"plane {r['plane']} does not exist")
         engine = r["kind"], r["context"] % self._banks if r["kind"] == "requestor" else 0
         since, self._committed[engine] = self._committed.get(engine, 0), r["cycle"]

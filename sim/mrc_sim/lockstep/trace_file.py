@@ -20,7 +20,7 @@ from uuid import uuid4
 
 from mrc_driver import ConfigError, NicConfig
 from mrc_driver.config import REVISION
-from mrc_driver.trace import trace_ports
+from mrc_driver.trace import BATCHED_EVENTS, trace_ports
 from mrc_sim.lockstep.revisions import MODELS, UNNAMED
 from mrc_sim.outputs import open_draft, publish
 
@@ -70,6 +70,11 @@ def _summed(names: tuple[str, ...]) -> list[str]:
 
 def _text(values: list[object]) -> bytes:
     return ("%s" * len(values) % tuple(values)).encode(errors="replace")
+
+
+def is_batch(record: Record) -> bool:
+    """Whether its `plane` counts work requests, and names no plane."""
+    return record["kind"] == "requestor" and record["event"] in BATCHED_EVENTS
 
 
 def _is_cycle(value: object, latest: int) -> bool:
@@ -240,5 +245,5 @@ class TraceReader:
             elif not isinstance(value, int) or not 0 <= value < limit:
                 bits = limit.bit_length() - 1
                 raise self._error(f"{name} of {kind} must be a {bits}-bit number, not {value!r}")
-            elif name == "plane" and value >= planes:
+            elif name == "plane" and value >= planes and not is_batch(record):
                 raise self._error(f"plane {value!r} does not exist")
