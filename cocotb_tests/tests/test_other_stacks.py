@@ -287,3 +287,15 @@ def test_the_dialect_of_the_dpdk_stack(net):
     check_dialect(net, 4971, 0b10, per_direction=True, restarts=False)
     found = settings(net.hosts[0])
     assert (found["dscp_trimmed"], found["nack_out_of_window"]) == (49, 1)
+
+
+@pytest.mark.parametrize("number", [0xAAAAAA, 0x555555])
+@quick()
+def test_a_peers_qp_number_may_have_any_of_its_24_bits(net, number):
+    a, b = net.connect()
+    a.qp.reset()
+    a.qp.connect(replace(b.qp.address(), qp=number))
+    net.write(a, 8).checked = False
+    net.run_for(3)
+    assert [frame.dest_qp for frame in frames(net, "data")] == [number]
+    a.qp.reset()
