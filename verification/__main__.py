@@ -122,7 +122,8 @@ def coverage(
     with one_message():
         make_folder(out)
         checks = [*suite.soaks(), *suite.suite(seeds)]
-        met = cover.report(cover.measure(checks, suite.wide_window(), out))
+        others = [*suite.other_builds(), *suite.released_traces()]
+        met = cover.report(cover.measure(checks, others, out))
     print(f"What was missed is listed in {out}")
     raise typer.Exit(0 if met else FAILED)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import itertools
+import lzma
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
@@ -18,6 +19,7 @@ from mrc_cocotb.conform.case import Verdict
 from mrc_cocotb.conform.cases import CASES
 from mrc_driver import preset
 from mrc_sim.engines.verilated.engine import VerilatedEngine
+from mrc_sim.lockstep import check_file
 from mrc_sim.scenario import Scenario
 from mrc_sim.traffic.script import Script
 from verification import cases
@@ -27,6 +29,7 @@ CONFIG = preset("tiny")
 BANKED = {"banks": 2, "data_width": 128}
 """Changes to `tiny` that give it what only faster NICs have: banks, and overlapped stages."""
 DIRECTED = Path(__file__).parents[1] / "cocotb_tests" / "tests"
+RELEASED = Path(__file__).parents[1] / "sim" / "tests" / "data" / "released"
 
 
 @dataclass(frozen=True)
@@ -53,12 +56,30 @@ def suite(seeds: int, changes: Mapping[str, int] | None = None) -> list[Check]:
     return [first, *random[:20], *conformance(changes), *directed(changes=changes), *random[20:]]
 
 
-def wide_window() -> list[Check]:
-    """A window that changes its size, which that of `tiny` cannot."""
+def other_builds() -> list[Check]:
+    """What `tiny` cannot show: a window that changes its size, and features that are left out."""
     nic = cases.builds()["drawn1"][0] | {"mtu": 256}
     tables = {"nic": nic, "fabric": {"link_delay_ns": 50}}
-    case = cases.Case(0, tables, steps=80, actions={"write": 1, "registers": 1})
-    return [Check("a wide window", lambda out, _: run_case(case, out))]
+    actions = {"write": 1, "registers": 1}
+    # Only some seeds draw a QP with dynamic MPR.
+    drawn = [cases.Case(seed, tables, steps=80, actions=actions) for seed in range(4)]
+    drawn += [cases.draw(seed, "lean") for seed in range(4)]
+    return [Check(f"case {n} of others", partial(_run_own_build, c)) for n, c in enumerate(drawn)]
+
+
+def _run_own_build(case: cases.Case, out: Path, _: Path) -> None:
+    run_case(case, out)
+
+
+def released_traces() -> list[Check]:
+    """The model also judges earlier revisions, which only their stored traces can show."""
+    return [Check(p.name, partial(_check_stored, p)) for p in sorted(RELEASED.glob("*.jsonl.xz"))]
+
+
+def _check_stored(packed: Path, out: Path, _: Path) -> None:
+    # Not named as a host's trace, so that it hits no cover point of today's RTL.
+    (trace := out / "stored.jsonl").write_bytes(lzma.decompress(packed.read_bytes()))
+    check_file(trace)
 
 
 def soaks() -> list[Check]:

@@ -2,7 +2,7 @@
 
 from wire_tools import MTU, counters, forge_write, frames, inject, mute, packets, quick
 
-from mrc_driver import CompletionOp, Status
+from mrc_driver import CompletionOp, Status, registers
 from mrc_golden.wire.packets import Opcode
 
 
@@ -131,3 +131,11 @@ def test_a_peer_that_overruns_the_stash_fails_the_qp_and_flushes_its_receives(ne
     assert [(c.wr_id, c.status) for c in receives(b)] == [(n, 5) for n in range(4)]
     b.qp.post_receive(9)
     assert [(c.wr_id, c.status) for c in b.qp.recv_cq.poll()] == [(9, Status.WR_FLUSH_ERR)]
+
+
+@quick()
+def test_a_doorbell_for_a_ring_that_was_never_opened_raises_no_interrupt(net):
+    host = net.hosts[0]
+    host.nic.control.ring(registers.CQ_DOORBELL, host.nic.config.cqs - 1, 5, arm=True)
+    net.run_for(3)
+    assert not host.card.irq

@@ -221,3 +221,20 @@ def test_deregistering_waits_for_the_writes_that_memory_has_not_taken(net):
     assert message.untouched
     b.host.nic.deregister_memory(region)
     assert message.target.read() == message.source.read()
+
+
+@quick(on=("verilator",))
+def test_a_read_that_fails_after_a_reset_does_not_fail_the_qps_next_life(net):
+    a, b = net.connect()
+    stall(a, 4000, "data0_r", "data1_r")
+    message = net.message(a, 8)
+    a.host.memory.fail(message.source.address, 8)
+    message.checked = False
+    message.post()
+    net.run_for(3)
+    for end in (a, b):
+        end.qp.reset(first_psn=1 << 16)
+        end.waiting.clear()
+    net.join(0, a.qp, 1, b.qp)
+    assert net.wait(net.write(a, 8)) == [Status.SUCCESS]
+    assert counters(a)["read_faults"] == 1

@@ -114,21 +114,22 @@ def test_a_sack_far_behind_is_dropped(net, behind, dropped):
     a.qp.reset()
 
 
-@pytest.mark.parametrize("marked", [False, True])
+@pytest.mark.parametrize("first", ["long", "marked", "short"])
 @quick(nic={"mtu": 2048})
-def test_a_long_first_rtt_opens_the_window_only_if_it_is_unmarked(net, marked):
+def test_the_first_rtt_opens_the_window_only_if_it_is_long_and_unmarked(net, first):
     net.options = QpOptions(mtu=2048, timeout_ns=1e6, tail_probe_ns=1e6)
     a, _ = net.connect()
 
     def queue(frame):
         if frame.kind == "data":
-            frame.delay(60_000)
-            if marked and frame.psn == frames(net, "data")[0].psn:
+            case = first if frame.psn == frames(net, "data")[0].psn else "long"
+            frame.delay(0 if case == "short" else 60_000)
+            if case == "marked":
                 frame.mark()
 
     net.fabric.hooks.append(queue)
     net.wait(net.write(a, 2048))
     message = net.write(a, 64 * 2048)
     net.run_for(60)
-    assert (len(frames(net, "data")) == 1 + 64) != marked  # before any has been answered
+    assert (len(frames(net, "data")) == 1 + 64) == (first == "long")  # none is answered yet
     assert net.wait(message) == [Status.SUCCESS]
