@@ -30,7 +30,7 @@ from amaranth.lib import wiring
 
 from mrc_driver import preset
 from mrc_rtl.lib.contracts import STALE
-from verification.formal.statements import Changes, flattened, without_asserts
+from verification.formal.statements import Changes, flattened, is_a, without_asserts
 
 SMALL = replace(preset("tiny"), qps=4, evs=8, profiles=2, mrs=2, cqs=2, wqes=8, pages=16, stash=32)
 
@@ -178,7 +178,7 @@ class Harness:
         """Each `Assert` of the RTL becomes a property, which is named after its message."""
         changes = Changes(fragment, self.m)
         for statement, when in flattened(fragment.statements.get("sync", ())):
-            if type(statement) is Property:
+            if is_a(statement, Property):
                 message = "".join(c for c in statement.message._chunks if isinstance(c, str))
                 if like := [p for p in self._left_out if fnmatch.fnmatch(message, p)]:
                     self._left_out[like[0]] += 1

@@ -12,9 +12,14 @@ from amaranth.hdl._ast import Assign, Property, Switch, _StatementList
 _ALWAYS = Const(1)
 
 
+def is_a(statement: Any, kind: type) -> bool:
+    """Keeps mypy from narrowing to Amaranth's stubs, which lack the statements' attributes."""
+    return type(statement) is kind
+
+
 def flattened(statements: Iterable[Any], when: Value = _ALWAYS) -> Iterator[tuple[Any, Value]]:
     for statement in statements:
-        if type(statement) is not Switch:
+        if not is_a(statement, Switch):
             yield statement, when
             continue
         rest = when
@@ -26,11 +31,11 @@ def flattened(statements: Iterable[Any], when: Value = _ALWAYS) -> Iterator[tupl
 
 def without_asserts(statements: Iterable[Any]) -> Any:
     def kept(each: Any) -> Any:
-        if type(each) is not Switch:
+        if not is_a(each, Switch):
             return each
         return Switch(each.test, [(p, without_asserts(inner), None) for p, inner, _ in each.cases])
 
-    return _StatementList(kept(each) for each in statements if type(each) is not Property)
+    return _StatementList(kept(each) for each in statements if not is_a(each, Property))
 
 
 class Changes:
@@ -42,7 +47,7 @@ class Changes:
         self._writes: dict[int, list[tuple[str, Any, Value]]] = defaultdict(list)
         for domain, statements in fragment.statements.items():
             for each, when in flattened(statements):
-                for signal in each._lhs_signals() if type(each) is Assign else ():
+                for signal in each._lhs_signals() if is_a(each, Assign) else ():
                     self._writes[id(signal)].append((domain, each.rhs, when))
 
     def caught_up(self, test: Any) -> Value:
