@@ -34,6 +34,8 @@ class _Bank:
     packets: int = 0
     """Sent, other than by QPs in the line of the unanswered."""
     sends: int = 0
+    latest: int = 0
+    """The QP that sent last."""
     arrivals: int = 0
     """Work requests taken on chip. Each may wake a QP, which then goes first."""
     older_turn: int = 0
@@ -91,10 +93,13 @@ class Turns:
         """Begin all waits anew, as the ports or the scheduler's settings have changed."""
         self._ports = self._model.ports
         earlier, self._burst = self._burst, self._settings["burst"]
-        for bank in self._banks:
+        at_work = {context % self._count for context in self._ready}
+        for number, bank in enumerate(self._banks):
             bank.lap = 0
-            if earlier > self._burst:
-                bank.older_turn, bank.older_turn_of = max(bank.older_turn, earlier), None
+            # With no QP ready, only the latest sender can still hold a turn.
+            if earlier > self._burst and (number in at_work or bank.sends):
+                bank.older_turn = max(bank.older_turn, earlier)
+                bank.older_turn_of = None if number in at_work else bank.latest
         for context in list(self._ready):
             del self._ready[context]
             self.changed(self._model.requestor.qp(context))
@@ -135,7 +140,7 @@ class Turns:
         bank, ready = self._banks[context % self._count], self._ready.pop(context, None)
         if ready and ready.packets != bank.packets:
             self._check_turn(qp, ready)
-        bank.sends += 1
+        bank.sends, bank.latest = bank.sends + 1, context
         if context in self._unanswered:
             self._unanswered.remove(context)
         elif bank.older_turn and bank.older_turn_of in (None, context):
