@@ -128,6 +128,7 @@ NOT_RUN = {
     "benchmarks and experiments": [
         "make targets",
         "make fpga-targets",
+        "make fpga-targets ARGS=ecp5",
         "make experiments",
         "make check-speed",
         "python benchmarks/targets.py line_rate t1_down",
@@ -139,10 +140,12 @@ NOT_RUN = {
     "regressions, coverage, mutation and proofs": [
         "make regress",
         'make regress ARGS="--seeds 50 --build tiny"',
+        'make regress ARGS="--only crowd --first 480 --seeds 1"',
         "make bad-frames",
         'make bad-frames ARGS="--build tiny"',
         "make coverage",
         "make mutate",
+        "make mutate ARGS=--banked",
         "make prove",
         "make prove-export",
         "python -m verification replay FILE",
