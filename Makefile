@@ -65,7 +65,7 @@ $(ENV)/.tools:
 	@touch $@
 endif
 
-# The figures of docs/results/performance.md. The first takes about 20 minutes, and the second hours.
+# The figures of docs/results/performance.md. The first takes about 12 minutes, and the second hours.
 .PHONY: targets fpga-targets
 targets: $(READY)
 	$(RUN) python benchmarks/targets.py
